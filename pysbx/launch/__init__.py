@@ -1,0 +1,1 @@
+"""Carrying out a plan: bwrap, placeholders, and the conversation with stage two. Private."""

@@ -1,0 +1,1 @@
+"""What a profile means on this host, as plain data. Planning changes nothing. Private."""

@@ -1,0 +1,67 @@
+"""A profile with every layer applied and every value checked."""
+
+from typing import Literal, NamedTuple
+
+# "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
+Access = Literal["read", "write", "deny", "hidden", "private"]
+NetworkMode = Literal["off", "loopback", "proxy", "on"]
+
+ALL_SOCKETS = "*"
+
+
+class Rule(NamedTuple):
+    path: str  # absolute, but with links and ".." still in it
+    access: Access
+    origin: str  # where the rule came from, in words for the user
+    temporary: bool = False  # /tmp or $TMPDIR, which everybody shares
+    if_present: bool = False  # a missing path gets no placeholder
+
+
+class Glob(NamedTuple):
+    base: str  # an absolute folder, taken literally
+    pattern: str  # relative to the base
+    origin: str
+
+
+class Network(NamedTuple):
+    mode: NetworkMode = "off"
+    allow_domains: tuple[str, ...] = ()
+    deny_domains: tuple[str, ...] = ()
+    allow_ports: tuple[int, ...] = ()
+    publish_ports: tuple[int, ...] = ()
+    allow_sockets: tuple[str, ...] = ()  # absolute paths, or ALL_SOCKETS
+    # Codex's --managed-network: the only proxy ports that may be bridged. None means any.
+    proxy_ports: tuple[int, ...] | None = None
+
+
+class Environment(NamedTuple):
+    set: tuple[tuple[str, str], ...] = ()
+    unset: tuple[str, ...] = ()
+    clear: bool = False
+
+
+class Limits(NamedTuple):
+    max_process_memory: int | None = None
+    max_cpu_seconds: int | None = None
+    max_processes: int | None = None
+    max_file_size: int | None = None
+
+
+class Profile(NamedTuple):
+    workspace: str  # a real path
+    # The links that led to the workspace and the home folder when the caller named them.
+    trusted_links: tuple[tuple[str, str], ...]
+    full_disk: bool  # files are unrestricted, but for what the rules take away
+    rules: tuple[Rule, ...]
+    globs: tuple[Glob, ...]
+    glob_depth: int | None
+    protect_metadata: bool
+    private_tmp: bool
+    control_files: tuple[str, ...]  # pysbx reads or writes these, so the command must not
+    network: Network
+    allow_ptrace: bool
+    environment: Environment
+    limits: Limits
+    backend: str
+    bwrap: str
+    fresh_proc: bool = True
