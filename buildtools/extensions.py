@@ -1,0 +1,68 @@
+"""Describes the two extension modules, and generates their C."""
+
+import copy
+from glob import glob
+from pathlib import Path
+
+import cffi
+from Cython.Build import cythonize
+from setuptools import Extension
+
+from buildtools.toolchain import OWN_CODE_CFLAGS, Toolchain
+
+# Both name the oldest Python that the one wheel serves.
+ABI3_TAG = "cp311"
+LIMITED_API = "0x030B0000"
+
+CORE_MODULE = "pysbx._native._core"
+GLOB_MODULE = "pysbx._native._glob"
+
+
+def extension_modules() -> list[Extension]:
+    core = Extension(
+        CORE_MODULE,
+        sources=sorted(glob("csrc/core/*.c")),
+        depends=sorted(glob("csrc/core/*.h")),
+        # Hidden, so that no other library in the process can stand in for our functions.
+        extra_compile_args=[*OWN_CODE_CFLAGS, "-fvisibility=hidden"],
+        py_limited_api=True,
+    )
+    scanner = Extension(
+        GLOB_MODULE,
+        sources=["pysbx/_native/_glob.pyx"],
+        depends=sorted(glob("pysbx/_native/*.h")),
+        include_dirs=["pysbx/_native"],
+        extra_compile_args=["-pthread"],
+        extra_link_args=["-pthread"],
+        py_limited_api=True,
+    )
+    return [core, scanner]
+
+
+def ready_to_compile(module: Extension, generated: Path, toolchain: Toolchain) -> Extension:
+    """Returns a copy, because the original's list of sources is what the sdist is made from."""
+    ready = copy.copy(module)
+    if module.name == CORE_MODULE:
+        ready.sources = [_generate_bindings(generated), *module.sources]
+    else:
+        ready.sources = _translate_cython(module, generated)
+    ready.define_macros = [("Py_LIMITED_API", LIMITED_API)]
+    ready.extra_compile_args = [*module.extra_compile_args, *toolchain.cflags]
+    ready.extra_link_args = [*module.extra_link_args, *toolchain.ldflags]
+    return ready
+
+
+def _generate_bindings(generated: Path) -> str:
+    builder = cffi.FFI()
+    builder.cdef(Path("csrc/core/api.h").read_text())
+    builder.set_source(CORE_MODULE, '#include "core/core.h"')
+    target = str(generated / "_core.c")
+    builder.emit_c_code(target)
+    return target
+
+
+def _translate_cython(module: Extension, generated: Path) -> list[str]:
+    (translated,) = cythonize(  # type: ignore[no-untyped-call]
+        [module], build_dir=str(generated), language_level=3
+    )
+    return list(translated.sources)

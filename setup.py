@@ -1,0 +1,18 @@
+"""Connects setuptools to the native build steps in buildtools/."""
+
+import os
+import sys
+
+from setuptools import setup
+
+# A build front end runs this file without its folder on the path.
+sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
+
+from buildtools.commands import BuildNative, SdistWithBubblewrap
+from buildtools.extensions import ABI3_TAG, extension_modules
+
+setup(
+    ext_modules=extension_modules(),
+    cmdclass={"build_ext": BuildNative, "sdist": SdistWithBubblewrap},
+    options={"bdist_wheel": {"py_limited_api": ABI3_TAG}},
+)
