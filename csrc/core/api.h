@@ -1,0 +1,84 @@
+/* What Python and stage two share. CFFI reads this file as it stands, so it has no
+ * preprocessor lines: C code includes core.h. Functions fail with -1 and errno. */
+
+/* ---- The BPF assembler ---- */
+
+enum sbx_opcode {
+    SBX_LABEL,       /* `label` names the next instruction */
+    SBX_LOAD_NUMBER, /* the syscall's number */
+    SBX_LOAD_ARG,    /* the low 32 bits of argument `value` */
+    SBX_AND,
+    SBX_IF_EQUAL,    /* these jump forward to `label`, or fall through */
+    SBX_IF_NOT_EQUAL,
+    SBX_IF_ANY_BIT,
+    SBX_GOTO,
+    SBX_RETURN
+};
+
+struct sbx_op {
+    uint32_t opcode;
+    uint32_t value;
+    uint32_t label;
+};
+
+enum { SBX_MAX_LABELS = 1024, SBX_MAX_INSTRUCTIONS = 4096, SBX_INSTRUCTION_SIZE = 8 };
+
+/* Writes a filter for the audit architecture `arch`, and returns its length in instructions.
+ * ENOTSUP: the architecture. ENOENT, EEXIST: a label is undefined, or defined twice.
+ * ERANGE: a jump is too far, or backward. E2BIG: no room. EINVAL: anything else. */
+int sbx_assemble(uint32_t arch, const struct sbx_op *ops, size_t count, void *program,
+                 size_t capacity);
+
+/* ---- Walls ---- */
+
+int sbx_landlock_abi(void);
+int sbx_landlock_create(uint64_t handled, uint64_t scoped);
+int sbx_landlock_grant(int ruleset, int fd, uint64_t rights);
+int sbx_landlock_enforce(int ruleset, bool all_threads);
+int sbx_holds_capabilities(void);
+int sbx_drop_capabilities(void);
+int sbx_no_new_privs(void);
+int sbx_seccomp_install(const void *program, size_t length, unsigned flags);
+int sbx_lower_limit(int resource, uint64_t soft, uint64_t hard);
+
+/* ---- System calls that some builds of Python lack ---- */
+
+/* Opens close-on-exec, and fails with ELOOP if any component is a symlink. */
+int sbx_open_exact(const char *path, int flags);
+int sbx_pidfd_of_self(void);
+int sbx_memfd(const char *name);
+
+/* ---- The channel between the launcher and stage two ---- */
+
+enum { SBX_CHANNEL_FD = 3, SBX_OWNER_FD = 4, SBX_MAX_PASSED_FDS = 250, SBX_GRACE_MS = 2000 };
+
+/* A packet is this header, then text, with descriptors attached. */
+struct sbx_header {
+    int32_t kind;
+    int32_t number[4];
+};
+
+enum sbx_request {
+    SBX_SPAWN = 1,  /* descriptors: the command's records, then its streams */
+    SBX_SIGNAL,     /* the signal; whether to the whole process group */
+    SBX_END,        /* TERM to the tree, and KILL after this many milliseconds */
+    SBX_FOREGROUND, /* give the command its terminal, and continue it */
+    SBX_DISCARD,    /* descriptors: pipes that leftover processes still write to */
+    SBX_NEW_KEEPER  /* descriptor: the new keeper's channel */
+};
+
+enum sbx_event {
+    SBX_FAILED = 1, /* errno; text: the step, NUL, the path */
+    SBX_LISTENER,   /* descriptor, unless it was optional and could not be bound */
+    SBX_TERMINAL,   /* descriptor: the master side */
+    SBX_READY,      /* whether denied syscalls will be reported */
+    SBX_STALE,      /* text: the path whose mount has fallen off */
+    SBX_PID,        /* the sender's credentials are the command's */
+    SBX_STARTED,
+    SBX_NOT_STARTED, /* errno; an sbx_stage */
+    SBX_STOPPED,     /* the signal */
+    SBX_DENIED,      /* the syscall's number and first three arguments */
+    SBX_EXITED       /* wait status; whether it timed out; whether it left processes behind */
+};
+
+enum sbx_stage { SBX_AT_SETUP, SBX_AT_CHDIR, SBX_AT_EXEC };

@@ -1,0 +1,16 @@
+/* Numbers that old kernel headers lack. They are the same on x86-64 and aarch64. */
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    NR_OPEN_TREE = 428,
+    NR_MOVE_MOUNT = 429,
+    NR_PIDFD_OPEN = 434,
+    NR_CLOSE_RANGE = 436,
+    NR_OPENAT2 = 437,
+    NR_LANDLOCK_CREATE_RULESET = 444,
+    NR_LANDLOCK_ADD_RULE = 445,
+    NR_LANDLOCK_RESTRICT_SELF = 446,
+};

@@ -1,0 +1,282 @@
+/* A keeper looks after one command at a time: it starts it, passes signals on, answers its denied
+ * calls, times it, reaps what it orphans and reports how it ended. In a cold sandbox PID 1 is the
+ * keeper. In a warm one each running command has its own, so that a process tree and a seccomp
+ * listener each belong to exactly one command. */
+#include "init/channel.h"
+#include "init/denials.h"
+#include "init/mounts.h"
+#include "init/network.h"
+#include "init/roles.h"
+#include "init/spawn.h"
+#include "init/tree.h"
+#include "init/walls.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { OWNER, CHANNEL, LISTENER, SIGNALS, DIALING, FIRST_PIPE, WATCHED = FIRST_PIPE + 2 };
+enum { NEVER = 0, KILL_AGAIN_MS = 50 };
+
+struct job {
+    pid_t pid; /* 0 when there is no command to report on */
+    int status;
+    bool exited, timed_out;
+    enum { RUNNING, TERMINATING, KILLING } phase;
+    uint64_t deadline; /* of the phase */
+    struct denials denials;
+};
+
+struct keeper {
+    struct sandbox sandbox;
+    struct pollfd watched[WATCHED];
+    struct job job;
+    bool warm, retiring;
+};
+
+static uint64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static bool has_children(void)
+{
+    siginfo_t info;
+
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+void end_everything(void)
+{
+    while (has_children()) {
+        signal_descendants(SIGKILL, NULL);
+        waitpid(-1, NULL, __WALL);
+        while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+            continue;
+    }
+}
+
+static void start_killing(struct job *job)
+{
+    job->phase = KILLING;
+    job->deadline = now_ms() + KILL_AGAIN_MS;
+    signal_descendants(SIGKILL, NULL);
+}
+
+static void end_job(struct job *job, int grace_ms)
+{
+    if (grace_ms == 0) {
+        start_killing(job);
+    } else if (job->phase == RUNNING) {
+        job->phase = TERMINATING;
+        job->deadline = now_ms() + (uint64_t)grace_ms;
+        signal_descendants(SIGTERM, NULL);
+        signal_descendants(SIGCONT, NULL);
+    }
+}
+
+static void check_deadline(struct job *job)
+{
+    if (job->deadline == NEVER || now_ms() < job->deadline)
+        return;
+    job->timed_out |= job->phase == RUNNING;
+    end_job(job, job->phase == RUNNING ? SBX_GRACE_MS : 0);
+}
+
+static int time_left(const struct job *job)
+{
+    if (job->deadline == NEVER)
+        return -1;
+    uint64_t now = now_ms(), left = job->deadline > now ? job->deadline - now : 0;
+    return left > INT_MAX ? INT_MAX : (int)left;
+}
+
+static void start_job(struct keeper *keeper, const struct request *request)
+{
+    const struct records *setup = keeper->sandbox.setup;
+    __attribute__((cleanup(free_records))) struct records records = {0};
+    const char *fallen = keeper->warm ? find_wrong_mount(setup) : NULL;
+
+    if (fallen) {
+        send_event((struct sbx_header){.kind = SBX_STALE}, fallen, strlen(fallen), -1);
+        return;
+    }
+    errno = EMFILE;
+    if (request->fd_count == 0 || read_records(request->fds[0], &records) < 0) {
+        SEND(SBX_NOT_STARTED, errno, SBX_AT_SETUP);
+        return;
+    }
+    pid_t pid = spawn(&(struct command){
+        setup, &records, request->fds + 1, request->fd_count - 1, keeper->sandbox.terminal});
+    if (pid < 0)
+        return;
+    keeper->job.pid = pid;
+    FOR_EACH(timeout, &records, TIMEOUT)
+        keeper->job.deadline = now_ms() + timeout->number[0];
+    if (find_record(&records, ANNOUNCE))
+        SEND(SBX_STARTED, 0);
+}
+
+/* Once the command is reaped its pid may be anybody's. */
+static void signal_job(const struct job *job, int signal, bool whole_group)
+{
+    if (job->pid && !job->exited && !(whole_group && kill(-job->pid, signal) == 0))
+        kill(job->pid, signal);
+}
+
+static void bring_to_foreground(const struct keeper *keeper)
+{
+    int terminal = keeper->sandbox.terminal;
+
+    if (tcgetpgrp(terminal) == getpgrp())
+        tcsetpgrp(terminal, keeper->job.pid);
+    signal_job(&keeper->job, SIGCONT, true);
+}
+
+static void stop_watching(struct pollfd *watched)
+{
+    close_if_open(&watched->fd);
+    watched->fd = -1;
+}
+
+static void adopt_pipes(struct keeper *keeper, struct request *request)
+{
+    for (size_t slot = FIRST_PIPE; slot < WATCHED && request->fd_count > 0; slot++) {
+        stop_watching(&keeper->watched[slot]);
+        keeper->watched[slot].fd = request->fds[--request->fd_count];
+    }
+}
+
+static void serve_channel(struct keeper *keeper)
+{
+    __attribute__((cleanup(close_request))) struct request request;
+    struct job *job = &keeper->job;
+
+    if (!receive_request(&request)) {
+        keeper->watched[CHANNEL].fd = -1;
+        keeper->retiring = true;
+        if (job->pid)
+            start_killing(job);
+    } else if (request.header.kind == SBX_DISCARD) {
+        adopt_pipes(keeper, &request);
+    } else if (!job->pid) {
+        /* Anything else was meant for a command that has ended since. */
+        if (request.header.kind == SBX_SPAWN)
+            start_job(keeper, &request);
+    } else if (request.header.kind == SBX_SIGNAL) {
+        signal_job(job, request.header.number[0], request.header.number[1]);
+    } else if (request.header.kind == SBX_END) {
+        end_job(job, request.header.number[0]);
+    } else if (request.header.kind == SBX_FOREGROUND) {
+        bring_to_foreground(keeper);
+    }
+}
+
+static void reap(struct keeper *keeper)
+{
+    struct job *job = &keeper->job;
+    int flags = WNOHANG | __WALL | (keeper->sandbox.terminal >= 0 ? WUNTRACED : 0), status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, flags)) > 0;) {
+        if (pid != job->pid || job->exited)
+            continue;
+        if (WIFSTOPPED(status)) {
+            /* A full channel would stall us, and with us the timeout. */
+            if (poll(&(struct pollfd){SBX_CHANNEL_FD, POLLOUT, 0}, 1, 0) > 0)
+                SEND(SBX_STOPPED, WSTOPSIG(status));
+            continue;
+        }
+        job->exited = true;
+        job->status = status;
+    }
+}
+
+/* A command that ends by itself may leave servers in a warm sandbox. One that is being ended
+ * is over only when its whole tree is, and all of the tree gets the same time to clean up. */
+static void finish_job(struct keeper *keeper)
+{
+    struct job *job = &keeper->job;
+
+    if (!job->exited || (job->phase == TERMINATING && has_children()))
+        return;
+    if (!keeper->warm || job->phase == KILLING)
+        end_everything();
+    SEND(SBX_EXITED, job->status, job->timed_out, has_children());
+    *job = (struct job){0};
+    keeper->retiring |= !keeper->warm;
+}
+
+static void serve_signal(struct keeper *keeper)
+{
+    struct signalfd_siginfo info;
+
+    if (read(keeper->sandbox.signals, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo == SIGCHLD)
+        reap(keeper);
+    else
+        signal_job(&keeper->job, (int)info.ssi_signo, false);
+}
+
+/* A server that outlives its command would otherwise die of SIGPIPE at its next log line. */
+static void discard_output(struct pollfd *pipe)
+{
+    static char sink[64 << 10];
+    ssize_t length = read(pipe->fd, sink, sizeof sink);
+
+    if (length == 0 || (length < 0 && errno != EAGAIN))
+        stop_watching(pipe);
+}
+
+static void serve(struct keeper *keeper)
+{
+    struct pollfd *watched = keeper->watched;
+
+    if (watched[CHANNEL].revents)
+        serve_channel(keeper);
+    if (watched[LISTENER].revents)
+        refuse_call(watched[LISTENER].fd, keeper->job.pid ? &keeper->job.denials : NULL);
+    if (watched[SIGNALS].revents)
+        serve_signal(keeper);
+    if (watched[DIALING].revents && !serve_dialer(watched[DIALING].fd))
+        stop_watching(&watched[DIALING]);
+    for (size_t slot = FIRST_PIPE; slot < WATCHED; slot++)
+        if (watched[slot].revents && watched[slot].fd >= 0)
+            discard_output(&watched[slot]);
+    check_deadline(&keeper->job);
+    finish_job(keeper);
+}
+
+int run_keeper(struct sandbox sandbox)
+{
+    struct keeper keeper = {.sandbox = sandbox, .warm = find_record(sandbox.setup, WARM)};
+
+    must(prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper", NULL);
+    int listener = install_filter(sandbox.setup);
+    const int fds[WATCHED] = {
+        SBX_OWNER_FD, SBX_CHANNEL_FD, listener, sandbox.signals, sandbox.dialer, -1, -1};
+    for (size_t slot = 0; slot < WATCHED; slot++)
+        keeper.watched[slot] = (struct pollfd){.fd = fds[slot], .events = POLLIN};
+    SEND(SBX_READY, listener >= 0);
+
+    while (!keeper.retiring || has_children()) {
+        if (poll(keeper.watched, WATCHED, time_left(&keeper.job)) < 0 && errno != EINTR)
+            break;
+        /* The channel alone is not enough: a fork of the launcher may hold its other end. */
+        if (keeper.watched[OWNER].revents)
+            break;
+        serve(&keeper);
+    }
+    end_everything();
+    return 0;
+}

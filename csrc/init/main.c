@@ -1,0 +1,93 @@
+/* Stage two: the first process inside the sandbox. bwrap has built the view by now, and this
+ * finishes it, gives up every privilege, and then runs commands for the launcher. It reads its
+ * instructions from stdin, and has no arguments or environment for anything to leak through. */
+#include "core/syscalls.h"
+#include "init/channel.h"
+#include "init/mounts.h"
+#include "init/network.h"
+#include "init/roles.h"
+#include "init/terminal.h"
+#include "init/walls.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+
+static void protect_self(void)
+{
+    errno = EPERM;
+    if (getauxval(AT_SECURE))
+        fail("run set-id", NULL);
+    /* This is what keeps the command out of our memory and descriptors. */
+    must(prctl(PR_SET_DUMPABLE, 0), "become non-dumpable", NULL);
+}
+
+/* Ignored signals survive exec. libc will not touch the two that it uses itself. */
+static void reset_signals(void)
+{
+    const uint64_t default_action[4] = {0};
+
+    for (int signal = 1; signal < NSIG; signal++)
+        syscall(SYS_rt_sigaction, signal, default_action, NULL, sizeof(uint64_t));
+}
+
+static int take_signals(void)
+{
+    const int forwarded[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    sigset_t signals;
+
+    sigfillset(&signals);
+    must(sigprocmask(SIG_SETMASK, &signals, NULL), "block signals", NULL);
+    reset_signals();
+    sigemptyset(&signals);
+    for (size_t i = 0; i < sizeof forwarded / sizeof *forwarded; i++)
+        sigaddset(&signals, forwarded[i]);
+    return (int)must(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals", NULL);
+}
+
+static void read_setup(struct records *setup)
+{
+    must(read_records(STDIN_FILENO, setup), "read the instructions", NULL);
+    FOR_EACH(record, setup, KEEP_BELOW)
+        must(close_between((unsigned)record->number[0], ~0u), "close stray descriptors", NULL);
+    FOR_EACH(record, setup, UNLINK)
+        must(unlink(record->text), "remove", record->text);
+}
+
+static void verify_mounts(const struct records *setup)
+{
+    const char *wrong = find_wrong_mount(setup);
+
+    errno = ESTALE;
+    if (wrong)
+        fail("verify the mount on", wrong);
+}
+
+/* Holding an output stream open would keep its reader from ever seeing the end. */
+static void close_granted_streams(const struct records *setup)
+{
+    FOR_EACH(record, setup, GRANT_FD)
+        close((int)record->number[0]);
+}
+
+int main(void)
+{
+    static struct records setup;
+    struct sandbox sandbox = {.setup = &setup, .dialer = -1};
+
+    protect_self();
+    read_setup(&setup);
+    verify_mounts(&setup);
+    apply_mounts(&setup);
+    hand_over_listeners(&setup);
+    sandbox.signals = take_signals();
+    sandbox.terminal = open_terminal(&setup);
+    FOR_EACH(record, &setup, DIALER)
+        sandbox.dialer = (int)record->number[0];
+    restrict_self(&setup, sandbox.terminal);
+    close_granted_streams(&setup);
+    /* Nothing is buffered, and a sanitizer's exit handlers cannot work under the filter. */
+    _exit(find_record(&setup, WARM) ? run_pool(sandbox) : run_keeper(sandbox));
+}

@@ -1,0 +1,54 @@
+/* A socket stays in the network namespace where it was made, whoever holds it. So the launcher
+ * serves the sandbox's loopback from outside, with sockets that are made here. */
+#include "init/network.h"
+
+#include "init/channel.h"
+
+#include <netinet/in.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static int tcp_socket(bool version_6)
+{
+    return socket(version_6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+}
+
+static int listen_on_loopback(int fd, bool version_6, uint16_t port)
+{
+    struct sockaddr_in four = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in6 six = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    int bound = version_6 ? bind(fd, (struct sockaddr *)&six, sizeof six)
+                          : bind(fd, (struct sockaddr *)&four, sizeof four);
+
+    return bound < 0 ? -1 : listen(fd, SOMAXCONN);
+}
+
+void hand_over_listeners(const struct records *setup)
+{
+    FOR_EACH(record, setup, LISTEN) {
+        bool version_6 = record->number[0] == 6, optional = record->number[2];
+        uint16_t port = (uint16_t)record->number[1];
+        char name[8];
+
+        snprintf(name, sizeof name, "%u", port);
+        AUTO_CLOSE int fd = tcp_socket(version_6);
+        bool listening = fd >= 0 && listen_on_loopback(fd, version_6, port) == 0;
+        if (!listening && !optional)
+            fail("listen on port", name);
+        send_event((struct sbx_header){.kind = SBX_LISTENER}, NULL, 0, listening ? fd : -1);
+    }
+}
+
+bool serve_dialer(int dialer)
+{
+    char version;
+
+    if (read(dialer, &version, 1) != 1)
+        return false;
+    AUTO_CLOSE int fd = tcp_socket(version == '6');
+    send_packet(dialer, &version, 1, fd);
+    return true;
+}

@@ -1,0 +1,71 @@
+/* Stage two's instructions: NUL-terminated fields, a keyword and then its fixed arguments. */
+#pragma once
+
+#include "core/core.h"
+
+/* X(kind, keyword, arguments): "t" is text and "n" a decimal number. */
+#define RECORD_KINDS(X)                                                                         \
+    /* Setting up the sandbox */                                                                \
+    X(UNLINK, "unlink", "t")               /* the copy that we were started from */             \
+    X(EXPECT_BIND, "expect-bind", "tnnn")  /* path, device, inode, read-only */                 \
+    X(EXPECT_MASK, "expect-mask", "t")                                                          \
+    X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
+    X(PIN, "pin", "t")                     /* forbid renaming; deepest first */                 \
+    X(MASK, "mask", "t")                                                                        \
+    X(LISTEN, "listen", "nnn")             /* IP version, port, optional */                     \
+    X(DIALER, "dialer", "n")               /* descriptor */                                     \
+    X(TERMINAL, "terminal", "n")           /* Landlock rights on it */                          \
+    X(DROP_CAPABILITIES, "drop-capabilities", "")                                               \
+    X(LANDLOCK, "landlock", "nn")          /* handled rights, scopes */                         \
+    X(GRANT, "grant", "tn")                /* path, rights */                                   \
+    X(GRANT_FD, "grant-fd", "nn")          /* descriptor, rights */                             \
+    X(FILTER, "filter", "t")               /* in hexadecimal */                                 \
+    X(UNCONFINED, "unconfined", "")        /* the only way to go without a filter */            \
+    X(REPORT_DENIALS, "report-denials", "")                                                     \
+    X(LIMIT, "limit", "nnn")               /* resource, soft, hard */                           \
+    X(KEEP_BELOW, "keep-below", "n")       /* descriptors from here up are closed */            \
+    X(WARM, "warm", "")                                                                         \
+    /* Starting one command */                                                                  \
+    X(PROGRAM, "program", "t")             /* a path to try */                                  \
+    X(ARGUMENT, "argument", "t")                                                                \
+    X(VARIABLE, "variable", "t")                                                                \
+    X(DIRECTORY, "directory", "t")                                                              \
+    X(STREAM, "stream", "nn")              /* its number in the command, a stream_source */     \
+    X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
+    X(BACKGROUND, "background", "")        /* do not give it the terminal yet */                \
+    X(ANNOUNCE, "announce", "")            /* report its pid and its start */
+
+enum record_kind {
+#define X(kind, keyword, arguments) kind,
+    RECORD_KINDS(X)
+#undef X
+};
+
+enum stream_source { FROM_LAUNCHER, FROM_NULL, FROM_TERMINAL };
+
+struct record {
+    enum record_kind kind;
+    char *text;
+    uint64_t number[3];
+};
+
+struct records {
+    char *bytes;
+    struct record *items;
+    size_t count;
+};
+
+#define FOR_EACH(item, records, wanted)                                                         \
+    for (const struct record *item = (records)->items;                                          \
+         item < (records)->items + (records)->count; item++)                                    \
+        if (item->kind == (wanted))
+
+/* These fail with -1 and errno. The records own `bytes` either way, and must be freed. */
+int parse_records(char *bytes, size_t size, struct records *records);
+int read_records(int fd, struct records *records);
+void free_records(struct records *records);
+
+const struct record *find_record(const struct records *records, enum record_kind kind);
+
+/* Returns the number of bytes, or -1 if `text` is not hexadecimal or does not fit. */
+int decode_hex(const char *text, unsigned char *bytes, size_t capacity);

@@ -1,0 +1,16 @@
+/* What stage two does once the sandbox stands. Both return an exit status. */
+#pragma once
+
+#include "init/records.h"
+
+struct sandbox {
+    const struct records *setup;
+    int signals;          /* a signalfd */
+    int dialer, terminal; /* or -1 */
+};
+
+int run_keeper(struct sandbox sandbox);
+int run_pool(struct sandbox sandbox);
+
+/* Kills and reaps everything below this process. */
+void end_everything(void);

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/core.h"
+
+#include <sys/types.h>
+
+struct pids {
+    pid_t *items;
+    size_t count, capacity;
+};
+
+bool add_pid(struct pids *pids, pid_t pid);
+bool remove_pid(struct pids *pids, pid_t pid);
+
+/* Signals everything below this process, except the `spared` children and what is below them.
+ * `spared` may be NULL. A process that is forking may be missed, so killing means calling this
+ * again whenever a child has died. */
+void signal_descendants(int signal, const struct pids *spared);
