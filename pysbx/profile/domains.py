@@ -1,0 +1,139 @@
+"""Host names and domain patterns: one spelling for each, and which pattern covers which host."""
+
+import ipaddress
+import re
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import idna
+
+from pysbx._errors import ProfileError
+
+MAX_NAME_LENGTH = 253
+
+_AUTHORITY = re.compile(r"(\[[^\]]*:[^\]]*\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
+_LABEL = re.compile(r"[a-z0-9_-]{1,63}")
+# Resolvers read 127.1, 0x7f.1 and 2130706433 as addresses, so they must not pass for names.
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_WILDCARD = re.compile(r"[*?]")
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class Pattern(NamedTuple):
+    host: str  # a normalised host, or a name with wildcards
+    port: int | None  # None is every port
+
+    def matches(self, host: str, port: int) -> bool:
+        if self.port not in (None, port):
+            return False
+        if self.host.startswith("**."):
+            apex = self.host.removeprefix("**.")
+            return fnmatchcase(host, apex) or fnmatchcase(host, f"*.{apex}")
+        return fnmatchcase(host, self.host)
+
+    def spells_out(self, host: str, port: int) -> bool:
+        """Whether the pattern matches without the help of a wildcard."""
+        return self.host == host and self.port in (None, port)
+
+
+def check_pattern(text: str, *, deny: bool) -> str:
+    """Return the normalised form of an --allow-domain or --deny-domain value."""
+    option = "--deny-domain" if deny else "--allow-domain"
+    try:
+        pattern = parse_pattern(text)
+    except ValueError as error:
+        raise ProfileError(
+            f"{option} {text!r} is not a domain pattern: {error}.\n"
+            "give a host with no scheme or path, such as example.org, '*.example.org', "
+            "'**.example.org' or example.org:443"
+        ) from None
+    if deny and pattern == ("*", None):
+        raise ProfileError(
+            "--deny-domain '*' would refuse every host, the allowed ones too.\n"
+            "leave it out: whatever --allow-domain does not name is refused already"
+        )
+    return join_authority(*pattern)
+
+
+def parse_pattern(text: str) -> Pattern:
+    text = text.strip()
+    is_bare_ipv6 = text.count(":") > 1 and "[" not in text
+    host, port = (text, None) if is_bare_ipv6 else split_authority(text)
+    if not _WILDCARD.search(host):
+        return Pattern(normalise_host(host), port)
+    name = _to_ascii(host)
+    if _WILDCARD.findall(name) != _WILDCARD.findall(host):
+        raise ValueError("it has a character that only looks like a wildcard")
+    if any(label.startswith("xn--") and _WILDCARD.search(label) for label in name.split(".")):
+        raise ValueError("a wildcard cannot stand for part of an international label")
+    _check_name(_WILDCARD.sub("w", name))
+    return Pattern(name if name.strip("*") else "*", port)
+
+
+def normalise_host(text: str) -> str:
+    """Return the one spelling that is matched, reported and resolved, or raise ValueError.
+
+    Names come back as lower-case ASCII with no trailing dot, and addresses in their shortest
+    form with no brackets.
+    """
+    if ":" in text:
+        return _normalise_ipv6(text)
+    name = _to_ascii(text)
+    if address_of(name) is None:
+        _check_name(name)
+    return name
+
+
+def address_of(host: str) -> Address | None:
+    """Return the address that a host spells, or None for a name."""
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def split_authority(text: str) -> tuple[str, int | None]:
+    """Split `host[:port]` or `[ipv6][:port]`. The host is not checked."""
+    match = _AUTHORITY.fullmatch(text)
+    if not match:
+        raise ValueError("it is not of the form HOST or HOST:PORT")
+    port = int(match[2]) if match[2] else None
+    if port is not None and not 0 < port < 65536:
+        raise ValueError("the port is not between 1 and 65535")
+    return match[1].strip("[]"), port
+
+
+def join_authority(host: str, port: int | None) -> str:
+    bracketed = f"[{host}]" if ":" in host else host
+    return bracketed if port is None else f"{bracketed}:{port}"
+
+
+def _normalise_ipv6(text: str) -> str:
+    address = address_of(text)
+    if not isinstance(address, ipaddress.IPv6Address) or address.scope_id:
+        raise ValueError("it is neither a host name nor an IP address")
+    return str(address.ipv4_mapped or address)
+
+
+def _to_ascii(name: str) -> str:
+    if len(name) > MAX_NAME_LENGTH + 1:
+        raise ValueError("the name is too long")
+    if not name.isascii():
+        # Label by label, because IDNA would refuse the underscores and wildcards in the others.
+        try:
+            labels = idna.uts46_remap(name, std3_rules=False).split(".")
+            name = ".".join(x if x.isascii() else idna.alabel(x).decode() for x in labels)
+        except ValueError:
+            raise ValueError("it is not a valid international name") from None
+    return name.lower().removesuffix(".")
+
+
+def _check_name(name: str) -> None:
+    labels = name.split(".")
+    if len(name) > MAX_NAME_LENGTH:
+        raise ValueError("the name is too long")
+    if name.startswith("-") or not all(map(_LABEL.fullmatch, labels)):
+        raise ValueError("each label must be 1 to 63 letters, digits, hyphens or underscores")
+    if _NUMBER.fullmatch(labels[-1]):
+        raise ValueError("it ends in a number but is not a plain IPv4 address")
