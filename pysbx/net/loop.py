@@ -1,0 +1,161 @@
+"""A small scheduler that runs every connection of one gateway as a coroutine on one thread.
+
+asyncio would do, but importing it takes longer than a whole launch, and it logs and imports
+lazily inside a program that is not ours.
+"""
+
+import math
+import os
+import select
+import time
+import types
+from collections.abc import Coroutine, Generator, Mapping
+from functools import cached_property
+from typing import Any
+
+READ = select.POLLIN
+WRITE = select.POLLOUT
+NEVER = math.inf
+
+# After stop(): how long connections may take to be set up, and to deliver what was sent.
+SET_UP_GRACE_SECONDS = 0.1
+DRAIN_SECONDS = 1.0
+
+_SCRATCH_BYTES = 512 * 1024
+
+Task = Coroutine[Any, Any, None]
+_Wait = tuple[Mapping[int, int], float]
+
+
+class Loop:
+    """Only `stop` may be called from another thread."""
+
+    def __init__(self) -> None:
+        self.stopping = False
+        self.set_up_cutoff = NEVER
+        self.current: Task | None = None
+        self._end = NEVER
+        self._stop_signal = os.eventfd(0, os.EFD_CLOEXEC)
+        self._poll = select.poll()
+        self._poll.register(self._stop_signal, READ)
+        self._interests: dict[Task, Mapping[int, int]] = {}
+        self._deadlines: dict[Task, float] = {}
+        self._waiter_of: dict[int, Task] = {}
+
+    @cached_property
+    def scratch(self) -> memoryview:
+        """One buffer for all tasks. Its contents do not survive an await."""
+        return memoryview(bytearray(_SCRATCH_BYTES))
+
+    def spawn(self, task: Task) -> None:
+        parent = self.current
+        self._resume(task, None)
+        self.current = parent
+
+    def run(self) -> None:
+        """Run until every task has ended, or for DRAIN_SECONDS after `stop`."""
+        try:
+            while self._interests and time.monotonic() < self._end:
+                for task, ready in self._next_round().items():
+                    self._withdraw(task)
+                    self._resume(task, ready)
+        finally:
+            while self._interests:
+                task = next(iter(self._interests))
+                self._withdraw(task)
+                task.close()
+
+    def stop(self) -> None:
+        os.eventfd_write(self._stop_signal, 1)
+
+    def close(self) -> None:
+        os.close(self._stop_signal)
+
+    def wake(self, task: Task) -> None:
+        if task in self._interests:
+            self._deadlines[task] = 0
+
+    @types.coroutine
+    def wait(
+        self, interests: Mapping[int, int], deadline: float = NEVER
+    ) -> Generator[_Wait, set[int], set[int]]:
+        """Return the descriptors that are ready: none at the deadline, on `wake` or on `stop`.
+
+        A descriptor has at most one waiting task.
+        """
+        return (yield interests, deadline)
+
+    async def until_ready(self, descriptor: int, events: int, deadline: float) -> None:
+        """Wait for one step of setting up a connection, or raise TimeoutError."""
+        while not await self.wait({descriptor: events}, min(deadline, self.set_up_cutoff)):
+            if time.monotonic() >= min(deadline, self.set_up_cutoff):
+                raise TimeoutError
+
+    def _next_round(self) -> dict[Task, set[int]]:
+        soonest = min(self._end, min(self._deadlines.values(), default=NEVER))
+        timeout = None if soonest == NEVER else max(0.0, soonest - time.monotonic()) * 1000
+        events = self._poll.poll(timeout)
+        now = time.monotonic()
+        due: dict[Task, set[int]] = {t: set() for t, at in self._deadlines.items() if at <= now}
+        for descriptor, _ in events:
+            if descriptor != self._stop_signal:
+                due.setdefault(self._waiter_of[descriptor], set()).add(descriptor)
+                continue
+            self._poll.unregister(descriptor)
+            self.stopping = True
+            self.set_up_cutoff = now + SET_UP_GRACE_SECONDS
+            self._end = now + DRAIN_SECONDS
+            due = {task: due.get(task, set()) for task in self._interests}
+        return due
+
+    def _resume(self, task: Task, ready: set[int] | None) -> None:
+        self.current = task
+        try:
+            interests, deadline = task.send(ready)
+        except Exception:
+            # The task has ended, well or badly. One connection's failure is nobody else's.
+            return
+        self._interests[task] = interests
+        if deadline != NEVER:
+            self._deadlines[task] = deadline
+        for descriptor, events in interests.items():
+            self._waiter_of[descriptor] = task
+            self._poll.register(descriptor, events)
+
+    def _withdraw(self, task: Task) -> None:
+        self._deadlines.pop(task, None)
+        for descriptor in self._interests.pop(task):
+            del self._waiter_of[descriptor]
+            self._poll.unregister(descriptor)
+
+
+class Slots:
+    """A semaphore for the tasks of one loop."""
+
+    def __init__(self, loop: Loop, count: int) -> None:
+        self.taken = 0
+        self._loop = loop
+        self._count = count
+        self._queue: list[Task] = []
+
+    async def acquire(self) -> None:
+        task = self._loop.current
+        assert task is not None
+        while self.taken == self._count:
+            if task not in self._queue:
+                self._queue.append(task)
+            await self._loop.wait({})
+        if task in self._queue:
+            self._queue.remove(task)
+        self.taken += 1
+
+    def release(self) -> None:
+        self.taken -= 1
+        if self._queue:
+            self._loop.wake(self._queue.pop(0))
+
+    async def __aenter__(self) -> None:
+        await self.acquire()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.release()

@@ -1,0 +1,96 @@
+"""Copies bytes both ways between two connections, with half-close and back-pressure."""
+
+import fcntl
+import socket
+import time
+from contextlib import suppress
+
+from pysbx.net.loop import READ, WRITE
+from pysbx.net.stream import Stream, handshake_deadline
+
+_SIOCOUTQNSD = 0x894B  # how many bytes the kernel has yet to send
+_FLUSH_POLL_SECONDS = 0.005
+
+
+class _End:
+    """One side of a relay, as the source of one direction and the sink of the other."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.finished = False  # it will send no more
+        self.stalled = False  # it has sent more than the other end takes
+        self.gone = False  # it will receive no more
+        self.was_reset = False
+
+
+async def relay(inside: Stream, outside: Stream) -> None:
+    loop = inside.loop
+    await outside.send(inside.unread)
+    await inside.send(outside.unread)
+    inner, outer = _End(inside), _End(outside)
+    directions = ((inner, outer), (outer, inner))
+    while not (inner.finished and outer.finished and not (inner.was_reset or outer.was_reset)):
+        inner.gone |= loop.stopping
+        interests: dict[int, int] = {}
+        for source, sink in directions:
+            if source.finished and (source.gone or source.was_reset):
+                return await _see_off(sink, reset=source.was_reset)
+            if not source.finished:
+                end, event = (sink, WRITE) if source.stalled and not sink.gone else (source, READ)
+                interests[end.stream.descriptor] = interests.get(end.stream.descriptor, 0) | event
+        ready = await loop.wait(interests)
+        inner.gone |= loop.stopping
+        for source, sink in directions:
+            awaited = sink if source.stalled and not sink.gone else source
+            if not source.finished and awaited.stream.descriptor in ready:
+                _move(source, sink, loop.scratch)
+
+
+def _move(source: _End, sink: _End, scratch: memoryview) -> None:
+    # Peek, send, then drop only what was sent. The rest stays in the kernel's queue, which
+    # pushes back on the sender and leaves this process with nothing to hold.
+    source.stalled = False
+    try:
+        available = source.stream.socket.recv_into(scratch, 0, socket.MSG_PEEK)
+    except BlockingIOError:
+        return
+    except OSError:
+        available, source.was_reset = 0, True
+    if not available:
+        source.finished = True
+        if not source.was_reset:
+            with suppress(OSError):
+                sink.stream.socket.shutdown(socket.SHUT_WR)
+        return
+    sent = available
+    if not sink.gone:
+        try:
+            sent = sink.stream.send_some(scratch[:available])
+        except OSError as error:
+            # What it sent before it went is still to be read and passed on.
+            sink.gone = True
+            sink.was_reset |= isinstance(error, ConnectionResetError)
+    source.stalled = sent < available
+    if sent:
+        source.stream.socket.recv_into(scratch, sent, socket.MSG_TRUNC)
+
+
+async def _see_off(end: _End, *, reset: bool) -> None:
+    if not end.gone:
+        await flush(end.stream)
+    if reset:
+        end.stream.reset_on_close()
+
+
+async def flush(stream: Stream) -> None:
+    """Wait until the kernel has sent all it was given, which a reset would throw away."""
+    loop = stream.loop
+    deadline = handshake_deadline()
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            stream.socket.recv_into(loop.scratch, 0, socket.MSG_TRUNC)
+        if not any(fcntl.ioctl(stream.descriptor, _SIOCOUTQNSD, bytes(4))):
+            return
+        # The kernel has no event for an empty queue, only for a hang-up.
+        if await loop.wait({stream.descriptor: 0}, time.monotonic() + _FLUSH_POLL_SECONDS):
+            return
