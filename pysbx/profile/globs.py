@@ -38,7 +38,7 @@ _STAR = Part(star=True)
 _ANY_CHARACTER = Part(negated=True)
 
 
-class _BadPattern(Exception):
+class _PatternError(Exception):
     def __init__(self, cause: str, fix: str) -> None:
         self.cause = cause
         self.fix = fix
@@ -64,7 +64,7 @@ def split_pattern(text: str) -> tuple[str, str]:
     try:
         _check_text(text)
         if text.startswith("!"):
-            raise _BadPattern(
+            raise _PatternError(
                 "a deny cannot be negated with !",
                 "narrow the other patterns instead, or write \\! for a name that starts with !",
             )
@@ -81,7 +81,7 @@ def split_pattern(text: str) -> tuple[str, str]:
         elif not folders and not text.startswith("./"):
             _check_alternatives_are_relative(rest)
         _parse(rest)
-    except _BadPattern as problem:
+    except _PatternError as problem:
         raise problem.about(text) from None
     return folders, rest
 
@@ -91,13 +91,13 @@ def parse_pattern(pattern: str) -> list[tuple[Step, ...]]:
     try:
         _check_text(pattern)
         return _parse(pattern)
-    except _BadPattern as problem:
+    except _PatternError as problem:
         raise problem.about(pattern) from None
 
 
 def _check_text(text: str) -> None:
     if len(text) > MAX_PATTERN_LENGTH:
-        raise _BadPattern(
+        raise _PatternError(
             f"it is longer than {MAX_PATTERN_LENGTH:,} characters",
             "split it into several patterns",
         )
@@ -106,15 +106,15 @@ def _check_text(text: str) -> None:
     except UnicodeEncodeError:
         usable = False
     if not usable:
-        raise _BadPattern("it has a character that no file name can hold", "remove the character")
+        raise _PatternError("it has a character that no file name can hold", "remove the character")
     if (len(text) - len(text.rstrip("\\"))) % 2:
-        raise _BadPattern("it ends in a lone backslash", "write \\\\ for a backslash in a name")
+        raise _PatternError("it ends in a lone backslash", "write \\\\ for a backslash in a name")
 
 
 def _check_alternatives_are_relative(pattern: str) -> None:
     for pieces in _expand(_cut(pattern)):
         if pieces[:1] == ["/"] or pieces[:2] == ["~", "/"]:
-            raise _BadPattern(
+            raise _PatternError(
                 "one of its alternatives starts with / or ~/",
                 "write one pattern for each starting folder",
             )
@@ -206,7 +206,7 @@ def _expand(pieces: _Pieces) -> list[_Pieces]:
                 # A shell takes {a} literally and ripgrep as a, so a deny covers both.
                 choices = [["\\{", *choice, "\\}"] for choice in choices] + [*filter(None, choices)]
             if len(heads) * len(choices) > MAX_ALTERNATIVES:
-                raise _BadPattern(
+                raise _PatternError(
                     f"its braces make more than {MAX_ALTERNATIVES} alternatives",
                     "use * or a [...] class in their place, or split it into several patterns",
                 )
@@ -233,7 +233,7 @@ def _parse_steps(pieces: _Pieces, wildcards: dict[str, Part]) -> tuple[Step, ...
     any_depth = False
     for name in _split_names(pieces):
         if _plain(name) == "..":
-            raise _BadPattern(
+            raise _PatternError(
                 "it has .. after a wildcard or in braces",
                 "put .. before the first wildcard, or name the folder directly",
             )
@@ -246,7 +246,7 @@ def _parse_steps(pieces: _Pieces, wildcards: dict[str, Part]) -> tuple[Step, ...
         # A matching folder is denied whole, so a final ** need not look any deeper than *.
         steps.append(Step(False, (_STAR,)))
     if not steps:
-        raise _BadPattern(
+        raise _PatternError(
             "it, or one of its alternatives, is empty",
             "to deny a whole folder, give its path without a pattern",
         )
@@ -274,12 +274,12 @@ def _parse_class(piece: str) -> Part:
     negated = piece[1] in "!^"
     body = piece[2 if negated else 1 : -1]
     if "[:" in body and body.endswith(":"):
-        raise _BadPattern(
+        raise _PatternError(
             "named classes such as [:digit:] are not supported",
             "list the characters instead, as in [0-9]",
         )
     if body == "/" and not negated:
-        raise _BadPattern("a class cannot match a slash", "write the slash without brackets")
+        raise _PatternError("a class cannot match a slash", "write the slash without brackets")
     members = _class_members(body)
     ranges = []
     accented = []
@@ -289,7 +289,7 @@ def _parse_class(piece: str) -> Part:
         del members[:width]
         low, high = _code_point(first), _code_point(last)
         if low > high:
-            raise _BadPattern(
+            raise _PatternError(
                 f"the range {first}-{last} runs backwards",
                 f"write {last}-{first}, or put the - last to match a hyphen",
             )
