@@ -48,8 +48,9 @@ class Toolchain:
 
     @classmethod
     def from_environment(cls) -> "Toolchain":
+        python_compiler = sysconfig.get_config_var("CC")
         return cls(
-            compiler=_words("CC", default=sysconfig.get_config_var("CC")),
+            compiler=_words("PYSBX_EXECUTABLE_CC") or _words("CC", default=python_compiler),
             stripper=_words("STRIP", default="strip"),
             extra_cflags=_words("CPPFLAGS") + _words("CFLAGS"),
             extra_ldflags=_words("LDFLAGS"),

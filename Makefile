@@ -1,0 +1,68 @@
+# Debian's own Python, because tests also run as an ordinary user, who must be able to read it.
+PYTHON ?= /usr/bin/python3
+JOBS ?= 3
+PYTEST_ARGS ?=
+
+BIN := .venv/bin
+VENV := .venv/.installed
+CODEX := .tools/npm/node_modules/.bin/codex
+OLD_BWRAP := .tools/old-bwrap/usr/bin/bwrap
+WHEELHOUSE := .tools/wheels/.downloaded
+
+# PACKAGE:COMMAND is satisfied by that command from any source.
+BUILD_PACKAGES := build-essential python3-dev python3-venv
+TEST_PACKAGES := curl git ripgrep socat vim nodejs:node npm:npm default-jdk-headless:javac
+LINT_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
+
+.PHONY: build test lint format wheel tools clean build-packages test-packages lint-packages
+.NOTPARALLEL:
+
+build: $(VENV)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+test: build tools
+	$(BIN)/python -m pytest -n $(JOBS) $(PYTEST_ARGS)
+
+lint: $(VENV) lint-packages
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	bash .ci/check-c $(BIN)/python
+
+format: $(VENV)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+wheel: $(VENV)
+	$(BIN)/python -m buildtools.release dist
+
+tools: test-packages $(CODEX) $(OLD_BWRAP) $(WHEELHOUSE)
+
+clean:
+	rm -rf build dist *.egg-info
+	rm -f pysbx/_native/*.so pysbx/_native/init pysbx/_native/bwrap pysbx/_native/bwrap.*
+
+build-packages:
+	@bash .ci/install-packages $(BUILD_PACKAGES)
+
+test-packages:
+	@bash .ci/install-packages $(TEST_PACKAGES)
+
+lint-packages:
+	@bash .ci/install-packages $(LINT_PACKAGES)
+
+# The compat mode adds a plain path entry. The default import hook would slow every start-up.
+$(VENV): pyproject.toml | build-packages
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --config-settings editable_mode=compat -e '.[test,lint]'
+	touch $@
+
+$(CODEX):
+	npm install --no-audit --no-fund --prefix .tools/npm @openai/codex@0.177.3
+
+$(OLD_BWRAP):
+	bash .ci/fetch-old-bwrap .tools/old-bwrap
+
+$(WHEELHOUSE): $(VENV)
+	bash .ci/fetch-wheels $(BIN)/python $(@D)
+	touch $@
