@@ -131,14 +131,11 @@ class Gateway:
                 loop.spawn(self._handle(client, handler))
 
     async def _handle(self, client: Stream, handler: _Handler) -> None:
-        with client:
-            try:
+        try:
+            with client:
                 await handler(client)
-            except (Exception, GeneratorExit):
-                client.reset_on_close()
-                raise
-            finally:
-                self._connections.release()
+        finally:
+            self._connections.release()
 
     async def _forward_out(self, endpoint: Endpoint, client: Stream) -> None:
         with await dial(self._loop, endpoint.hosts, endpoint.port, NEVER) as server:

@@ -15,6 +15,7 @@ from typing import Any
 
 READ = select.POLLIN
 WRITE = select.POLLOUT
+HANG_UP = 0  # poll always reports it
 NEVER = math.inf
 
 # After stop(): how long connections may take to be set up, and to deliver what was sent.

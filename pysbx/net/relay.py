@@ -5,7 +5,7 @@ import socket
 import time
 from contextlib import suppress
 
-from pysbx.net.loop import READ, WRITE
+from pysbx.net.loop import HANG_UP, READ, WRITE
 from pysbx.net.stream import Stream, handshake_deadline
 
 _SIOCOUTQNSD = 0x894B  # how many bytes the kernel has yet to send
@@ -34,16 +34,27 @@ async def relay(inside: Stream, outside: Stream) -> None:
         interests: dict[int, int] = {}
         for source, sink in directions:
             if source.finished and (source.gone or source.was_reset):
-                return await _see_off(sink, reset=source.was_reset)
-            if not source.finished:
-                end, event = (sink, WRITE) if source.stalled and not sink.gone else (source, READ)
-                interests[end.stream.descriptor] = interests.get(end.stream.descriptor, 0) | event
+                await _see_off(sink, reset=source.was_reset)
+                return
+            end, event = _awaited(source, sink)
+            interests[end.stream.descriptor] = interests.get(end.stream.descriptor, 0) | event
         ready = await loop.wait(interests)
         inner.gone |= loop.stopping
         for source, sink in directions:
-            awaited = sink if source.stalled and not sink.gone else source
-            if not source.finished and awaited.stream.descriptor in ready:
+            descriptor = _awaited(source, sink)[0].stream.descriptor
+            if descriptor not in ready:
+                continue
+            if not source.finished:
                 _move(source, sink, loop.scratch)
+            elif interests[descriptor] == HANG_UP:
+                source.gone = True
+
+
+def _awaited(source: _End, sink: _End) -> tuple[_End, int]:
+    """Return the end and the event that one direction waits for."""
+    if source.finished:
+        return source, HANG_UP  # or a silent server would hold a dead client's slot for ever
+    return (sink, WRITE) if source.stalled and not sink.gone else (source, READ)
 
 
 def _move(source: _End, sink: _End, scratch: memoryview) -> None:
@@ -92,5 +103,5 @@ async def flush(stream: Stream) -> None:
         if not any(fcntl.ioctl(stream.descriptor, _SIOCOUTQNSD, bytes(4))):
             return
         # The kernel has no event for an empty queue, only for a hang-up.
-        if await loop.wait({stream.descriptor: 0}, time.monotonic() + _FLUSH_POLL_SECONDS):
+        if await loop.wait({stream.descriptor: HANG_UP}, time.monotonic() + _FLUSH_POLL_SECONDS):
             return

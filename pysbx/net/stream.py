@@ -18,6 +18,8 @@ CHUNK_BYTES = 64 * 1024
 # An address that drops packets, as broken IPv6 does, must leave time for the next one.
 _EARLY_ATTEMPT_SECONDS = 5.0
 _LINGER_SECONDS = 2.0
+# A closed peer looks like a half-closed one until something is sent to it.
+_PROBE_AFTER_SECONDS = 60
 
 
 def handshake_deadline() -> float:
@@ -29,7 +31,7 @@ def descriptor_limit() -> int:
 
 
 class Stream:
-    """Owns one TCP socket."""
+    """Owns one TCP socket. Leaving its `with` block by an exception resets the connection."""
 
     def __init__(self, loop: Loop, connection: socket.socket) -> None:
         self.loop = loop
@@ -38,11 +40,15 @@ class Stream:
         self.unread = b""  # received during a handshake, but not part of it
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_SECONDS)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception_type: object, *details: object) -> None:
+        if exception_type:
+            self.reset_on_close()
         self.socket.close()
 
     async def connect(self, address: str, port: int, deadline: float) -> None:

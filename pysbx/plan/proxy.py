@@ -117,7 +117,7 @@ def _add_built_in(
     # A loopback name can mean the sandbox or the host, not both. Allowing it chooses the host.
     allowed = {parse_pattern(text).host for text in network.allow_domains}
     notes += [
-        f"For clients that use the proxy, {host} is the host's loopback, not the sandbox's."
+        f"For clients that use the proxy, {host} is outside the sandbox, not its own loopback."
         for host in _LOOPBACK_HOSTS
         if host in allowed
     ]
@@ -125,10 +125,20 @@ def _add_built_in(
     return plan._replace(
         listeners=(*plan.listeners, Listener("127.0.0.1", port, False, None)),
         set_env=settings,
-        unset_env=proxy_clients.leftover_variables(environ, settings),
+        unset_env=tuple(sorted(_revealing_variables(environ) - settings.keys())),
         notes=tuple(notes),
         proxy=proxy,
     )
+
+
+def _revealing_variables(environ: Mapping[str, str]) -> set[str]:
+    """Return the names that could carry the caller's proxy inside."""
+    known = {*proxy_clients.PROXY_VARIABLES, *proxy_clients.BYPASS_VARIABLES}
+    urls = {name: _parse_url(environ[name]) for name in environ if name.upper().endswith("PROXY")}
+    servers = {name: (url.host, url.port) for name, url in urls.items() if url}
+    proxies = {servers[name] for name in servers if name.upper() in proxy_clients.PROXY_VARIABLES}
+    # Tools have names of their own, such as CARGO_HTTP_PROXY, which only the value gives away.
+    return known | {x for x in environ if x.upper() in known or servers.get(x) in proxies}
 
 
 def _upstream(variable: str, environ: Mapping[str, str]) -> Upstream | None:

@@ -25,7 +25,7 @@ PROXY_VARIABLES = (
     "DOCKER_HTTPS_PROXY",
     "PIP_PROXY",
 )
-_BYPASS_VARIABLES = (*_in_both_cases("NO_PROXY", "NPM_CONFIG_NOPROXY"), "BUNDLE_NO_PROXY")
+BYPASS_VARIABLES = (*_in_both_cases("NO_PROXY", "NPM_CONFIG_NOPROXY"), "BUNDLE_NO_PROXY")
 
 NODE_PRELOAD = os.path.join(os.path.dirname(os.path.dirname(__file__)), "net", "node_proxy.cjs")
 
@@ -41,13 +41,6 @@ def variables_for(port: int, direct_hosts: Sequence[str]) -> dict[str, str]:
         **dict.fromkeys(("NO_PROXY", "no_proxy", "npm_config_noproxy"), ",".join(direct_hosts)),
         "ELECTRON_GET_USE_PROXY": "true",
     }
-
-
-def leftover_variables(environ: Mapping[str, str], kept: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the other names, in any case, that could carry the caller's proxy inside."""
-    known = {*PROXY_VARIABLES, *_BYPASS_VARIABLES}
-    variants = {name for name in environ if name.upper() in known}
-    return tuple(sorted((known | variants) - kept.keys()))
 
 
 def add_runtime_settings(

@@ -11,7 +11,7 @@ from pysbx._errors import ProfileError
 
 MAX_NAME_LENGTH = 253
 
-_AUTHORITY = re.compile(r"(\[[^\]]*:[^\]]*\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
+_AUTHORITY = re.compile(r"(\[[^:\[\]]*:[^\[\]]*\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 # Resolvers read 127.1, 0x7f.1 and 2130706433 as addresses, so they must not pass for names.
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -80,7 +80,8 @@ def normalise_host(text: str) -> str:
     if ":" in text:
         return _normalise_ipv6(text)
     name = _to_ascii(text)
-    if address_of(name) is None:
+    # Only IPv4: IDNA turns full-width colons into real ones, which would be a second spelling.
+    if not isinstance(address_of(name), ipaddress.IPv4Address):
         _check_name(name)
     return name
 

@@ -1,0 +1,77 @@
+"""Turns a host and a port into a connection, if the rules allow one."""
+
+from collections.abc import Callable, Sequence
+
+from pysbx._records import Denial
+from pysbx.net.loop import Loop
+from pysbx.net.resolver import Resolver
+from pysbx.net.rules import RefusedError, Rules, fixed_addresses, skips_upstream
+from pysbx.net.stream import Stream, dial, handshake_deadline
+from pysbx.net.upstream import open_tunnel
+from pysbx.plan.network import LOOPBACK_ADDRESSES, ProxyPlan, Upstream
+
+
+class Router:
+    """Both methods raise RefusedError, having reported it, or OSError."""
+
+    def __init__(self, loop: Loop, plan: ProxyPlan, on_denial: Callable[[Denial], None]) -> None:
+        self._loop = loop
+        self._plan = plan
+        self._on_denial = on_denial
+        self._rules = Rules(plan)
+        self._resolver = Resolver(loop)
+
+    async def tunnel(self, host: str, port: int) -> Stream:
+        """Return a connection that reaches the host."""
+        stream, upstream = await self._open(host, port, self._plan.tunnel_upstream)
+        return await _through(stream, upstream, host, port) if upstream else stream
+
+    async def for_http(self, host: str, port: int) -> tuple[Stream, Upstream | None]:
+        """Return a connection for one request, and the HTTP proxy at its other end, if any."""
+        stream, upstream = await self._open(host, port, self._plan.http_upstream)
+        if upstream and upstream.protocol != "http":
+            return await _through(stream, upstream, host, port), None
+        return stream, upstream
+
+    async def _open(
+        self, host: str, port: int, upstream: Upstream | None
+    ) -> tuple[Stream, Upstream | None]:
+        if self._rules.is_granted_port(host, port):
+            return await self._dial(LOOPBACK_ADDRESSES, port), None
+        try:
+            self._rules.check_host(host, port)
+            if upstream and not skips_upstream(self._plan.no_proxy, host, port):
+                self._rules.check_addresses(host, port, fixed_addresses(host) or ())
+                return await self._dial_upstream(upstream), upstream
+            # One lookup, and its checked answer is what gets dialled: no second chance to rebind.
+            addresses = self._rules.check_addresses(host, port, await self._resolver.resolve(host))
+        except RefusedError as refusal:
+            self._on_denial(Denial("network", "connect", refusal.target, refusal.hint))
+            raise
+        return await self._dial(addresses, port), None
+
+    async def _dial(self, addresses: Sequence[str], port: int) -> Stream:
+        return await dial(self._loop, addresses, port, handshake_deadline())
+
+    async def _dial_upstream(self, upstream: Upstream) -> Stream:
+        endpoint = upstream.endpoint
+        try:
+            addresses = [x for host in endpoint.hosts for x in await self._resolver.resolve(host)]
+            stream = await self._dial(addresses, endpoint.port)
+        except OSError:
+            raise OSError(0, "the upstream proxy cannot be reached") from None
+        try:
+            await stream.send(endpoint.preamble)
+        except BaseException:
+            stream.socket.close()
+            raise
+        return stream
+
+
+async def _through(stream: Stream, upstream: Upstream, host: str, port: int) -> Stream:
+    try:
+        await open_tunnel(stream, upstream, host, port)
+    except BaseException:
+        stream.socket.close()
+        raise
+    return stream

@@ -1,0 +1,140 @@
+"""The built-in proxy's decisions, as pure functions of hosts, ports and addresses."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_network
+
+from pysbx.plan.network import LOOPBACK_ADDRESSES, ProxyPlan
+from pysbx.profile.domains import Address, address_of, join_authority, parse_pattern
+
+# Spelled out, because what ipaddress calls private changes between Python releases.
+_LOCAL_IPV4 = tuple(
+    ip_network(block)
+    for block in (
+        "0.0.0.0/8",
+        "10.0.0.0/8",
+        "100.64.0.0/10",
+        "127.0.0.0/8",
+        "168.63.129.16/32",  # Azure's metadata service, which only looks public
+        "169.254.0.0/16",
+        "172.16.0.0/12",
+        "192.0.0.0/24",
+        "192.0.2.0/24",
+        "192.168.0.0/16",
+        "198.18.0.0/15",
+        "198.51.100.0/24",
+        "203.0.113.0/24",
+        "224.0.0.0/3",
+    )
+)
+_GLOBAL_IPV6 = ip_network("2000::/3")
+_DOCUMENTATION_IPV6 = ip_network("2001:db8::/32")
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+class RefusedError(Exception):
+    """The rules refuse a connection. The message is one line of ASCII, meant for the command."""
+
+    def __init__(self, host: str, port: int, why: str, host_to_allow: str | None) -> None:
+        self.target = join_authority(host, port)
+        self.hint = None
+        fix = ""
+        if host_to_allow:
+            # Without the port, the hint would open every service of a local machine.
+            pattern = join_authority(host_to_allow, port if _is_nearby(host_to_allow) else None)
+            self.hint = f"--allow-domain {shlex.quote(pattern)}"
+            fix = f"; allow it with {self.hint}"
+        super().__init__(f"pysbx: {self.target} {why}{fix}")
+
+
+class Rules:
+    """Every host given to these methods has been normalised."""
+
+    def __init__(self, plan: ProxyPlan) -> None:
+        self._allowed = [parse_pattern(text) for text in plan.allow_domains]
+        self._denied = [parse_pattern(text) for text in plan.deny_domains]
+        self._granted_ports = plan.allow_ports
+
+    def is_granted_port(self, host: str, port: int) -> bool:
+        """Whether this is an --allow-port, which a client may ask the proxy for as well."""
+        return port in self._granted_ports and host in ("localhost", *LOOPBACK_ADDRESSES)
+
+    def check_host(self, host: str, port: int) -> None:
+        """Decide before any lookup, since a lookup alone can carry data out."""
+        if self._is_denied(host, port):
+            raise RefusedError(host, port, "matches a --deny-domain rule", None)
+        if self._is_spelled_out(host, port):
+            return
+        if not any(pattern.matches(host, port) for pattern in self._allowed):
+            raise RefusedError(host, port, "is not on the allow-list", host)
+        if _is_nearby(host):
+            raise RefusedError(host, port, "is local, which a wildcard does not cover", host)
+
+    def check_addresses(self, host: str, port: int, addresses: Sequence[str]) -> list[str]:
+        """Return those addresses of an accepted host that may be dialled."""
+        if any(self._is_denied(address, port) for address in addresses):
+            why = "resolves to an address that matches a --deny-domain rule"
+            raise RefusedError(host, port, why, None)
+        if host == "localhost":
+            return list(addresses)
+        local = [address for address in addresses if is_local(address)]
+        barred = [address for address in local if not self._is_spelled_out(address, port)]
+        if local and barred == local:
+            raise RefusedError(host, port, f"resolves to the local address {local[0]}", local[0])
+        return [address for address in addresses if address not in barred]
+
+    def _is_denied(self, host: str, port: int) -> bool:
+        spellings = [host]
+        if embedded := _embedded_ipv4(address_of(host)):
+            spellings.append(str(embedded))
+        return any(rule.matches(text, port) for rule in self._denied for text in spellings)
+
+    def _is_spelled_out(self, host: str, port: int) -> bool:
+        return any(pattern.spells_out(host, port) for pattern in self._allowed)
+
+
+def is_local(host: str) -> bool:
+    """Whether a host is a literal address that is not on the public internet."""
+    address = address_of(host)
+    address = _embedded_ipv4(address) or address
+    if isinstance(address, IPv6Address):
+        return address not in _GLOBAL_IPV6 or address in _DOCUMENTATION_IPV6
+    return address is not None and any(address in block for block in _LOCAL_IPV4)
+
+
+def fixed_addresses(host: str) -> tuple[str, ...] | None:
+    """Return the addresses of a host that needs no resolver, or None."""
+    if host == "localhost" or host.endswith(".localhost"):
+        return LOOPBACK_ADDRESSES
+    return (host,) if address_of(host) else None
+
+
+def skips_upstream(no_proxy: str, host: str, port: int) -> bool:
+    """Whether NO_PROXY names this host: by `*`, a domain, an address or a CIDR block."""
+    address = address_of(host)
+    for entry in no_proxy.replace(",", " ").split():
+        with suppress(ValueError):
+            if address and "/" in entry:
+                if address in ip_network(entry, strict=False):
+                    return True
+                continue
+            pattern = parse_pattern(entry.removeprefix("*.").removeprefix("."))
+            with_subdomains = pattern if address else pattern._replace(host=f"**.{pattern.host}")
+            if with_subdomains.matches(host, port):
+                return True
+    return False
+
+
+def _is_nearby(host: str) -> bool:
+    return host == "localhost" or is_local(host)
+
+
+def _embedded_ipv4(address: Address | None) -> IPv4Address | None:
+    if not isinstance(address, IPv6Address):
+        return None
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    if address.teredo:
+        return address.teredo[1]
+    return address.ipv4_mapped or address.sixtofour
