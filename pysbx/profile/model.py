@@ -65,3 +65,4 @@ class Profile(NamedTuple):
     backend: str
     bwrap: str
     fresh_proc: bool = True
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,134 @@
+"""Apply the layers in order: a built-in profile, the `extends` chain, then the options."""
+
+import os
+from collections.abc import Iterable
+
+from pysbx._errors import ProfileError
+from pysbx.profile.builtin import Base
+from pysbx.profile.files import Chain, profile_folder, read_chain
+from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
+from pysbx.profile.network import settle_network
+from pysbx.profile.options import Setting, check_settings
+from pysbx.profile.paths import absolute, deny_rules, grant_rule
+from pysbx.profile.resolve import Resolved, is_within, resolve
+
+PathLike = str | os.PathLike[str]
+Options = Iterable[tuple[str, object]]
+
+
+def load_profile(name: PathLike, workspace: PathLike | None, options: Options = ()) -> Profile:
+    """`name` is what --profile takes. `options` are keywords and values, in the caller's order."""
+    found = _find_workspace(workspace)
+    return _build(found, read_chain(os.fspath(name), found.path), options)
+
+
+def load_codex_profile(text: str, workspace: PathLike, options: Options = ()) -> Profile:
+    from pysbx.profile.codex import codex_base
+
+    found = _find_workspace(workspace)
+    base = codex_base(text, found.path, "--permission-profile")
+    return _build(found, Chain(base, [], []), options)
+
+
+def _find_workspace(named: PathLike | None) -> Resolved:
+    text = "." if named is None else os.fspath(named)
+    if not text or "\0" in text:
+        raise ProfileError(f"the workspace {text!r} is not a path.")
+    try:
+        path = absolute(text, "/" if text.startswith(("/", "~")) else os.getcwd(), "--workspace")
+    except FileNotFoundError:
+        raise ProfileError(
+            "the current folder has been removed.\nname a workspace with -C"
+        ) from None
+    found = resolve(path)
+    if found.kind != "folder":
+        problem = {"missing": "does not exist", "unsearchable": "cannot be reached"}
+        raise ProfileError(f"the workspace {path} {problem.get(found.kind, 'is not a folder')}.")
+    return found
+
+
+def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
+    layers = [*chain.layers, check_settings(options)]
+    settings = [setting for layer in layers for setting in layer]
+    last = {setting.key: setting.value for setting in settings}
+    private_tmp = last.get("private_tmp", chain.base.private_tmp)
+    rules, globs = _file_rules(chain.base, layers, found.path, private_tmp)
+    return Profile(
+        workspace=found.path,
+        trusted_links=_trusted_links(found),
+        full_disk=chain.base.full_disk,
+        rules=tuple(rules),
+        globs=tuple(globs),
+        glob_depth=last.get("glob_depth", chain.base.glob_depth),
+        protect_metadata=last.get("protect_metadata", True),
+        private_tmp=private_tmp,
+        control_files=(profile_folder(), *chain.files),
+        network=settle_network(chain.base, layers, found.path),
+        allow_ptrace=last.get("allow_ptrace", False),
+        environment=_environment(layers, last.get("clear_env", False)),
+        limits=Limits(*map(last.get, Limits._fields)),
+        backend=last.get("backend", "bwrap"),
+        bwrap=last.get("bwrap", "auto"),
+        notes=chain.base.notes,
+    )
+
+
+def _file_rules(
+    base: Base, layers: list[list[Setting]], workspace: str, private_tmp: bool
+) -> tuple[list[Rule], list[Glob]]:
+    rules, globs = list(base.rules), list(base.globs)
+    private_from = 0
+    for layer in layers:
+        if any(setting.key == "private_tmp" for setting in layer):
+            private_from = len(rules)
+        for key, value, origin in layer:
+            if key == "deny":
+                literals, patterns = deny_rules(value, workspace, origin)
+                rules += literals
+                globs += patterns
+            elif key in ("read", "write"):
+                rules.append(
+                    grant_rule(value, "read" if key == "read" else "write", workspace, origin)
+                )
+    if private_tmp:
+        if private_from and workspace == "/tmp":
+            raise ProfileError(
+                "--private-tmp would hide the workspace, /tmp.\nuse a folder below it"
+            )
+        rules.insert(private_from, Rule("/tmp", "private", "--private-tmp"))
+        rules = [*_workspace_in_tmp(base, workspace), *filter(_survives_private_tmp, rules)]
+    return rules, globs
+
+
+def _survives_private_tmp(rule: Rule) -> bool:
+    return not (rule.temporary and is_within(os.path.realpath(rule.path), "/tmp"))
+
+
+def _workspace_in_tmp(base: Base, workspace: str) -> list[Rule]:
+    """A workspace that only the rule for / shows must not vanish under a private /tmp."""
+    if not workspace.startswith("/tmp/"):
+        return []
+    return [rule._replace(path=workspace) for rule in base.rules if rule.path == "/"]
+
+
+def _trusted_links(workspace: Resolved) -> tuple[tuple[str, str], ...]:
+    links = workspace.links
+    home, shell_folder = os.path.expanduser("~"), os.environ.get("PWD", "")
+    if home.startswith("/"):
+        links += resolve(home).links
+    if shell_folder.startswith("/") and os.path.realpath(shell_folder) == workspace.path:
+        links += resolve(shell_folder).links
+    return links
+
+
+def _environment(layers: list[list[Setting]], clear: bool) -> Environment:
+    assigned: dict[str, str] = {}
+    unset: list[str] = []
+    for layer in layers:
+        for pattern in (setting.value for setting in layer if setting.key == "unset_env"):
+            from fnmatch import fnmatchcase
+
+            unset.append(pattern)
+            assigned = {name: assigned[name] for name in assigned if not fnmatchcase(name, pattern)}
+        assigned.update(setting.value for setting in layer if setting.key == "set_env")
+    return Environment(tuple(assigned.items()), tuple(unset), clear)

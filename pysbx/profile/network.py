@@ -1,0 +1,67 @@
+"""Settle the network mode from the layers' network settings."""
+
+from pysbx._errors import ProfileError
+from pysbx.profile.builtin import Base
+from pysbx.profile.model import ALL_SOCKETS, Network, NetworkMode
+from pysbx.profile.options import Setting
+from pysbx.profile.paths import absolute
+
+_MODES_FOR: dict[str, tuple[NetworkMode, ...]] = {
+    "allow_domains": ("proxy",),
+    "deny_domains": ("proxy",),
+    "allow_ports": ("loopback", "proxy"),
+    "publish_ports": ("loopback", "proxy"),
+}
+
+
+def settle_network(base: Base, layers: list[list[Setting]], workspace: str) -> Network:
+    chosen: Setting | None = None
+    rules: list[Setting] = []
+    for layer in layers:
+        for setting in layer:
+            if setting.key == "network":
+                chosen = setting
+                # A later layer may close what an earlier one opened, but not shed its limits.
+                if setting.value != "on":
+                    rules = [rule for rule in rules if setting.value in _MODES_FOR[rule.key]]
+        rules += [setting for setting in layer if setting.key in _MODES_FOR]
+
+    mode: NetworkMode = chosen.value if chosen else _implied_mode(base, rules)
+    for rule in rules:
+        if mode not in _MODES_FOR[rule.key]:
+            source = chosen.origin if chosen else "the profile"
+            raise ProfileError(
+                f"{rule.origin} contradicts the network mode {mode}, set by {source}.\n"
+                f"drop one of them, or pass --network {_MODES_FOR[rule.key][0]}"
+            )
+    sockets = [
+        each.value if each.value == ALL_SOCKETS else absolute(each.value, workspace, each.origin)
+        for layer in layers
+        for each in layer
+        if each.key == "allow_sockets"
+    ]
+    if mode == base.network == "on" and base.sockets_follow_network:
+        sockets.append(ALL_SOCKETS)
+    return Network(
+        mode,
+        tuple(_domain(rule) for rule in rules if rule.key == "allow_domains"),
+        tuple(_domain(rule) for rule in rules if rule.key == "deny_domains"),
+        tuple(rule.value for rule in rules if rule.key == "allow_ports"),
+        tuple(rule.value for rule in rules if rule.key == "publish_ports"),
+        tuple(sockets),
+    )
+
+
+def _implied_mode(base: Base, rules: list[Setting]) -> NetworkMode:
+    if any(rule.key.endswith("_domains") for rule in rules):
+        return "proxy"
+    return "loopback" if rules and base.network == "off" else base.network
+
+
+def _domain(rule: Setting) -> str:
+    from pysbx.profile.domains import check_pattern
+
+    try:
+        return check_pattern(rule.value, deny=rule.key == "deny_domains")
+    except ProfileError as error:
+        raise ProfileError(f"{rule.origin}: {error}") from None

@@ -1,0 +1,177 @@
+"""The one vocabulary of the command line, `Sandbox(...)` and profile files."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from pysbx._errors import ProfileError
+from pysbx._text import suggestion
+
+_LARGEST = 2**62
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+class Option(NamedTuple):
+    key: str
+    flags: tuple[str, ...]
+    check: Callable[[object], Any]  # raises ValueError with the cause
+    metavar: str | None  # None for a switch
+    help: str
+    repeats: bool = False
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise ValueError(f"it takes text, not {value!r:.60}")
+    text = os.fsdecode(value)
+    if not text:
+        raise ValueError("it is empty")
+    if b"\0" in os.fsencode(text):
+        raise ValueError("it holds a NUL character")
+    return text
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"it takes true or false, not {value!r:.60}")
+    return value
+
+
+def _count(value: object, largest: int = _LARGEST) -> int:
+    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 30:
+        value = int(value)
+    if type(value) is not int or not 0 < value <= largest:
+        bounds = "1 or more" if largest == _LARGEST else f"1 to {largest}"
+        raise ValueError(f"it takes a whole number, {bounds}, not {value!r:.60}")
+    return value
+
+
+def _port(value: object) -> int:
+    return _count(value, 65535)
+
+
+def _size(value: object) -> int:
+    if not isinstance(value, str):
+        return _count(value)
+    import re
+
+    size = re.fullmatch(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([KMGT])I?)?B?\s*", value.upper())
+    if not size:
+        raise ValueError(f"{value!r:.60} is not a size.\nwrite bytes, or a size such as 512M or 2G")
+    return _count(int(float(size[1]) * _UNITS[size[2] or ""]))
+
+
+def _one_of(*words: str) -> Callable[[object], str]:
+    def check(value: object) -> str:
+        word = str(value).strip()
+        if word not in words:
+            raise ValueError(f"{value!r:.60} is not a valid value.\n{suggestion(word, words)}")
+        return word
+
+    return check
+
+
+def _variable_name(value: object) -> str:
+    name = _text(value).strip()
+    if not name or "=" in name:
+        raise ValueError(f"{name!r:.60} is not the name of a variable")
+    return name
+
+
+def _assignment(value: object) -> tuple[str, str]:
+    name, equals, content = _text(value).partition("=")
+    if not equals:
+        raise ValueError(f"{name!r:.60} has no value.\nwrite NAME=VALUE")
+    return _variable_name(name), content
+
+
+# fmt: off
+OPTIONS = (
+    Option("read", ("-r", "--read"), _text, "PATH", "make a path readable, and not writable", True),
+    Option("write", ("-w", "--write"), _text, "PATH", "make a path writable", True),
+    Option("deny", ("-d", "--deny"), _text, "PATH|GLOB", "forbid reading and writing", True),
+    Option("protect_metadata", ("--no-protect-metadata",), _switch, None,
+           "let the command write .git, .agents, .codex and .aws"),
+    Option("glob_depth", ("--glob-depth",), _count, "N", "scan at most N levels for each glob"),
+    Option("private_tmp", ("--private-tmp", "--no-private-tmp"), _switch, None,
+           "give the command an empty /tmp of its own, or do not"),
+    Option("network", ("--network",), _one_of("off", "loopback", "proxy", "on"),
+           "off|loopback|proxy|on", "what the command can reach"),
+    Option("allow_domains", ("--allow-domain",), _text, "DOMAIN",
+           "let a host through the built-in proxy", True),
+    Option("deny_domains", ("--deny-domain",), _text, "DOMAIN",
+           "refuse a host, even an allowed one", True),
+    Option("allow_ports", ("--allow-port",), _port, "PORT",
+           "show a port of the host's loopback inside", True),
+    Option("publish_ports", ("--publish-port",), _port, "PORT",
+           "show an inside port on the host's loopback", True),
+    Option("allow_sockets", ("--allow-socket",), _text, "PATH",
+           "grant a Unix socket of the host, or '*' for all", True),
+    Option("allow_ptrace", ("--allow-ptrace",), _switch, None, "let debuggers work"),
+    Option("set_env", ("--set-env",), _assignment, "NAME=VALUE", "set a variable", True),
+    Option("unset_env", ("--unset-env",), _variable_name, "NAME|PATTERN",
+           "remove variables", True),
+    Option("clear_env", ("--clear-env",), _switch, None, "inherit no variables"),
+    Option("max_process_memory", ("--max-process-memory",), _size, "SIZE",
+           "private memory of each process, such as 512M"),
+    Option("max_cpu_seconds", ("--max-cpu-seconds",), _count, "N", "CPU time of each process"),
+    Option("max_processes", ("--max-processes",), _count, "N", "processes and threads at once"),
+    Option("max_file_size", ("--max-file-size",), _size, "SIZE", "size of each written file"),
+    Option("backend", ("--backend",), _one_of("bwrap", "landlock", "auto"), "bwrap|landlock|auto",
+           "what enforces the file rules (default: bwrap)"),
+    Option("bwrap", ("--bwrap",), _one_of("auto", "system", "bundled"), "auto|system|bundled",
+           "which bwrap to use (default: auto)"),
+)
+# fmt: on
+BY_KEY = {option.key: option for option in OPTIONS}
+
+
+class Setting(NamedTuple):
+    """One checked value. A list gives one setting for each of its items."""
+
+    key: str
+    value: Any
+    origin: str
+
+
+def check_settings(pairs: Iterable[tuple[str, object]], file: str | None = None) -> list[Setting]:
+    """Check one layer's keys and values, keeping their order."""
+    settings = []
+    for key, value in pairs:
+        option = BY_KEY.get(key)
+        if option is None:
+            raise _unknown_key(key, file)
+        if value is None:
+            continue
+        origin = f"{key} in {file}" if file else _flag_of(option)
+        try:
+            settings += [Setting(key, option.check(item), origin) for item in _items(option, value)]
+        except ValueError as problem:
+            cause, _, fix = str(problem).partition("\n")
+            raise ProfileError(f"{origin}: {cause}.\n{fix}".rstrip()) from None
+    return settings
+
+
+def _flag_of(option: Option) -> str:
+    return next(flag for flag in option.flags if flag.startswith("--"))
+
+
+def _items(option: Option, value: object) -> Iterable[object]:
+    if option.key == "set_env" and isinstance(value, Mapping):
+        return [_spell_assignment(name, content) for name, content in value.items()]
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return value if option.repeats and is_list else [value]  # type: ignore[return-value]
+
+
+def _spell_assignment(name: object, content: object) -> str:
+    value = content if type(content) is int or content == "" else _text(content)
+    return f"{_variable_name(name)}={value}"
+
+
+def _unknown_key(key: str, file: str | None) -> ProfileError:
+    if file is None:
+        return ProfileError(f"unknown option {key!r}.\n{suggestion(key, [*BY_KEY, 'workspace'])}")
+    fix = suggestion(key, [*BY_KEY, "extends"])
+    if key == "workspace":
+        fix = "the caller chooses the workspace: pass -C or workspace="
+    return ProfileError(f"{file}: unknown key {key!r:.100}.\n{fix}")

@@ -1,0 +1,71 @@
+"""From a path as people type it to absolute rules and globs."""
+
+import os
+
+from pysbx._errors import ProfileError
+from pysbx.profile.model import Access, Glob, Rule
+
+
+def absolute(text: str, base: str, origin: str) -> str:
+    """Expand `~` and join to `base`. Links and `..` stay, as only the kernel's order is right."""
+    expanded = os.path.expanduser(text)
+    path = os.path.join(base, expanded)
+    if os.path.lexists(path):
+        return path
+    # A deny of a path that was never meant would protect nothing, and say nothing.
+    if text != text.strip():
+        raise ProfileError(
+            f"{origin}: {text!r} starts or ends with white space, and no such path exists.\n"
+            f"write {text.strip()!r}"
+        )
+    if expanded.startswith("~") and "/" in expanded:
+        raise ProfileError(
+            f"{origin}: {text} starts with the name of no user.\n"
+            "write ~/ for your home folder, or ./~ for a name that starts with ~"
+        )
+    if text.startswith("$"):
+        raise ProfileError(
+            f"{origin}: {text} does not exist, and variables are not expanded.\n"
+            "write the path out, use ~ for the home folder, or ./$ for a name that starts with $"
+        )
+    return path if path.isascii() else _as_stored(path)
+
+
+def grant_rule(text: str, access: Access, workspace: str, origin: str) -> Rule:
+    path = absolute(text, workspace, origin)
+    if ("*" in text or "?" in text) and not os.path.lexists(path):
+        raise ProfileError(
+            f"{origin}: {text} is a pattern, and only a deny takes patterns.\n"
+            "name the folder itself: a rule covers everything below it"
+        )
+    return Rule(path, access, origin)
+
+
+def deny_rules(text: str, workspace: str, origin: str) -> tuple[list[Rule], list[Glob]]:
+    literal = absolute(text, workspace, origin)
+    # The workspace's own name is never a pattern, even when it is spelt out.
+    if text.startswith(workspace + "/"):
+        text = "." + text[len(workspace) :]
+    if any(mark in text for mark in "*?[{") and text != workspace:
+        from pysbx.profile.globs import is_pattern, split_pattern
+
+        if is_pattern(text):
+            try:
+                folders, pattern = split_pattern(text)
+            except ProfileError as error:
+                raise ProfileError(f"{origin}: {error}") from None
+            glob = Glob(absolute(folders or ".", workspace, origin), pattern, origin)
+            return [Rule(literal, "deny", origin, if_present=True)], [glob]
+    return [Rule(literal, "deny", origin)], []
+
+
+def _as_stored(path: str) -> str:
+    """An accent has two encodings that look alike. Take, for each name, the one on disk."""
+    import unicodedata
+
+    found = "/"
+    for name in path.split("/"):
+        forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        spellings = [os.path.join(found, form) for form in forms]
+        found = next(filter(os.path.lexists, spellings), spellings[0])
+    return found
