@@ -5,6 +5,8 @@
 #include "core/syscalls.h"
 #include "init/channel.h"
 
+#include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -61,6 +63,26 @@ static void seal(const char *path)
         return;
     must(mount(path, path, NULL, MS_BIND, NULL), "bind", path);
     must(remount_read_only(path), "make read-only", path);
+}
+
+/* Root could write the kernel's settings, and a chmod of any entry here would reach the host's
+ * /proc too. What belongs to a process stays writable. */
+static void seal_proc(void)
+{
+    DIR *proc = opendir("/proc");
+    char path[sizeof "/proc/" + NAME_MAX];
+
+    if (!proc)
+        fail("list", "/proc");
+    for (struct dirent *entry; errno = 0, (entry = readdir(proc));) {
+        if (entry->d_type == DT_LNK || entry->d_name[0] == '.' || isdigit(entry->d_name[0]))
+            continue;
+        snprintf(path, sizeof path, "/proc/%s", entry->d_name);
+        seal(path);
+    }
+    if (errno)
+        fail("list", "/proc");
+    closedir(proc);
 }
 
 /* False if the path has vanished since the scan, so that there is nothing left to hide. */
@@ -130,13 +152,15 @@ void apply_mounts(struct records *setup)
 {
     bool masking = find_record(setup, MASK) || find_record(setup, PIN);
 
-    if (!masking && !find_record(setup, SEAL))
+    if (!masking && !find_record(setup, SEAL) && !find_record(setup, SEAL_PROC))
         return;
     /* For other users bwrap ends in a second user namespace, which does not own its mounts. */
     if (getuid() != 0)
         must(unshare(CLONE_NEWNS), "take over the mounts", NULL);
     FOR_EACH(record, setup, SEAL)
         seal(record->text);
+    if (find_record(setup, SEAL_PROC))
+        seal_proc();
     if (masking)
         pin_and_mask(setup);
 }

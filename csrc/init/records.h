@@ -10,6 +10,7 @@
     X(EXPECT_BIND, "expect-bind", "tnnn")  /* path, device, inode, read-only */                 \
     X(EXPECT_MASK, "expect-mask", "t")                                                          \
     X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
+    X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
     X(PIN, "pin", "t")                     /* forbid renaming; deepest first */                 \
     X(MASK, "mask", "t")                                                                        \
     X(LISTEN, "listen", "nnn")             /* IP version, port, optional */                     \

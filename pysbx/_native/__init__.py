@@ -1,0 +1,9 @@
+"""The compiled parts: two extension modules, and the executables that lie beside them."""
+
+import os
+
+FOLDER = os.path.dirname(os.path.realpath(__file__))
+PACKAGE = os.path.dirname(FOLDER)
+INIT = f"{FOLDER}/init"
+BWRAP = f"{FOLDER}/bwrap"
+BWRAP_DIGEST = f"{FOLDER}/bwrap.sha256"

@@ -1,0 +1,59 @@
+"""The CFFI module over csrc/core/api.h, which documents each name."""
+
+from cffi import FFI
+
+class _Library:
+    SBX_LABEL: int
+    SBX_LOAD_NUMBER: int
+    SBX_LOAD_ARG: int
+    SBX_AND: int
+    SBX_IF_EQUAL: int
+    SBX_IF_NOT_EQUAL: int
+    SBX_IF_ANY_BIT: int
+    SBX_GOTO: int
+    SBX_RETURN: int
+    SBX_MAX_LABELS: int
+    SBX_MAX_INSTRUCTIONS: int
+    SBX_INSTRUCTION_SIZE: int
+    SBX_CHANNEL_FD: int
+    SBX_OWNER_FD: int
+    SBX_MAX_PASSED_FDS: int
+    SBX_GRACE_MS: int
+    SBX_SPAWN: int
+    SBX_SIGNAL: int
+    SBX_END: int
+    SBX_FOREGROUND: int
+    SBX_DISCARD: int
+    SBX_NEW_KEEPER: int
+    SBX_FAILED: int
+    SBX_LISTENER: int
+    SBX_TERMINAL: int
+    SBX_READY: int
+    SBX_STALE: int
+    SBX_PID: int
+    SBX_STARTED: int
+    SBX_NOT_STARTED: int
+    SBX_STOPPED: int
+    SBX_DENIED: int
+    SBX_EXITED: int
+    SBX_AT_SETUP: int
+    SBX_AT_CHDIR: int
+    SBX_AT_EXEC: int
+    def sbx_assemble(
+        self, arch: int, ops: object, count: int, program: object, capacity: int, /
+    ) -> int: ...
+    def sbx_landlock_abi(self) -> int: ...
+    def sbx_landlock_create(self, handled: int, scoped: int, /) -> int: ...
+    def sbx_landlock_grant(self, ruleset: int, fd: int, rights: int, /) -> int: ...
+    def sbx_landlock_enforce(self, ruleset: int, all_threads: bool, /) -> int: ...
+    def sbx_holds_capabilities(self) -> int: ...
+    def sbx_drop_capabilities(self) -> int: ...
+    def sbx_no_new_privs(self) -> int: ...
+    def sbx_seccomp_install(self, program: bytes, length: int, flags: int, /) -> int: ...
+    def sbx_lower_limit(self, resource: int, soft: int, hard: int, /) -> int: ...
+    def sbx_open_exact(self, path: bytes, flags: int, /) -> int: ...
+    def sbx_pidfd_of_self(self) -> int: ...
+    def sbx_memfd(self, name: bytes, /) -> int: ...
+
+ffi: FFI
+lib: _Library

@@ -1,0 +1,69 @@
+"""The command's environment. It goes straight to the command, and never to bwrap."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pysbx.plan.network import NetworkPlan
+from pysbx.plan.policy import FilePolicy
+from pysbx.profile.model import Environment
+
+Variables = dict[bytes, bytes]
+
+
+class EnvironmentPlan(NamedTuple):
+    inherit: bool
+    unset_patterns: tuple[bytes, ...]
+    unset: tuple[bytes, ...]
+    assign: Variables
+    append: Variables
+    unusable_tmpdir: bytes | None
+
+    def apply(self, given: Variables | None, directory: str) -> Variables:
+        """The variables for one command. `given` stands in for the launcher's own."""
+        if given is not None:
+            variables = dict(given)
+        else:
+            variables = dict(os.environb) if self.inherit else {}
+            if b"PWD" in variables:
+                variables[b"PWD"] = os.fsencode(directory)
+        for pattern in self.unset_patterns:
+            import fnmatch
+
+            for name in fnmatch.filter(variables, pattern):
+                del variables[name]
+        for name in self.unset:
+            variables.pop(name, None)
+        if variables.get(b"TMPDIR", ...) == self.unusable_tmpdir:
+            del variables[b"TMPDIR"]
+        variables |= self.assign
+        for name, value in self.append.items():
+            variables[name] = variables[name] + b" " + value if variables.get(name) else value
+        return variables
+
+
+def plan_environment(
+    wanted: Environment, network: NetworkPlan, policy: FilePolicy
+) -> EnvironmentPlan:
+    assign = {name: value for name, value in wanted.set if name not in network.unset_env}
+    return EnvironmentPlan(
+        not wanted.clear,
+        tuple(map(os.fsencode, wanted.unset)),
+        tuple(map(os.fsencode, network.unset_env)),
+        _encoded({**assign, **network.set_env, "PYSBX_SANDBOX": "1"}),
+        _encoded(network.append_env),
+        _unusable_tmpdir(policy),
+    )
+
+
+def _encoded(variables: Mapping[str, str]) -> Variables:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+
+
+def _unusable_tmpdir(policy: FilePolicy) -> bytes | None:
+    """Without the variable programs use /tmp, while with a bad one `mktemp` just fails."""
+    folder = os.environ.get("TMPDIR")
+    if folder is None:
+        return None
+    usable = os.path.isdir(folder) and policy.access(os.path.realpath(folder)) == "write"
+    return None if usable else os.fsencode(folder)

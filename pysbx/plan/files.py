@@ -1,0 +1,59 @@
+"""What a profile's file rules mean on this host, at this moment."""
+
+import os
+
+from pysbx.plan import protections
+from pysbx.plan.policy import FilePolicy
+from pysbx.plan.rules import PolicyBuilder
+from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
+from pysbx.profile.resolve import is_within
+
+# What bwrap's --dev provides, so that a deny has something to cover.
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+_DEV_CONTENT = (*DEVICES, "/dev/shm", "/dev/pts")
+
+
+def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
+    builder = PolicyBuilder(profile, has_view)
+    rules = list(profile.rules)
+    if has_view and profile.full_disk:
+        rules.insert(0, Rule("/dev/shm", "write", "unrestricted files", True, if_present=True))
+    builder.add_rules(rules)
+    policy = builder.policy
+    if not policy.unrestricted:
+        _show_what_the_network_needs(builder)
+        if profile.protect_metadata:
+            protections.protect_metadata(builder)
+        protections.protect_own_files(builder)
+        if has_view:
+            protections.hide_ways_out(builder)
+        if profile.globs:
+            from pysbx.plan.matches import deny_matches
+
+            deny_matches(builder)
+        _drop_needless_denies(policy)
+        # The next run trusts a symlink in the workspace's place, so none may get there.
+        policy.pinned.add(profile.workspace)
+        for link, target in profile.trusted_links:
+            if policy.access(os.path.realpath(link)) in ("read", "write"):
+                policy.links[link] = target
+    return policy
+
+
+def _show_what_the_network_needs(builder: PolicyBuilder) -> None:
+    network = builder.profile.network
+    for path in network.allow_sockets:
+        if path != ALL_SOCKETS:
+            builder.show(path, "--allow-socket")
+    # Often a link into /run, which a view of the system folders lacks.
+    if network.mode == "on" and builder.policy.access("/etc/resolv.conf") == "read":
+        builder.show("/etc/resolv.conf", "--network on")
+
+
+def _drop_needless_denies(policy: FilePolicy) -> None:
+    """A mask on what is not in the view anyway would only give its name away."""
+    for path, entry in sorted(policy.entries.items()):
+        if entry.access != "deny" or path in _DEV_CONTENT or is_within(path, "/proc"):
+            continue
+        if policy.surrounding(path) in ("hidden", "private"):
+            del policy.entries[path]

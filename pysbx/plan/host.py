@@ -1,0 +1,34 @@
+"""The facts about this kernel and user that a plan depends on."""
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+from pysbx._native._core import lib
+
+# Lets tests stand in for an older kernel. It can only lower the ABI, and results say what is lost.
+ABI_VARIABLE = "PYSBX_TEST_LANDLOCK_ABI"
+
+
+class Host(NamedTuple):
+    machine: str
+    landlock_abi: int  # 0 without Landlock
+    real_root: bool  # the kernel's own root, whatever a user namespace calls it
+
+
+def current_host() -> Host:
+    machine, abi = _kernel()
+    ceiling = os.environ.get(ABI_VARIABLE, "")
+    return Host(machine, min(abi, int(ceiling)) if ceiling.isdecimal() else abi, _is_real_root())
+
+
+@cache
+def _kernel() -> tuple[str, int]:
+    return os.uname().machine, max(lib.sbx_landlock_abi(), 0)
+
+
+def _is_real_root() -> bool:
+    try:
+        return os.stat("/proc/sys").st_uid == os.getuid()
+    except OSError:
+        return os.getuid() == 0

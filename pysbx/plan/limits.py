@@ -1,0 +1,33 @@
+"""Resource limits, as the kernel's rlimits."""
+
+from pysbx._errors import ProfileError
+from pysbx.profile.model import Limits
+
+RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_NPROC = 0, 1, 2, 6
+
+Rlimit = tuple[int, int, int]  # resource, soft, hard
+
+
+def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tuple[Rlimit, ...]:
+    planned = []
+    if size := limits.max_process_memory:
+        # RLIMIT_AS would also count the address space that Node and the JVM merely reserve.
+        planned.append((RLIMIT_DATA, size, size))
+    if seconds := limits.max_cpu_seconds:
+        # SIGXCPU first, which names the cause, and SIGKILL a second later.
+        planned.append((RLIMIT_CPU, seconds, seconds + 1))
+    if size := limits.max_file_size:
+        planned.append((RLIMIT_FSIZE, size, size))
+    if count := limits.max_processes:
+        if real_root:
+            raise ProfileError(
+                "--max-processes would do nothing: the kernel does not apply it to root.\n"
+                "run pysbx as an ordinary user, or drop the limit"
+            )
+        if not has_user_namespace:
+            raise ProfileError(
+                "--max-processes needs a user namespace, or it counts all of this user's "
+                "processes.\nuse --backend bwrap with restricted files, or drop the limit"
+            )
+        planned.append((RLIMIT_NPROC, count + 1, count + 1))  # stage two counts as one
+    return tuple(planned)

@@ -1,0 +1,96 @@
+"""The rules that nobody has to write: metadata, pysbx's own files, and known ways out."""
+
+import os
+
+from pysbx import _native
+from pysbx.plan import git
+from pysbx.plan.policy import Entry
+from pysbx.plan.rules import PolicyBuilder
+from pysbx.profile.resolve import is_within, resolve
+
+# Programs outside the sandbox take hooks, instructions or credential helpers from these.
+PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
+
+_METADATA_FIX = "put the real folder in the link's place, or pass --no-protect-metadata"
+
+
+def journal_folder() -> str:
+    """Where runs note their placeholders. It does not depend on anything that a caller sets."""
+    return f"/dev/shm/pysbx-{os.getuid()}"
+
+
+def protect_metadata(builder: PolicyBuilder) -> None:
+    seen: set[str] = set()
+    for root, (rule, place) in builder.rules.items():
+        if rule.access != "write" or place.kind != "folder":
+            continue
+        # Placeholders would be litter in a shared folder, and noise inside the metadata itself.
+        is_project = not (rule.temporary or root == "/" or _is_metadata(root))
+        for name in PROTECTED_NAMES:
+            path = os.path.join(root, name)
+            if is_project or (os.path.exists(path) and not os.path.islink(path)):
+                _protect_unless_granted(builder, path, f"{name} is protected")
+        if is_project:
+            _protect_checkout(builder, root, seen)
+
+
+def _is_metadata(path: str) -> bool:
+    return "/.git/" in path or os.path.basename(path) in PROTECTED_NAMES
+
+
+def _is_granted(builder: PolicyBuilder, path: str) -> bool:
+    return path in builder.rules and builder.rules[path][0].access == "write"
+
+
+def _protect_unless_granted(builder: PolicyBuilder, path: str, origin: str) -> None:
+    if not _is_granted(builder, path):
+        builder.protect(path, origin, "metadata", _METADATA_FIX)
+
+
+def _protect_checkout(builder: PolicyBuilder, root: str, seen: set[str]) -> None:
+    checkouts = [root]
+    for checkout in checkouts:
+        dot_git = f"{checkout}/.git"
+        if checkout in seen or not os.path.lexists(dot_git):
+            continue
+        seen.add(checkout)
+        if checkout != root:
+            _protect_unless_granted(builder, dot_git, "a submodule's .git is protected")
+        git_folder = git.read_pointer(dot_git, "gitdir: ")
+        if git_folder and not _is_granted(builder, dot_git):
+            _protect_git_folders(builder, git_folder, f"{dot_git} points to it")
+        folders = git.submodule_folders(checkout, git_folder or dot_git)
+        checkouts += [folder for folder in folders if is_within(folder, root)]
+
+
+def _protect_git_folders(builder: PolicyBuilder, git_folder: str, origin: str) -> None:
+    common = git.read_pointer(f"{git_folder}/commondir")
+    folders = [common, git_folder] if common else [git_folder]
+    real = {resolve(folder).path for folder in folders}
+    for folder in folders:
+        grant, entry = builder.policy.deciding(resolve(folder).path)
+        if not (entry.access == "write" and (grant in real or grant.endswith("/.git"))):
+            builder.protect(folder, origin, "metadata", _METADATA_FIX)
+
+
+def protect_own_files(builder: PolicyBuilder) -> None:
+    """What the next launch runs or reads outside the walls. No grant lifts this."""
+    fix = "name the file by its real path, or keep it out of the writable folders"
+    own = {_native.PACKAGE: "pysbx's own package"}
+    own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
+    if builder.policy.access(journal_folder()) == "write":
+        own[journal_folder()] = "pysbx's own journal"
+    folders = {builder.protect(path, origin, "own", fix).path for path, origin in own.items()}
+    builder.drop_grants_within(folders, "pysbx's own files stay read-only", only_writes=True)
+
+
+def hide_ways_out(builder: PolicyBuilder) -> None:
+    """Sockets behind which a program waits to run commands outside the sandbox."""
+    for path, origin in (
+        (f"/tmp/codex-daemon-{os.getuid()}", "Codex's control sockets are hidden"),
+        ("/run/WSL", "WSL's way to Windows is hidden"),
+        ("/mnt/wslg/distro", "WSL's second view of the files is hidden"),
+    ):
+        if os.path.isdir(path) and not os.path.islink(path):
+            place = resolve(path)
+            builder.restrict(place, Entry("deny", origin, "view"))

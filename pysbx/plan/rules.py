@@ -1,0 +1,158 @@
+"""Enter rules into the policy's table, refusing those that cannot mean what they say."""
+
+from pysbx._errors import ProfileError
+from pysbx._text import as_option
+from pysbx.plan.policy import NOTHING_GRANTED, Entry, FilePolicy, Skipped, Source, may_change
+from pysbx.profile.model import Profile, Rule
+from pysbx.profile.resolve import Resolved, is_within, parent_of, resolve
+
+_VERBS = {"read": "grant", "write": "grant", "deny": "deny", "private": "replace"}
+
+
+class PolicyBuilder:
+    """A policy that is being built, with what the later steps need to know of the rules."""
+
+    def __init__(self, profile: Profile, has_view: bool) -> None:
+        self.profile = profile
+        self.policy = FilePolicy()
+        self.rules: dict[str, tuple[Rule, Resolved]] = {}  # the winning rule on each real path
+        self._has_view = has_view
+        # A rule that crosses a link may not vouch for that link, so it is left out of this one.
+        self._worst_case = FilePolicy()
+
+    def add_rules(self, rules: list[Rule]) -> None:
+        found = [(rule, resolve(rule.path)) for rule in rules]
+        for rule, place in found:
+            if rule.if_present and place.kind not in ("file", "folder"):
+                continue
+            earlier = self.rules.get(place.path)
+            if earlier is None or earlier[0].access != "deny":
+                self.rules[place.path] = (rule, place)
+        for path, (rule, place) in self.rules.items():
+            if rule.access == "write" or not place.links:
+                self._worst_case.entries[path] = Entry(rule.access, rule.origin)
+        if self._has_view:
+            self.policy.entries["/dev"] = Entry("private", "the sandbox's own /dev", "view")
+            self.policy.entries["/proc"] = Entry("private", "the sandbox's own /proc", "view")
+        for path in sorted(self.rules):
+            self._add_rule(*self.rules[path])
+        narrowed = any(rule.access != "write" for rule, _ in self.rules.values())
+        self.policy.unrestricted = self.profile.full_disk and not (narrowed or self.profile.globs)
+        for rule, place in found:
+            if place.links and not self.policy.unrestricted:
+                self._check_rule_links(rule, place)
+
+    def _check_rule_links(self, rule: Rule, place: Resolved) -> None:
+        if rule.if_present and place.kind not in ("file", "folder"):
+            return
+        verb = _VERBS[rule.access]
+        if link := self.replaceable_link(place):
+            fix = f"{verb} its target instead: {as_option('--' + rule.access, place.path)}"
+            raise link_error(f"{verb} {rule.path} ({rule.origin})", link, fix)
+        if rule.access != "deny" and place.kind in ("file", "folder"):
+            self.policy.links.update(place.links)
+
+    def replaceable_link(self, place: Resolved) -> str | None:
+        for link in place.links:
+            if link not in self.profile.trusted_links and self._worst_case.can_replace(link[0]):
+                return link[0]
+        return None
+
+    def _add_rule(self, rule: Rule, place: Resolved) -> None:
+        path = place.path
+        if self._has_view and not self._fits_the_view(rule, path):
+            self.skip(path, rule.origin, "the sandbox has its own")
+        elif path == "/" and rule.access == "deny":
+            self.policy.entries[path] = NOTHING_GRANTED._replace(origin=rule.origin)
+        elif rule.access in ("read", "deny"):
+            self.restrict(place, Entry(rule.access, rule.origin))
+        elif place.kind in ("file", "folder") or rule.access == "private":
+            self.policy.entries[path] = Entry(
+                rule.access, rule.origin, "rule", place.kind != "file"
+            )
+        else:
+            self.skip(path, rule.origin, _why_absent(place))
+
+    def _fits_the_view(self, rule: Rule, path: str) -> bool:
+        """/dev and /proc are the sandbox's own, so most rules cannot apply to them."""
+        if path != "/dev" and not is_within(path, "/proc"):
+            return True
+        if rule.access == "read":
+            return False
+        is_process = path.removeprefix("/proc/").partition("/")[0].isdigit()
+        if rule.access == "deny" and path != "/dev" and not is_process:
+            return True
+        raise ProfileError(
+            f"cannot {_VERBS[rule.access]} {rule.path} ({rule.origin}): "
+            f"the sandbox has its own {'/dev' if path == '/dev' else '/proc'}.\n"
+            + ("name single paths below /dev" if path == "/dev" else "drop the rule")
+        )
+
+    def restrict(self, place: Resolved, entry: Entry) -> None:
+        """Enter a read or a deny, and see to it that a path which is not there stays so."""
+        entries = self.policy.entries
+        if place.kind in ("file", "folder"):
+            is_folder = place.kind == "folder"
+            entries[place.path] = entry._replace(is_folder=is_folder, placeholders=place.absent)
+        elif place.kind == "unsearchable" and self._could_open_up(place, entry):
+            # Its owner could chmod the folder in the way, so that folder takes the rule.
+            entries[place.reached] = entry._replace(access="deny")
+        elif self.policy.access(place.path) != "write":
+            self.skip(place.path, entry.origin, _why_absent(place))
+        elif place.kind == "under a file":
+            # The file could give way to a folder, unless it is a mount point.
+            entries[place.reached] = entry._replace(access="read", is_folder=False)
+        elif place.kind == "missing" and may_change(place.reached):
+            entries[place.path] = entry._replace(placeholders=place.absent)
+        elif self.policy.can_replace(place.reached) and place.reached not in entries:
+            # Nothing can be made in that folder, but another folder could take its place.
+            self.policy.pinned.add(place.reached)
+        else:
+            self.skip(place.path, entry.origin, _why_absent(place))
+
+    def _could_open_up(self, place: Resolved, entry: Entry) -> bool:
+        if self.policy.access(place.reached) == "write":
+            return True
+        return entry.access == "deny" and self.policy.access(place.reached) == "read"
+
+    def protect(self, path: str, origin: str, source: Source, fix: str) -> Resolved:
+        """Make a path read-only wherever it would be writable."""
+        place = resolve(path)
+        if link := self.replaceable_link(place):
+            raise link_error(f"protect {path}", link, fix)
+        if self.policy.access(place.path) == "write":
+            self.restrict(place, Entry("read", origin, source))
+        return place
+
+    def show(self, path: str, origin: str) -> None:
+        """Make a path readable if it would be missing from the view, but not if it is denied."""
+        place = resolve(path)
+        if link := self.replaceable_link(place):
+            raise link_error(f"grant {path} ({origin})", link, f"name its target: {place.path}")
+        if place.kind == "file":
+            self.policy.links.update(place.links)
+            if self.policy.access(place.path) in ("hidden", "private"):
+                self.policy.entries[place.path] = Entry("read", origin, is_folder=False)
+
+    def skip(self, path: str, origin: str, reason: str) -> None:
+        self.policy.skipped.append(Skipped(path, origin, reason))
+
+    def drop_grants_within(self, folders: set[str], reason: str, only_writes: bool) -> None:
+        for path, entry in list(self.policy.entries.items()):
+            if entry.access == "write" or (entry.access == "read" and not only_writes):
+                above = parent_of(path)
+                while above != "/" and above not in folders:
+                    above = parent_of(above)
+                if above in folders and path != "/":
+                    del self.policy.entries[path]
+                    self.skip(path, entry.origin, reason)
+
+
+def link_error(action: str, link: str, fix: str) -> ProfileError:
+    return ProfileError(
+        f"cannot {action}: {link} is a symlink that the command could replace.\n{fix}"
+    )
+
+
+def _why_absent(place: Resolved) -> str:
+    return "it cannot be reached" if place.kind == "unsearchable" else "it does not exist"

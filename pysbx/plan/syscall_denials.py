@@ -1,0 +1,43 @@
+"""Put a refused call into words, with the smallest option that would allow it."""
+
+from pysbx._records import Denial
+from pysbx.plan import syscalls
+from pysbx.plan.launch import Plan
+from pysbx.plan.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_VSOCK
+
+_FAMILIES = {
+    AF_UNIX: "AF_UNIX",
+    AF_INET: "AF_INET",
+    AF_INET6: "AF_INET6",
+    AF_NETLINK: "AF_NETLINK",
+    17: "AF_PACKET",
+    AF_VSOCK: "AF_VSOCK",
+}
+_TARGETS = {
+    **dict.fromkeys(("clone", "unshare"), "a new user namespace"),
+    **dict.fromkeys(("add_key", "request_key", "keyctl"), "the kernel's keyrings"),
+    **dict.fromkeys(syscalls.DEBUGGING_CALLS, "another process"),
+    "setns": "another namespace",
+    "seccomp": "a new seccomp listener",
+}
+
+
+def describe_call(plan: Plan, number: int, first: int, second: int, _: int) -> Denial:
+    machine = plan.host.machine
+    call = next(name for name, numbers in syscalls.NUMBERS.items() if numbers[machine] == number)
+    if call in ("socket", "socketpair"):
+        return Denial("seccomp", call, _FAMILIES.get(first, f"family {first}"), _socket_hint(first))
+    if call == "ioctl":
+        return Denial(
+            "seccomp", call, "TIOCSTI" if second == syscalls.TIOCSTI else "TIOCLINUX", None
+        )
+    hint = "--allow-ptrace" if call in syscalls.DEBUGGING_CALLS else None
+    return Denial("seccomp", call, _TARGETS[call], hint)
+
+
+def _socket_hint(family: int) -> str | None:
+    if family == AF_UNIX:
+        return "--allow-socket '*'"
+    if family in (AF_INET, AF_INET6):
+        return "--network loopback"
+    return None if family == AF_VSOCK else "--network on"

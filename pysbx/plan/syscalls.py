@@ -1,0 +1,103 @@
+"""The seccomp policy. A call that no rule of the table matches is allowed."""
+
+import errno
+from typing import Literal, NamedTuple
+
+from pysbx.profile.model import NetworkMode
+
+AF_UNIX, AF_INET, AF_INET6, AF_NETLINK, AF_VSOCK = 1, 2, 10, 16, 40
+SOCK_STREAM, SOCK_SEQPACKET, SOCK_TYPE_MASK = 1, 5, 0xF
+NETLINK_ROUTE = 0
+TIOCSTI, TIOCLINUX = 0x5412, 0x541C
+CLONE_NEWUSER = 0x10000000
+SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
+
+ALLOW = 0x7FFF0000
+REPORT = 0x7FC00000  # stage two notes the call, and answers EPERM
+REFUSE = 0x00050000 | errno.EPERM  # for calls that runtimes try at every start
+ABSENT = 0x00050000 | errno.ENOSYS
+
+AUDIT_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+# fmt: off
+NUMBERS = {
+    "add_key":           {"x86_64": 248, "aarch64": 217},
+    "clone":             {"x86_64":  56, "aarch64": 220},
+    "clone3":            {"x86_64": 435, "aarch64": 435},
+    "io_uring_enter":    {"x86_64": 426, "aarch64": 426},
+    "io_uring_register": {"x86_64": 427, "aarch64": 427},
+    "io_uring_setup":    {"x86_64": 425, "aarch64": 425},
+    "ioctl":             {"x86_64":  16, "aarch64":  29},
+    "keyctl":            {"x86_64": 250, "aarch64": 219},
+    "pidfd_getfd":       {"x86_64": 438, "aarch64": 438},
+    "process_vm_readv":  {"x86_64": 310, "aarch64": 270},
+    "process_vm_writev": {"x86_64": 311, "aarch64": 271},
+    "ptrace":            {"x86_64": 101, "aarch64": 117},
+    "request_key":       {"x86_64": 249, "aarch64": 218},
+    "seccomp":           {"x86_64": 317, "aarch64": 277},
+    "setns":             {"x86_64": 308, "aarch64": 268},
+    "socket":            {"x86_64":  41, "aarch64": 198},
+    "socketpair":        {"x86_64":  53, "aarch64": 199},
+    "unshare":           {"x86_64": 272, "aarch64":  97},
+}
+# fmt: on
+DEBUGGING_CALLS = ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd")
+
+
+class FilterMode(NamedTuple):
+    network: NetworkMode
+    own_network: bool  # in a network namespace of its own
+    allow_ptrace: bool
+    refuse_unix: bool  # Landlock cannot tell the host's Unix sockets from the command's
+
+
+class Test(NamedTuple):
+    """A condition on the low 32 bits of an argument, which are all that these calls read."""
+
+    argument: int
+    relation: Literal["in", "not in", "has"]
+    values: tuple[int, ...]
+    mask: int | None = None
+
+
+class SyscallRule(NamedTuple):
+    applies: bool
+    calls: tuple[str, ...]
+    verdict: int
+    tests: tuple[Test, ...] = ()  # all must hold
+
+
+def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
+    closed = mode.network != "on"
+    families: tuple[int, ...] = (AF_UNIX,)
+    if mode.network in ("loopback", "proxy"):
+        families += (AF_INET, AF_INET6)
+    if mode.own_network:
+        families += (AF_NETLINK,)
+    is_unix, is_netlink = Test(0, "in", (AF_UNIX,)), Test(0, "in", (AF_NETLINK,))
+    # Any other kind of pair can send to an address, SOCK_RAW included.
+    is_datagram = Test(1, "not in", (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE_MASK)
+    rule = SyscallRule
+    table = [
+        # Typing into a terminal.
+        rule(True, ("ioctl",), REPORT, (Test(1, "in", (TIOCSTI, TIOCLINUX)),)),
+        # A new user namespace brings capabilities back. clone3 keeps its flags in memory, out of
+        # a filter's sight, and libc falls back to clone only on ENOSYS.
+        rule(True, ("clone", "unshare"), REPORT, (Test(0, "has", (CLONE_NEWUSER,)),)),
+        rule(True, ("clone3",), ABSENT),
+        rule(True, ("setns",), REPORT),
+        # The command's own listener could let refused calls through, once ours has closed.
+        rule(True, ("seccomp",), REPORT, (Test(1, "has", (SECCOMP_FILTER_FLAG_NEW_LISTENER,)),)),
+        # The user's keyrings hold credentials, and request_key runs a helper on the host.
+        rule(True, ("add_key", "request_key", "keyctl"), REPORT),
+        # io_uring makes sockets without passing through the filter.
+        rule(True, ("io_uring_setup", "io_uring_enter", "io_uring_register"), REFUSE),
+        rule(closed and not mode.allow_ptrace, DEBUGGING_CALLS, REPORT),
+        rule(closed, ("socket",), REPORT, (Test(0, "not in", families),)),
+        rule(closed, ("socket",), REPORT, (is_netlink, Test(2, "not in", (NETLINK_ROUTE,)))),
+        rule(closed, ("socketpair",), REPORT, (Test(0, "not in", (AF_UNIX,)),)),
+        # No namespace holds vsock, which reaches the hypervisor's side.
+        rule(not closed, ("socket", "socketpair"), REPORT, (Test(0, "in", (AF_VSOCK,)),)),
+        rule(mode.refuse_unix, ("socket",), REPORT, (is_unix,)),
+        rule(mode.refuse_unix, ("socketpair",), REPORT, (is_unix, is_datagram)),
+    ]
+    return [each for each in table if each.applies]
