@@ -1,0 +1,154 @@
+"""Choose the backend and the bwrap by really launching. A healthy host pays for one launch."""
+
+import errno
+from typing import NamedTuple
+
+from pysbx._errors import HostError, ProfileError, SandboxError
+from pysbx._native._core import lib
+from pysbx._records import Layer
+from pysbx.launch.bwrap import Bwrap, candidates
+from pysbx.launch.session import Needs, Session, SetupError
+from pysbx.plan.host import current_host
+from pysbx.plan.launch import Plan, plan_launch
+from pysbx.plan.layers import enforced_layers
+from pysbx.plan.view import Traits, View, plan_view
+from pysbx.profile.model import Environment, Limits, Network, Profile, Rule
+
+_without_fresh_proc: set[Bwrap] = set()
+
+
+class _Unusable(Exception):  # noqa: N818
+    """This bwrap cannot start even the simplest sandbox here."""
+
+
+class Preview(NamedTuple):
+    plan: Plan
+    layers: dict[str, Layer]
+    bwrap: Bwrap | None = None
+    view: View | None = None
+
+
+def open_session(profile: Profile, needs: Needs) -> Session:
+    try:
+        if profile.backend == "landlock":
+            return _open(plan_launch(profile, current_host(), use_landlock=True), needs)
+        try:
+            return _open(plan_launch(profile, current_host(), use_landlock=False), needs)
+        except HostError as error:
+            if profile.backend != "auto":
+                raise
+            return _open(_plan_fallback(profile, error), needs)
+    except OSError as error:
+        if error.errno is None:
+            raise  # from a signal handler of the host program's
+        raise _out_of_resources(error) from error
+
+
+def preview(profile: Profile) -> Preview:
+    """What a launch would do. This starts only an empty sandbox, so nothing changes on disk."""
+    plan = plan_launch(profile, current_host(), use_landlock=profile.backend == "landlock")
+    if plan.backend != "bwrap":
+        return Preview(plan, enforced_layers(plan))
+    try:
+        probe = _open_under_bwrap(_simplest(plan), Needs(), plan)
+    except HostError as error:
+        if profile.backend != "auto":
+            raise
+        plan = _plan_fallback(profile, error)
+        return Preview(plan, enforced_layers(plan))
+    probe.close()
+    assert probe.bwrap
+    view = plan_view(plan, _traits_of(probe.bwrap), lib.SBX_OWNER_FD + 1)
+    reports = probe.layers["seccomp"].complete
+    layers = enforced_layers(plan, probe.bwrap.old_version, view.fresh_proc, reports)
+    return Preview(plan, layers, probe.bwrap, view)
+
+
+def _open(plan: Plan, needs: Needs) -> Session:
+    if plan.backend == "bwrap":
+        return _open_under_bwrap(plan, needs, plan)
+    return Session(plan, needs, None, Traits())
+
+
+def _plan_fallback(profile: Profile, bwrap_error: HostError) -> Plan:
+    try:
+        return plan_launch(profile, current_host(), use_landlock=True)
+    except (ProfileError, HostError) as error:
+        cause, _, fix = str(error).partition("\n")
+        fix = fix.removesuffix(", or use --backend bwrap").removesuffix(", or --backend bwrap")
+        raise HostError(
+            f"no backend can enforce this policy here: {cause}\n{fix}, or make bwrap work:\n"
+            f"{bwrap_error}"
+        ) from None
+
+
+def _open_under_bwrap(plan: Plan, needs: Needs, chooser: Plan) -> Session:
+    """`chooser` is the plan whose writable places no bwrap may come from."""
+    passed_over: list[str] = []
+    failures: list[str] = []
+    for bwrap in candidates(plan.profile.bwrap, chooser.files, passed_over):
+        try:
+            return _open_with(bwrap, plan, needs)
+        except _Unusable as failure:
+            failures.append(f"{bwrap.path}: {failure}")
+
+    from pysbx.launch.diagnosis import diagnose
+
+    raise diagnose(failures, passed_over)
+
+
+def _traits_of(bwrap: Bwrap) -> Traits:
+    return Traits(bwrap.binds_descriptors, fresh_proc=bwrap not in _without_fresh_proc)
+
+
+def _open_with(bwrap: Bwrap, plan: Plan, needs: Needs) -> Session:
+    traits = _traits_of(bwrap)
+    try:
+        return Session(plan, needs, bwrap, traits)
+    except SetupError as error:
+        first_failure = error
+
+    # Is it the host or the policy? bwrap's wording changes between versions, so try and see.
+    simplest = _simplest(plan)
+    if failure := _failure_of(simplest, bwrap, traits):
+        traits = traits._replace(fresh_proc=False)
+        if _failure_of(simplest, bwrap, traits):
+            raise _Unusable(failure)
+        _without_fresh_proc.add(bwrap)
+        try:
+            return Session(plan, needs, bwrap, traits)
+        except SetupError as error:
+            first_failure = error
+    try:
+        # A setuid bwrap, or AppArmor, leaves stage two nothing to mount with. The same mounts
+        # then go through bwrap's own arguments.
+        return Session(plan, needs, bwrap, traits._replace(capabilities=False))
+    except (SetupError, OSError):
+        raise SandboxError(f"cannot set up the sandbox: {first_failure}") from None
+
+
+def _failure_of(plan: Plan, bwrap: Bwrap, traits: Traits) -> str | None:
+    try:
+        Session(plan, Needs(), bwrap, traits).close()
+    except SetupError as error:
+        return str(error)
+    return None
+
+
+def _simplest(plan: Plan) -> Plan:
+    """The same namespaces around a read-only root."""
+    profile = plan.profile._replace(
+        full_disk=False,
+        rules=(Rule("/", "read", "the probe"),),
+        globs=(),
+        network=Network("off" if plan.own_network else "on"),
+        environment=Environment(),
+        limits=Limits(),
+    )
+    return plan_launch(profile, plan.host, use_landlock=False)
+
+
+def _out_of_resources(error: OSError) -> SandboxError:
+    where = f" ({error.filename})" if error.filename else ""
+    fix = "\nclose some files, or raise the limit with ulimit -n" * (error.errno == errno.EMFILE)
+    return SandboxError(f"cannot set up the sandbox: {error.strerror}{where}.{fix}")

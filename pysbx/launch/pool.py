@@ -1,0 +1,81 @@
+"""The keepers of a warm sandbox. Each runs one command at a time, over a channel of its own."""
+
+import os
+import select
+import threading
+
+from pysbx._errors import SandboxError
+from pysbx._native._core import lib
+from pysbx.launch.channel import Channel, describe_failure, socket_pair
+from pysbx.launch.job import Job
+from pysbx.launch.session import Session
+
+_MAX_IDLE = 16
+
+
+class Pool:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._lock = threading.Lock()
+        self._closed = False
+        self._idle: list[Channel] = []
+        try:
+            self._idle.append(self._new_keeper())
+        except BaseException:
+            session.close()
+            raise
+
+    def new_job(self) -> Job:
+        if self.session.owner != os.getpid():
+            raise SandboxError("a warm sandbox serves only the process that started it.")
+        return Job(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            idle, self._idle = self._idle, []
+        for channel in idle:
+            channel.close()
+        self.session.close()
+
+    def _idle_keeper(self) -> Channel | None:
+        while True:
+            with self._lock:
+                if not self._idle:
+                    return None
+                channel = self._idle.pop()
+            # An idle keeper says nothing, unless a command has killed it.
+            poller = select.poll()
+            poller.register(channel, select.POLLIN)
+            if not poller.poll(0):
+                return channel
+            channel.close()
+
+    def _new_keeper(self) -> Channel:
+        ours, theirs = socket_pair()
+        channel = Channel(ours)
+        try:
+            with self._lock:
+                if self._closed:
+                    raise SandboxError("this sandbox has been closed.\nstart a new one")
+                self.session.channel.send(lib.SBX_NEW_KEEPER, fds=[theirs.fileno()])
+            theirs.close()
+            event = channel.receive()
+            if event is None:
+                raise SandboxError("this sandbox has ended.\nstart a new one")
+            if event.kind != lib.SBX_READY:
+                raise SandboxError(describe_failure(event))
+        except BaseException:
+            theirs.close()
+            channel.close()
+            raise
+        self.session.layers = self.session.layers_with(reports=bool(event.numbers[0]))
+        return channel
+
+    def _take_back(self, job: Job) -> None:
+        with self._lock:
+            if job.reusable and not self._closed and len(self._idle) < _MAX_IDLE:
+                self._idle.append(job.channel)
+                return
+        job.channel.hang_up(0)  # which kills a command that is still running
+        job.channel.close()
