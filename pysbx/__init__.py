@@ -1,0 +1,53 @@
+"""Run a command under a permission profile on Linux.
+
+The names in `__all__` are the whole public interface. Every submodule is private.
+"""
+
+from pysbx._errors import ProfileError, SandboxError
+from pysbx._version import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pysbx._records import Denial, Layer
+    from pysbx.sandbox.box import LiveSandbox, Sandbox, run
+    from pysbx.sandbox.confinement import confine
+    from pysbx.sandbox.process import Process
+    from pysbx.sandbox.result import Result
+
+__all__ = [
+    "Denial",
+    "Layer",
+    "LiveSandbox",
+    "Process",
+    "ProfileError",
+    "Result",
+    "Sandbox",
+    "SandboxError",
+    "__version__",
+    "confine",
+    "run",
+]
+
+# Imported on first use: the command line needs none of them, and `python -m pysbx` must import
+# nothing while the current folder is still on sys.path.
+_HOMES = {
+    "Denial": "_records",
+    "Layer": "_records",
+    "LiveSandbox": "sandbox.box",
+    "Process": "sandbox.process",
+    "Result": "sandbox.result",
+    "Sandbox": "sandbox.box",
+    "confine": "sandbox.confinement",
+    "run": "sandbox.box",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pysbx' has no attribute {name!r}")
+        globals()[name] = getattr(__import__(f"pysbx.{_HOMES[name]}", fromlist=[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,74 @@
+"""The entry points, and the one place where an error becomes a message and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from pysbx._errors import SandboxError
+from pysbx.cli.output import EXIT_FAILED, say, status_of
+
+
+def main() -> NoReturn:
+    is_codex = os.path.basename(sys.argv[0]) == "codex-linux-sandbox"
+    _exit_with(_launcher if is_codex else _pysbx)
+
+
+def launcher_main() -> NoReturn:
+    _exit_with(_launcher)
+
+
+def _pysbx(words: list[str]) -> int:
+    from pysbx.cli.parser import parse
+
+    arguments = parse(words)
+    if arguments.action == "doctor":
+        from pysbx.cli.doctor import doctor
+
+        return doctor(arguments.json)
+
+    from pysbx.profile.load import load_profile
+
+    profile = load_profile(arguments.profile, arguments.workspace, arguments.settings)
+    if arguments.action == "explain":
+        from pysbx.cli.explain import explain
+
+        return explain(profile, arguments.paths, arguments.json)
+
+    from pysbx.cli.run import run
+
+    return run(profile, arguments.command, arguments.timeout, arguments.report)
+
+
+def _launcher(words: list[str]) -> int:
+    from pysbx.cli.codex_launcher import launch
+
+    return launch(words)
+
+
+def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
+    _fill_closed_streams()
+    try:
+        status = action(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+    except SandboxError as error:
+        say(str(error))
+        status = status_of(error)
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    except OSError as error:
+        say(f"{error.strerror}: {error.filename}" if error.filename else str(error))
+        status = EXIT_FAILED
+    # Python's own shutdown takes milliseconds, and may import what the command has written.
+    os._exit(status)
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise a file that we open would take the number, and our messages would go into it."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)

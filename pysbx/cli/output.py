@@ -1,0 +1,37 @@
+"""pysbx's own messages, exit statuses and JSON."""
+
+import os
+
+from pysbx._errors import DigestError, SandboxError
+from pysbx._records import Layer
+from pysbx._text import printable
+from pysbx.launch.tap import write_all
+
+JSON_VERSION = 1
+EXIT_FAILED = 125
+
+
+class NotExecutableError(SandboxError):
+    """The sandbox started, but the command's program could not be executed."""
+
+
+class NotFoundError(SandboxError):
+    """The sandbox started, but has no such program."""
+
+
+def status_of(error: SandboxError) -> int:
+    statuses = {DigestError: 8, NotExecutableError: 126, NotFoundError: 127}
+    return statuses.get(type(error), EXIT_FAILED)
+
+
+def say(message: str) -> None:
+    """Messages quote paths and host names that a command may have chosen."""
+    lines = "".join(f"pysbx: {printable(line)}\n" for line in message.split("\n"))
+    try:
+        write_all(2, os.fsencode(lines))
+    except (OSError, UnicodeError):
+        pass
+
+
+def layers_as_json(layers: dict[str, Layer]) -> dict[str, object]:
+    return {name: layer._asdict() for name, layer in layers.items()}

@@ -1,0 +1,74 @@
+"""`pysbx run`."""
+
+import errno
+import shlex  # noqa: F401  # for the hints, which come after imports have been shut off
+import sys
+
+from pysbx._errors import SandboxError
+from pysbx._records import Denial
+from pysbx.cli.output import NotExecutableError, NotFoundError, say
+from pysbx.launch.foreground import Foreground, exit_status
+from pysbx.launch.job import MAX_DENIALS, Job
+from pysbx.plan.file_denials import infer_denials
+from pysbx.profile.model import Profile
+
+_MAX_HINTS = 5
+
+
+def run(profile: Profile, command: list[str], timeout: float | None, report_to: str | None) -> int:
+    report = None
+    if report_to is not None:
+        from pysbx.cli.report import Report
+
+        report = Report(report_to, profile)
+        profile = profile._replace(control_files=(*profile.control_files, report.path))
+    try:
+        with Foreground(profile, tap=True) as foreground:
+            if profile.backend == "auto" and foreground.session.plan.backend == "landlock":
+                say("bwrap cannot start here, so Landlock enforces the policy")
+            job = run_command(foreground, command, None, timeout)
+    except SandboxError as error:
+        if report:
+            report.write_failure(error)
+        raise
+
+    denials = list(job.denials)
+    if (job.returncode or report) and (output := foreground.error_output):
+        denials += infer_denials(job.session.plan, output, job.directory)
+    if report:
+        report.write(job, denials[:MAX_DENIALS])
+    if job.timed_out:
+        say(f"timed out after {timeout:g} s")
+    if exit_status(job):
+        _hint(denials)
+    return exit_status(job)
+
+
+def run_command(
+    foreground: Foreground, command: list[str], directory: str | None, timeout: float | None
+) -> Job:
+    # From here on, a module on the path may be one that the command has written.
+    sys.meta_path.clear()
+    try:
+        return foreground.run(command, directory, timeout)
+    except OSError as error:
+        if error.filename != command[0]:
+            place = f"cannot start in {error.filename}" if error.filename else "cannot start"
+            raise SandboxError(f"{place}: {error.strerror}") from None
+        if error.errno in (errno.ENOENT, errno.ENOTDIR) or not command[0]:
+            raise NotFoundError(f"{command[0]}: command not found") from None
+        raise NotExecutableError(f"{command[0]}: {error.strerror}") from None
+
+
+def _hint(denials: list[Denial]) -> None:
+    by_remedy: dict[str, Denial] = {}
+    for denial in denials:
+        by_remedy.setdefault(denial.hint or denial.target, denial)
+    for denial in list(by_remedy.values())[:_MAX_HINTS]:
+        verdict = "probably blocked" if denial.inferred else "blocked"
+        remedy = f"; allow it with {denial.hint}" if denial.hint else ""
+        if denial.hint == "--network loopback":
+            remedy += ", or reach a host with --allow-domain"
+        say(f"{verdict} {denial.operation}: {denial.target}{remedy}".replace("\n", "\\n"))
+    if len(by_remedy) > _MAX_HINTS:
+        say(f"and {len(by_remedy) - _MAX_HINTS} more; --report FILE lists them")

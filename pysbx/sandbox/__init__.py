@@ -1,0 +1,1 @@
+"""The Python interface, over the launch path that the command line uses too."""

@@ -1,0 +1,114 @@
+"""Sandboxes, cold and warm."""
+
+from typing import Any, Self, Unpack
+
+from pysbx._records import Layer
+from pysbx.launch.backends import open_session, preview
+from pysbx.launch.job import Job, cold_job
+from pysbx.launch.pool import Pool
+from pysbx.launch.session import Needs
+from pysbx.launch.streams import inherited_stream
+from pysbx.plan.words import describe
+from pysbx.profile.load import PathLike, load_profile
+from pysbx.profile.options import BY_KEY
+from pysbx.sandbox.call import Call, RunKeywords
+from pysbx.sandbox.keywords import PolicyAndRunKeywords, PolicyKeywords
+from pysbx.sandbox.process import Process
+from pysbx.sandbox.request import Arguments, Request, SpawnKeywords
+from pysbx.sandbox.result import Result
+
+
+class _Runner:
+    def run(self, args: Arguments, **keywords: Unpack[RunKeywords]) -> Result:
+        """Run a command and wait for it, as `subprocess.run` does.
+
+        `max_output` keeps at most that many bytes of each captured stream: its head and its tail.
+        A timeout sends TERM, then KILL, to the command and all its descendants.
+        """
+        return Call(self._new_job, args, **keywords).run()
+
+    async def arun(self, args: Arguments, **keywords: Unpack[RunKeywords]) -> Result:
+        """`run` for asyncio. Cancelling the task ends the command as a timeout does."""
+        return await Call(self._new_job, args, **keywords).run_in_thread()
+
+    def popen(
+        self, args: Arguments, *, bufsize: int = -1, **keywords: Unpack[SpawnKeywords]
+    ) -> Process:
+        """Start a command, as `subprocess.Popen` does."""
+        return Process(self._new_job, Request(args, **keywords), bufsize)
+
+    def _new_job(self, streams: tuple[int, ...]) -> Job:
+        raise NotImplementedError
+
+
+class Sandbox(_Runner):
+    """A policy. Each command gets a fresh sandbox, and all that it starts ends with it.
+
+    `profile` is a built-in name, a stored name or a file, and the keywords are layered on top.
+    """
+
+    def __init__(
+        self,
+        profile: PathLike = "workspace",
+        *,
+        workspace: PathLike | None = None,
+        **policy: Unpack[PolicyKeywords],
+    ) -> None:
+        self._profile = load_profile(profile, workspace, policy.items())
+
+    def start(self) -> "LiveSandbox":
+        """Set one sandbox up for many commands. Close it, or use it in a `with` statement."""
+        outputs = tuple(fd for fd in map(inherited_stream, (1, 2)) if fd >= 0)
+        return LiveSandbox(Pool(open_session(self._profile, Needs(warm=True, streams=outputs))))
+
+    def describe(self) -> str:
+        """What is enforced on this host, in a few sentences for a model's prompt."""
+        planned = preview(self._profile)
+        return describe(planned.plan, planned.layers, warm=False)
+
+    def __repr__(self) -> str:
+        return f"<pysbx.Sandbox for {self._profile.workspace!r}>"
+
+    def _new_job(self, streams: tuple[int, ...]) -> Job:
+        return cold_job(open_session(self._profile, Needs(streams=streams)))
+
+
+class LiveSandbox(_Runner):
+    """A running sandbox. Its commands share its loopback, its processes and any private /tmp."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        return dict(self._pool.session.layers)
+
+    def describe(self) -> str:
+        """What is enforced, in a few sentences for a model's prompt."""
+        return describe(self._pool.session.plan, self.layers, warm=True)
+
+    def close(self) -> None:
+        """End every process in the sandbox."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _new_job(self, streams: tuple[int, ...]) -> Job:
+        return self._pool.new_job()
+
+
+def run(
+    args: Arguments,
+    profile: PathLike = "workspace",
+    *,
+    workspace: PathLike | None = None,
+    **keywords: Unpack[PolicyAndRunKeywords],
+) -> Result:
+    """`Sandbox(...).run(...)` in one call, with the keywords of both."""
+    given: dict[str, Any] = dict(keywords)
+    policy = {key: given.pop(key) for key in keywords if key in BY_KEY}
+    return Sandbox(profile, workspace=workspace, **policy).run(args, **given)

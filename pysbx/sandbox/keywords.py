@@ -1,0 +1,38 @@
+"""The policy's keywords, for type checkers. pysbx.profile.options checks them at run time."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypedDict
+
+from pysbx.sandbox.call import RunKeywords
+
+_Paths = Iterable[str | os.PathLike[str]] | os.PathLike[str] | None
+
+
+class PolicyKeywords(TypedDict, total=False):
+    read: _Paths
+    write: _Paths
+    deny: _Paths
+    protect_metadata: bool | None
+    glob_depth: int | None
+    private_tmp: bool | None
+    network: Literal["off", "loopback", "proxy", "on"] | None
+    allow_domains: Iterable[str] | None
+    deny_domains: Iterable[str] | None
+    allow_ports: Iterable[int] | None
+    publish_ports: Iterable[int] | None
+    allow_sockets: _Paths
+    allow_ptrace: bool | None
+    set_env: Mapping[str, str] | Iterable[str] | None
+    unset_env: Iterable[str] | None
+    clear_env: bool | None
+    max_process_memory: int | str | None
+    max_cpu_seconds: int | None
+    max_processes: int | None
+    max_file_size: int | str | None
+    backend: Literal["bwrap", "landlock", "auto"] | None
+    bwrap: Literal["auto", "system", "bundled"] | None
+
+
+class PolicyAndRunKeywords(PolicyKeywords, RunKeywords, total=False):
+    pass
