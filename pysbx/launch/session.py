@@ -39,6 +39,7 @@ class Needs(NamedTuple):
     warm: bool = False
     terminal: bool = False
     streams: tuple[int, ...] = ()  # host files that the command may reopen as /dev/stdout and so on
+    probe: bool = False  # no command will run, so nothing on disk may change
 
 
 class SetupError(SandboxError):
@@ -87,7 +88,8 @@ class Session:
 
         plan = self.plan
         channel = lent[0]
-        self._placeholders.hold(plan.files.placeholders())
+        if not needs.probe:
+            self._placeholders.hold(plan.files.placeholders())
         # stdin is replaced below, once the instructions are complete.
         descriptors = [log, log, log, channel, lend(calls.pidfd_of_self())]
         descriptors += self._placeholders.descriptors

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 from pysbx._errors import ProfileError
 from pysbx.plan import landlock
 from pysbx.plan.environment import EnvironmentPlan, plan_environment
-from pysbx.plan.files import DEVICES, plan_files
+from pysbx.plan.files import plan_files
 from pysbx.plan.host import Host
 from pysbx.plan.landlock import Ruleset
 from pysbx.plan.limits import Rlimit, plan_limits
 from pysbx.plan.network import NetworkPlan, plan_network
-from pysbx.plan.policy import FilePolicy
+from pysbx.plan.policy import DEVICES, FilePolicy
 from pysbx.plan.syscalls import FilterMode
 from pysbx.profile.model import ALL_SOCKETS, Profile
 
