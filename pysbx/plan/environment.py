@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pysbx.plan.limits import java_options
 from pysbx.plan.network import NetworkPlan
 from pysbx.plan.policy import FilePolicy
-from pysbx.profile.model import Environment
+from pysbx.profile.model import Profile
 
 Variables = dict[bytes, bytes]
 
@@ -24,7 +25,8 @@ class EnvironmentPlan(NamedTuple):
         if given is not None:
             variables = dict(given)
         else:
-            variables = dict(os.environb) if self.inherit else {}
+            # dict(os.environb) is slow, and fails if another thread removes a variable.
+            variables = os.environb._data.copy() if self.inherit else {}  # type: ignore[attr-defined]
             if b"PWD" in variables:
                 variables[b"PWD"] = os.fsencode(directory)
         for pattern in self.unset_patterns:
@@ -42,16 +44,18 @@ class EnvironmentPlan(NamedTuple):
         return variables
 
 
-def plan_environment(
-    wanted: Environment, network: NetworkPlan, policy: FilePolicy
-) -> EnvironmentPlan:
+def plan_environment(profile: Profile, network: NetworkPlan, policy: FilePolicy) -> EnvironmentPlan:
+    wanted = profile.environment
+    append = dict(network.append_env)
+    if options := java_options(profile.limits):
+        append["JAVA_TOOL_OPTIONS"] = f"{append.get('JAVA_TOOL_OPTIONS', '')} {options}".lstrip()
     assign = {name: value for name, value in wanted.set if name not in network.unset_env}
     return EnvironmentPlan(
         not wanted.clear,
         tuple(map(os.fsencode, wanted.unset)),
         tuple(map(os.fsencode, network.unset_env)),
         _encoded({**assign, **network.set_env, "PYSBX_SANDBOX": "1"}),
-        _encoded(network.append_env),
+        _encoded(append),
         _unusable_tmpdir(policy),
     )
 

@@ -79,7 +79,7 @@ def plan_launch(profile: Profile, host: Host, use_landlock: bool) -> Plan:
         ruleset,
         filter_mode,
         network,
-        plan_environment(profile.environment, network, files),
+        plan_environment(profile, network, files),
         plan_limits(profile.limits, host.real_root, has_user_namespace=backend == "bwrap"),
         starting_directory(files, profile.workspace),
     )
