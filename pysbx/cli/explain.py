@@ -45,7 +45,7 @@ def _answer(plan: Plan, named: str) -> Answer:
     place = resolve(absolute(named, plan.profile.workspace, "the path to explain"))
     # A link that the view lacks leads nowhere, however readable its target is.
     for link, _ in place.links:
-        if link not in plan.files.links and plan.files.access(link) in ("deny", "hidden"):
+        if link not in plan.files.links and plan.files.access(link) not in ("read", "write"):
             rule_path, entry = plan.files.deciding(link)
             return Answer(named, place.path, entry.access, rule_path, entry.origin)
     rule_path, entry = plan.files.deciding(place.path)

@@ -13,7 +13,7 @@ import time
 from pysbx._errors import SandboxError
 from pysbx._native.calls import open_exact
 from pysbx.plan.protections import journal_folder
-from pysbx.profile.resolve import PLACEHOLDER_MODE, is_placeholder, parent_of
+from pysbx.profile.resolve import PLACEHOLDER_MODE, is_placeholder, may_be_placeholder, parent_of
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PATIENCE_SECONDS = 5
@@ -72,11 +72,14 @@ def _lock(path: str) -> int | None:
 def _try_to_lock(parent: int, name: str) -> int | None:
     try:
         os.mkdir(name, PLACEHOLDER_MODE, dir_fd=parent)
+        is_new = True
     except FileExistsError:
-        pass
+        is_new = False
     fd = os.open(name, _FOLDER, dir_fd=parent)
     try:
-        if is_placeholder(os.fstat(fd).st_mode):
+        if may_be_placeholder(mode := os.fstat(fd).st_mode):
+            if is_new and not is_placeholder(mode):
+                os.fchmod(fd, mode & 0o2000 | PLACEHOLDER_MODE)
             fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(fd), os.lstat(name, dir_fd=parent)):
                 raise FileNotFoundError
@@ -116,9 +119,8 @@ def _remove_or_adopt(parent: int, name: str, fd: int) -> None:
             in_use = any(
                 not is_placeholder(each.stat(follow_symlinks=False).st_mode) for each in entries
             )
-        if in_use:  # so it is an ordinary folder from now on
-            mode = os.fstat(fd).st_mode & 0o2777
-            os.fchmod(fd, mode | (mode & 0o044) >> 2)
+        if in_use:  # so it is an ordinary folder from now on, as private as its parent
+            os.fchmod(fd, os.fstat(parent).st_mode & 0o2755 | 0o700)
 
 
 def _write_journal(paths: list[str]) -> tuple[str, int] | None:

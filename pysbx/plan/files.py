@@ -3,13 +3,12 @@
 import os
 
 from pysbx.plan import protections
-from pysbx.plan.policy import FilePolicy
+from pysbx.plan.policy import DEVICES, FilePolicy
 from pysbx.plan.rules import PolicyBuilder
 from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
 from pysbx.profile.resolve import is_within
 
-# What bwrap's --dev provides, so that a deny has something to cover.
-DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+# The sandbox's own /dev has these, so that a deny has something to cover.
 _DEV_CONTENT = (*DEVICES, "/dev/shm", "/dev/pts")
 
 
@@ -31,13 +30,20 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
             from pysbx.plan.matches import deny_matches
 
             deny_matches(builder)
-        _drop_needless_denies(policy)
+        _drop_needless_denies(builder)
         # The next run trusts a symlink in the workspace's place, so none may get there.
         policy.pinned.add(profile.workspace)
         for link, target in profile.trusted_links:
-            if policy.access(os.path.realpath(link)) in ("read", "write"):
+            if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
     return policy
+
+
+def _leads_into_view(policy: FilePolicy, folder: str) -> bool:
+    shown = (path for path, entry in policy.entries.items() if entry.access in ("read", "write"))
+    return policy.access(folder) in ("read", "write") or any(
+        is_within(path, folder) for path in shown
+    )
 
 
 def _show_what_the_network_needs(builder: PolicyBuilder) -> None:
@@ -50,10 +56,13 @@ def _show_what_the_network_needs(builder: PolicyBuilder) -> None:
         builder.show("/etc/resolv.conf", "--network on")
 
 
-def _drop_needless_denies(policy: FilePolicy) -> None:
+def _drop_needless_denies(builder: PolicyBuilder) -> None:
     """A mask on what is not in the view anyway would only give its name away."""
+    policy = builder.policy
     for path, entry in sorted(policy.entries.items()):
         if entry.access != "deny" or path in _DEV_CONTENT or is_within(path, "/proc"):
             continue
         if policy.surrounding(path) in ("hidden", "private"):
             del policy.entries[path]
+            if entry.source == "rule":
+                builder.skip(path, entry.origin, "it is not in the view anyway")

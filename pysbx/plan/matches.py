@@ -8,7 +8,7 @@ from pysbx.plan.policy import Entry
 from pysbx.plan.rules import PolicyBuilder, link_error
 from pysbx.plan.scan import find_matches
 from pysbx.profile.model import Glob
-from pysbx.profile.resolve import is_within, resolve
+from pysbx.profile.resolve import Resolved, is_within, resolve
 
 
 def deny_matches(builder: PolicyBuilder) -> None:
@@ -20,11 +20,11 @@ def deny_matches(builder: PolicyBuilder) -> None:
     file_entries = {glob: Entry("deny", origins[glob], "glob", is_folder=False) for glob in globs}
     folders = set()
     for path, kind, glob in find_matches(globs, builder.profile.glob_depth, skip):
-        if kind == "file":
+        if kind == "file" and not builder.closed_folder_above(path):
             policy.entries[path] = file_entries[glob]
             continue
-        place = resolve(path) if kind != "link" or os.path.exists(path) else None
-        if place is None or place.kind not in ("file", "folder") or _is_own(place.path, builder):
+        place = _what_it_leads_to(path)
+        if place is None or policy.access(place.path) == "private":
             continue
         if place.path == "/":
             raise ProfileError(
@@ -36,8 +36,12 @@ def deny_matches(builder: PolicyBuilder) -> None:
     builder.drop_grants_within(folders, "a deny pattern covers it", only_writes=False)
 
 
-def _is_own(path: str, builder: PolicyBuilder) -> bool:
-    return builder.policy.access(path) == "private"
+def _what_it_leads_to(path: str) -> Resolved | None:
+    try:
+        place = resolve(path)
+    except ProfileError:  # a loop of links, or too long a name
+        return None
+    return None if place.kind in ("missing", "under a file") else place
 
 
 def _with_real_base(builder: PolicyBuilder, glob: Glob) -> Glob | None:

@@ -10,6 +10,9 @@ from pysbx.profile.resolve import parent_of
 # of pysbx's own files, or the view itself.
 Source = Literal["rule", "glob", "metadata", "own", "view"]
 
+# What bwrap's --dev provides.
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+
 
 class Entry(NamedTuple):
     access: Access

@@ -21,16 +21,21 @@ def journal_folder() -> str:
 
 def protect_metadata(builder: PolicyBuilder) -> None:
     seen: set[str] = set()
+    workspace, tmpdir = builder.profile.workspace, os.environ.get("TMPDIR", "")
+    shared = {"/", "/tmp"}
+    if tmpdir.startswith("/"):
+        shared |= {os.path.realpath(tmpdir)} - {workspace}
     for root, (rule, place) in builder.rules.items():
         if rule.access != "write" or place.kind != "folder":
             continue
         # Placeholders would be litter in a shared folder, and noise inside the metadata itself.
-        is_project = not (rule.temporary or root == "/" or _is_metadata(root))
+        is_shared = root in shared or (rule.temporary and root != workspace)
+        is_project = not (is_shared or _is_metadata(root))
         for name in PROTECTED_NAMES:
             path = os.path.join(root, name)
             if is_project or (os.path.exists(path) and not os.path.islink(path)):
                 _protect_unless_granted(builder, path, f"{name} is protected")
-        if is_project:
+        if is_project or (root == workspace and is_shared):
             _protect_checkout(builder, root, seen)
 
 
@@ -51,11 +56,13 @@ def _protect_checkout(builder: PolicyBuilder, root: str, seen: set[str]) -> None
     checkouts = [root]
     for checkout in checkouts:
         dot_git = f"{checkout}/.git"
-        if checkout in seen or not os.path.lexists(dot_git):
+        if not os.path.lexists(dot_git):
             continue
-        seen.add(checkout)
         if checkout != root:
             _protect_unless_granted(builder, dot_git, "a submodule's .git is protected")
+        if (real := os.path.realpath(checkout)) in seen:
+            continue
+        seen.add(real)
         git_folder = git.read_pointer(dot_git, "gitdir: ")
         if git_folder and not _is_granted(builder, dot_git):
             _protect_git_folders(builder, git_folder, f"{dot_git} points to it")
@@ -75,7 +82,7 @@ def _protect_git_folders(builder: PolicyBuilder, git_folder: str, origin: str) -
 
 def protect_own_files(builder: PolicyBuilder) -> None:
     """What the next launch runs or reads outside the walls. No grant lifts this."""
-    fix = "name the file by its real path, or keep it out of the writable folders"
+    fix = "name it by its real path (XDG_CONFIG_HOME, for the profile folder), or grant less"
     own = {_native.PACKAGE: "pysbx's own package"}
     own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
     if builder.policy.access(journal_folder()) == "write":

@@ -1,8 +1,19 @@
 """Enter rules into the policy's table, refusing those that cannot mean what they say."""
 
+import os
+import stat
+
 from pysbx._errors import ProfileError
 from pysbx._text import as_option
-from pysbx.plan.policy import NOTHING_GRANTED, Entry, FilePolicy, Skipped, Source, may_change
+from pysbx.plan.policy import (
+    DEVICES,
+    NOTHING_GRANTED,
+    Entry,
+    FilePolicy,
+    Skipped,
+    Source,
+    may_change,
+)
 from pysbx.profile.model import Profile, Rule
 from pysbx.profile.resolve import Resolved, is_within, parent_of, resolve
 
@@ -19,6 +30,7 @@ class PolicyBuilder:
         self._has_view = has_view
         # A rule that crosses a link may not vouch for that link, so it is left out of this one.
         self._worst_case = FilePolicy()
+        self._keeps_root_out: dict[str, bool] | None = {} if os.getuid() == 0 else None
 
     def add_rules(self, rules: list[Rule]) -> None:
         found = [(rule, resolve(rule.path)) for rule in rules]
@@ -48,6 +60,8 @@ class PolicyBuilder:
         verb = _VERBS[rule.access]
         if link := self.replaceable_link(place):
             fix = f"{verb} its target instead: {as_option('--' + rule.access, place.path)}"
+            if rule.temporary:
+                fix = f"set TMPDIR to its target, {place.path}"
             raise link_error(f"{verb} {rule.path} ({rule.origin})", link, fix)
         if rule.access != "deny" and place.kind in ("file", "folder"):
             self.policy.links.update(place.links)
@@ -75,6 +89,13 @@ class PolicyBuilder:
 
     def _fits_the_view(self, rule: Rule, path: str) -> bool:
         """/dev and /proc are the sandbox's own, so most rules cannot apply to them."""
+        if path in DEVICES:
+            return rule.access == "deny"
+        if rule.access == "read" and path.startswith("/dev/") and _is_device(path):
+            raise ProfileError(
+                f"cannot grant {rule.path} ({rule.origin}): no mount makes a device read-only.\n"
+                f"grant it in full: {as_option('--write', path)}"
+            )
         if path != "/dev" and not is_within(path, "/proc"):
             return True
         if rule.access == "read":
@@ -91,7 +112,9 @@ class PolicyBuilder:
     def restrict(self, place: Resolved, entry: Entry) -> None:
         """Enter a read or a deny, and see to it that a path which is not there stays so."""
         entries = self.policy.entries
-        if place.kind in ("file", "folder"):
+        if closed := self.closed_folder_above(place.path):
+            entries[closed] = entry._replace(access="deny")
+        elif place.kind in ("file", "folder"):
             is_folder = place.kind == "folder"
             entries[place.path] = entry._replace(is_folder=is_folder, placeholders=place.absent)
         elif place.kind == "unsearchable" and self._could_open_up(place, entry):
@@ -104,11 +127,25 @@ class PolicyBuilder:
             entries[place.reached] = entry._replace(access="read", is_folder=False)
         elif place.kind == "missing" and may_change(place.reached):
             entries[place.path] = entry._replace(placeholders=place.absent)
-        elif self.policy.can_replace(place.reached) and place.reached not in entries:
+        else:
             # Nothing can be made in that folder, but another folder could take its place.
             self.policy.pinned.add(place.reached)
-        else:
             self.skip(place.path, entry.origin, _why_absent(place))
+
+    def closed_folder_above(self, path: str) -> str | None:
+        """Root passes through any folder out here, but inside it has no capabilities, so nothing
+        could be mounted below a folder whose mode keeps it out. That folder takes the rule."""
+        if self._keeps_root_out is None:
+            return None
+        closed = None
+        while (path := parent_of(path)) != "/":
+            if path not in self._keeps_root_out:
+                self._keeps_root_out[path] = _keeps_root_out(path)
+            if self._keeps_root_out[path] and self.policy.access(path) in ("read", "write"):
+                closed = path
+            if path in self.policy.entries:
+                break
+        return closed
 
     def _could_open_up(self, place: Resolved, entry: Entry) -> bool:
         if self.policy.access(place.reached) == "write":
@@ -152,6 +189,23 @@ def link_error(action: str, link: str, fix: str) -> ProfileError:
     return ProfileError(
         f"cannot {action}: {link} is a symlink that the command could replace.\n{fix}"
     )
+
+
+def _is_device(path: str) -> bool:
+    return os.path.exists(path) and stat.S_IFMT(os.stat(path).st_mode) in (
+        stat.S_IFCHR,
+        stat.S_IFBLK,
+    )
+
+
+def _keeps_root_out(folder: str) -> bool:
+    try:
+        status = os.lstat(folder)
+    except OSError:
+        return False
+    is_member = status.st_gid == os.getgid() or status.st_gid in os.getgroups()
+    search = stat.S_IXUSR if status.st_uid == 0 else stat.S_IXGRP if is_member else stat.S_IXOTH
+    return stat.S_ISDIR(status.st_mode) and not status.st_mode & search
 
 
 def _why_absent(place: Resolved) -> str:

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from pysbx.plan.files import DEVICES
 from pysbx.plan.launch import Plan
-from pysbx.plan.policy import Entry, FilePolicy
+from pysbx.plan.policy import DEVICES, Entry, FilePolicy
 from pysbx.profile.resolve import is_within, parent_of
 
 # bwrap reads the whole mount table again for each mount, so beyond this stage two is quicker.

@@ -78,9 +78,19 @@ class _Node:
 
 def _parse(text: str, source: str) -> _Node:
     try:
-        return _Node(json.loads(text), source)
+        return _Node(json.loads(text, object_pairs_hook=_without_repeats), source)
     except (ValueError, RecursionError) as error:
         raise ProfileError(f"{source} is not valid JSON: {error}.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The later of two `entries` would silently drop the denies of the earlier."""
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r:.60} appears twice")
+        members[key] = value
+    return members
 
 
 def codex_base(text: str, workspace: str, source: str) -> Base:

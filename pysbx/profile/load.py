@@ -96,7 +96,8 @@ def _file_rules(
                 "--private-tmp would hide the workspace, /tmp.\nuse a folder below it"
             )
         rules.insert(private_from, Rule("/tmp", "private", "--private-tmp"))
-        rules = [*_workspace_in_tmp(base, workspace), *filter(_survives_private_tmp, rules)]
+        rules = [*filter(_survives_private_tmp, rules)]
+        rules[:0] = _workspace_in_tmp(rules, workspace)
     return rules, globs
 
 
@@ -104,11 +105,16 @@ def _survives_private_tmp(rule: Rule) -> bool:
     return not (rule.temporary and is_within(os.path.realpath(rule.path), "/tmp"))
 
 
-def _workspace_in_tmp(base: Base, workspace: str) -> list[Rule]:
-    """A workspace that only the rule for / shows must not vanish under a private /tmp."""
+def _workspace_in_tmp(rules: list[Rule], workspace: str) -> list[Rule]:
+    """A workspace that only a rule for / or /tmp shows must not vanish under a private /tmp."""
     if not workspace.startswith("/tmp/"):
         return []
-    return [rule._replace(path=workspace) for rule in base.rules if rule.path == "/"]
+    real = [rule._replace(path=os.path.realpath(rule.path)) for rule in rules]
+    above = [rule for rule in real if rule.access != "private" and is_within(workspace, rule.path)]
+    above.sort(key=lambda rule: (len(rule.path), rule.access == "deny"))
+    if not above or above[-1].access == "deny" or above[-1].path not in ("/", "/tmp"):
+        return []
+    return [above[-1]._replace(path=workspace)]
 
 
 def _trusted_links(workspace: Resolved) -> tuple[tuple[str, str], ...]:

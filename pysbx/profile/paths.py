@@ -4,6 +4,7 @@ import os
 
 from pysbx._errors import ProfileError
 from pysbx.profile.model import Access, Glob, Rule
+from pysbx.profile.resolve import is_within
 
 
 def absolute(text: str, base: str, origin: str) -> str:
@@ -28,6 +29,10 @@ def absolute(text: str, base: str, origin: str) -> str:
             f"{origin}: {text} does not exist, and variables are not expanded.\n"
             "write the path out, use ~ for the home folder, or ./$ for a name that starts with $"
         )
+    if "\\" in text and os.path.lexists(
+        os.path.join(base, os.path.expanduser(slashed := text.replace("\\", "/")))
+    ):
+        raise ProfileError(f"{origin}: {text} has \\ between its folders.\nwrite {slashed}")
     return path if path.isascii() else _as_stored(path)
 
 
@@ -44,9 +49,9 @@ def grant_rule(text: str, access: Access, workspace: str, origin: str) -> Rule:
 def deny_rules(text: str, workspace: str, origin: str) -> tuple[list[Rule], list[Glob]]:
     literal = absolute(text, workspace, origin)
     # The workspace's own name is never a pattern, even when it is spelt out.
-    if text.startswith(workspace + "/"):
-        text = "." + text[len(workspace) :]
-    if any(mark in text for mark in "*?[{") and text != workspace:
+    if is_within(spelt_out := os.path.expanduser(text), workspace) and workspace != "/":
+        text = "." + spelt_out[len(workspace) :]
+    if any(mark in text for mark in "*?[{"):
         from pysbx.profile.globs import is_pattern, split_pattern
 
         if is_pattern(text):

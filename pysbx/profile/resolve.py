@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pysbx._errors import ProfileError
 
 # A placeholder is known by its mode alone, so that runs which share nothing else agree on it.
-# Nobody gives this mode to a folder, and the test holds under any usual umask.
+# Nobody gives this mode to a folder.
 PLACEHOLDER_MODE = 0o1744
 _MAX_LINKS = 40
 
@@ -24,6 +24,11 @@ class Resolved(NamedTuple):
 
 
 def is_placeholder(mode: int) -> bool:
+    return stat.S_ISDIR(mode) and mode & 0o1777 == PLACEHOLDER_MODE
+
+
+def may_be_placeholder(mode: int) -> bool:
+    """For a moment, a new one lacks the bits that its maker's umask took away."""
     return stat.S_ISDIR(mode) and mode & 0o1733 == 0o1700
 
 
@@ -82,4 +87,4 @@ def _summarise(steps: list[tuple[str, int]], links: tuple[tuple[str, str], ...])
 
 
 def _is_absent(mode: int) -> bool:
-    return is_placeholder(mode) if mode > 0 else mode == -errno.ENOENT
+    return may_be_placeholder(mode) if mode > 0 else mode == -errno.ENOENT
