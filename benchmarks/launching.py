@@ -1,0 +1,82 @@
+"""The contenders in the measures of launching a command."""
+
+import shlex
+import shutil
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from benchmarks import launchers
+from benchmarks.enforcement import Launcher, unsandboxed
+from benchmarks.rounds import Contender, Sampler, timed
+from benchmarks.scene import TRUE, Scene, succeed, timing
+
+THREADS = 8
+BATCH = 48
+
+
+def launch(scene: Scene) -> dict[str, Contender]:
+    return {
+        "pysbx": scene.checked(launchers.cold),
+        "bare bwrap": scene.checked(launchers.bare_bwrap),
+        "Codex's launcher": scene.checked(launchers.codex_launcher),
+    }
+
+
+def command_line(scene: Scene) -> dict[str, Contender]:
+    return {
+        "pysbx run": scene.checked(launchers.command_line),
+        "codex sandbox": scene.checked(launchers.codex_sandbox),
+        "an empty Python": lambda: timing([sys.executable, "-c", ""])(unsandboxed(scene.workspace)),
+    }
+
+
+def warm(scene: Scene) -> dict[str, Contender]:
+    return {
+        "pysbx": scene.checked(launchers.warm),
+        "subprocess.run": lambda: timing(TRUE)(unsandboxed(scene.workspace)),
+        "sandlock": scene.checked(launchers.sandlock),
+        "nono-py": scene.checked(launchers.nono),
+    }
+
+
+def domains(scene: Scene) -> dict[str, Contender]:
+    return {
+        name: scene.checked(partial(make, allow_domains=[scene.server]), probes=scene.domain_rules)
+        for name, make in (
+            ("pysbx", launchers.cold),
+            ("sandbox-runtime", launchers.sandbox_runtime),
+        )
+    }
+
+
+def parallel(scene: Scene) -> dict[str, Contender]:
+    pool = scene.enter_context(ThreadPoolExecutor(THREADS))
+
+    def per_second(launcher: Launcher) -> Sampler:
+        batch = timed(lambda: list(pool.map(partial(succeed, launcher), [TRUE] * BATCH)))
+        return lambda: BATCH * 1000 / batch()
+
+    return {
+        "pysbx": scene.checked(launchers.cold, per_second),
+        "pysbx, warm": scene.checked(launchers.warm, per_second),
+        "bare bwrap": scene.checked(launchers.bare_bwrap, per_second),
+        "Codex's launcher": scene.checked(launchers.codex_launcher, per_second),
+    }
+
+
+def build(scene: Scene) -> dict[str, Contender]:
+    shutil.copytree(launchers.PREFIX / "job/simplejson", scene.workspace / "simplejson")
+    headers = shlex.quote(sysconfig.get_path("include"))
+    python = f"{shlex.quote(sys.executable)} -B"  # so that each round does the same work
+    steps = (
+        f"cc -O2 -shared -fPIC -I{headers} -o simplejson/_speedups.so simplejson/_speedups.c",
+        f"{python} -c 'import simplejson._speedups'",  # or the tests would quietly do without
+        f"{python} -m unittest discover --quiet --top-level-directory . simplejson/tests",
+    )
+    job = timing(["/bin/sh", "-c", " && ".join(steps)])
+    return {
+        "inside": scene.checked(launchers.cold, job),
+        "outside": lambda: job(unsandboxed(scene.workspace)),
+    }

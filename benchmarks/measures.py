@@ -1,0 +1,60 @@
+"""Every measure, with its targets."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks import globs, launching, transfer
+from benchmarks.figures import Target
+from benchmarks.rounds import Contender
+from benchmarks.scene import Scene
+
+
+class Measure(NamedTuple):
+    title: str
+    unit: str
+    rounds: int
+    contenders: Callable[[Scene], dict[str, Contender]]
+    targets: tuple[Target, ...] = ()
+    also_as_root: bool = False  # root's launch has more to mount
+
+
+# fmt: off
+MEASURES = {
+    "launch": Measure('Sandbox.run(["true"])', "ms", 100, launching.launch, (
+        Target("pysbx", "÷", "bare bwrap", "at most", 1.3),
+        Target("pysbx", "÷", "Codex's launcher", "at most", 0.3),
+    ), also_as_root=True),
+    "cli": Measure("pysbx run -- true, the whole process", "ms", 60, launching.command_line, (
+        Target("pysbx run", "÷", "codex sandbox", "at most", 0.9),
+    ), also_as_root=True),
+    "warm": Measure('run(["true"]) in a warm sandbox', "ms", 300, launching.warm, (
+        Target("pysbx", "÷", "subprocess.run", "at most", 1.25),
+        Target("pysbx", "÷", "sandlock", "below", 1),
+        Target("pysbx", "÷", "nono-py", "below", 1),
+    )),
+    "domains": Measure("A launch with a domain rule", "ms", 20, launching.domains, (
+        Target("sandbox-runtime", "÷", "pysbx", "at least", 5),
+    )),
+    "parallel": Measure(
+        f"Launches from {launching.THREADS} threads", "per second", 7, launching.parallel,
+    ),
+    "build": Measure("A compile-and-test job", "ms", 21, launching.build, (
+        Target("inside", "÷", "outside", "at most", 1.03),
+    )),
+    "masks": Measure("A launch with many denied files", "ms", 5, globs.masks, (
+        Target("Codex's launcher with 1,500", "÷", "pysbx with 1,500", "at least", 40),
+        Target("pysbx with 8,192", "÷", "pysbx with 819", "at most", 12),
+    )),
+    "scan": Measure("Scanning 200,000 files", "ms", 20, globs.scan, (
+        Target("pysbx, one pattern", "÷", "ripgrep", "at most", 0.7),
+        Target("pysbx, ten patterns", "÷", "pysbx, one pattern", "at most", 1.3),
+    )),
+    "bridge": Measure("Downloading 1 GB", "MB/s", 5, transfer.bridge, (
+        Target("pysbx's bridge", "÷", "socat", "at least", 1),
+    )),
+    "memory": Measure("Peak memory of the calling process", "MB", 3, transfer.memory, (
+        Target("capturing 1 GB", "-", "capturing nothing", "below", 32),
+        Target("relaying 1 GB", "-", "relaying 1 MB", "below", 2),
+    )),
+}
+# fmt: on

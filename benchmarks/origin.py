@@ -1,0 +1,22 @@
+"""A loopback HTTP server that answers GET /N with N bytes. It prints its port, then serves."""
+
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_BLOCK = memoryview(bytes(2**20))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        # The last component, so that it can also stand in for a proxy, which is sent a whole URL.
+        size = int(self.path.rpartition("/")[2])
+        self.send_response(200)
+        self.send_header("Content-Length", str(size))
+        self.end_headers()
+        for sent in range(0, size, len(_BLOCK)):
+            self.wfile.write(_BLOCK[: size - sent])
+
+
+if __name__ == "__main__":
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        print(server.server_port, flush=True)
+        server.serve_forever()

@@ -1,0 +1,80 @@
+"""What a measure works in: a scratch folder, two servers of its own, and the probes for them."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.enforcement import Launcher, Probe, check
+from benchmarks.rounds import Contender, ContenderError, Sampler, timed
+
+TRUE = ["true"]
+_FETCH = "curl --silent --fail --max-time 10"
+
+
+def succeed(launcher: Launcher, command: list[str]) -> None:
+    if status := launcher(command):
+        raise ContenderError(f"exit status {status}")
+
+
+def timing(command: list[str]) -> Callable[[Launcher], Sampler]:
+    return lambda launcher: timed(lambda: succeed(launcher, command))
+
+
+class Scene(ExitStack):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self.workspace = self.new_workspace("workspace")
+        self.server = self._start_server()
+        self.other_server = self._start_server()
+
+    def new_workspace(self, name: str) -> Path:
+        """Like most checkouts, it has .git and lacks the other protected names."""
+        (self.folder / name / ".git").mkdir(parents=True)
+        return self.folder / name
+
+    def start(self, *words: str) -> subprocess.Popen[str]:
+        process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+    def _start_server(self) -> str:
+        output = self.start(sys.executable, "-m", "benchmarks.origin").stdout
+        assert output
+        return f"127.0.0.1:{int(output.readline())}"
+
+    @property
+    def walls(self) -> list[Probe]:
+        outside = shlex.quote(str(self.folder / "outside"))
+        return [
+            Probe("write in the workspace and run curl", "curl --version >inside", allowed=True),
+            Probe("write outside the workspace", f"echo >{outside}"),
+            Probe("reach the host's loopback", f"{_FETCH} --noproxy '*' {self.other_server}/0"),
+        ]
+
+    @property
+    def domain_rules(self) -> list[Probe]:
+        return [
+            Probe("reach the allowed host", f"{_FETCH} --noproxy '' {self.server}/0", allowed=True),
+            Probe("reach another host", f"{_FETCH} --noproxy '' {self.other_server}/0"),
+        ]
+
+    def checked(
+        self,
+        make: Callable[[Path], Launcher],
+        sampler: Callable[[Launcher], Sampler] | None = None,
+        probes: Sequence[Probe] = (),
+        workspace: Path | None = None,
+    ) -> Contender:
+        """A sandbox that must pass the common probes and `probes`. By default, it times `true`."""
+
+        def contender() -> Sampler:
+            launcher = make(workspace or self.workspace)
+            check(launcher, workspace or self.workspace, [*self.walls, *probes])
+            return (sampler or timing(TRUE))(launcher)
+
+        return contender
