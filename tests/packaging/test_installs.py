@@ -1,0 +1,177 @@
+"""pysbx installed outside the checkout, as a user gets it, with no system bwrap on PATH."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.timeout(300)
+# One worker, so that the release is built once.
+needs_release = pytest.mark.xdist_group("release")
+
+SYSTEM_PYTHON = "/usr/bin/python3"
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
+USERS = [{}, NOBODY] if os.geteuid() == 0 else [{}]
+ORDINARY_USER = USERS[-1]
+
+
+@pytest.fixture
+def install(public_folder, checkout, apt_etc):
+    """Installs into a new environment, offline and with pip's usual build isolation."""
+    wheelhouse = checkout / ".tools/wheels"
+    assert wheelhouse.is_dir(), "run `make tools` first"
+
+    def install(requirement, python=SYSTEM_PYTHON, **variables):
+        venv = public_folder / "venv"
+        subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
+        pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+        environment = {
+            "PATH": os.defpath,
+            "APT_CONFIG": os.environ["APT_CONFIG"],
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_NO_CACHE_DIR": "1",
+            "PIP_NO_INDEX": "1",
+            "PIP_FIND_LINKS": str(wheelhouse),
+            # The release fixture builds at full optimisation; these builds only have to work.
+            "CFLAGS": "-O1",
+        }
+        command = [*pip, "install", "--no-compile", requirement]
+        subprocess.run(command, env=environment | variables, umask=0o022, check=True)
+        return venv
+
+    return install
+
+
+@pytest.fixture
+def run(public_folder):
+    programs = public_folder / "programs"
+    programs.mkdir()
+    for name in ("true", "touch"):
+        (programs / name).symlink_to(shutil.which(name, path=os.defpath))
+
+    def run(command, workspace=public_folder, **user):
+        environment = {"PATH": str(programs)}
+        return subprocess.run(
+            command, cwd=workspace, env=environment, capture_output=True, text=True, **user
+        )
+
+    return run
+
+
+@pytest.fixture
+def check_sandbox(public_folder, run):
+    def check(*pysbx, users=USERS):
+        for user in users:
+            workspace = Path(tempfile.mkdtemp(dir=public_folder))
+            os.chown(workspace, user.get("user", -1), user.get("group", -1))
+
+            done = run([*pysbx, "run", "--", "true"], workspace, **user)
+            assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+            done = run([*pysbx, "run", "-p", "read-only", "--", "touch", "new"], workspace, **user)
+            assert done.returncode == 1
+            assert "Read-only file system" in done.stderr
+            assert not (workspace / "new").exists()
+
+            done = run([*pysbx, "run", "--", "touch", "new"], workspace, **user)
+            assert done.returncode == 0, done.stderr
+            assert (workspace / "new").exists()
+
+    return check
+
+
+@pytest.fixture
+def sources(copy_sources, server):
+    """A copy of the sources whose pin names the loopback server, not the real release."""
+    tree = copy_sources()
+    pin = tree / "vendor/bubblewrap.toml"
+    text, count = re.subn(r"(?m)^url = .*", f'url = "{server.url}/release"', pin.read_text())
+    assert count == 1
+    pin.write_text(text)
+    return tree
+
+
+def find_python(version):
+    """Looks on PATH, then among pyenv's versions. A pyenv shim exists even if it cannot run."""
+    name = f"python{version}"
+    candidates = [shutil.which(name)]
+    if shutil.which("pyenv"):
+        whence = subprocess.run(["pyenv", "whence", "--path", name], capture_output=True, text=True)
+        candidates += whence.stdout.splitlines()
+    for candidate in filter(None, candidates):
+        if subprocess.run([candidate, "-c", ""], capture_output=True).returncode == 0:
+            return candidate
+    return pytest.skip(f"no {name} on PATH or in pyenv")
+
+
+@needs_release
+def test_the_wheel(release, install, check_sandbox):
+    check_sandbox(install(release.wheel) / "bin/pysbx")
+
+
+@needs_release
+def test_the_wheel_installs_the_codex_launcher(release, install, run):
+    done = run([install(release.wheel) / "bin/pysbx-linux-sandbox", "--help"])
+    assert done.returncode == 0, done.stderr
+    assert "--sandbox-policy-cwd" in done.stdout
+
+
+@needs_release
+@pytest.mark.parametrize("version", ["3.12", "3.13"])
+def test_the_same_wheel_on_a_later_python(release, install, check_sandbox, run, version):
+    venv = install(release.wheel, python=find_python(version))
+    # These interpreters may live in a home folder that other users cannot enter.
+    check_sandbox(venv / "bin/pysbx", users=[{}])
+    done = run([venv / "bin/python", "-c", "from pysbx._native import _core, _glob"])
+    assert done.returncode == 0, done.stderr
+
+
+@needs_release
+def test_a_read_only_install(release, install, check_sandbox):
+    venv = install(release.wheel)
+    subprocess.run(["chmod", "-R", "a-w", venv], check=True)
+    check_sandbox(venv / "bin/pysbx", users=[ORDINARY_USER])
+
+
+@needs_release
+def test_a_moved_environment(release, install, check_sandbox):
+    venv = install(release.wheel)
+    moved = venv.rename(venv.with_name("moved elsewhere"))
+    check_sandbox(moved / "bin/python", "-m", "pysbx")
+
+
+@needs_release
+def test_the_sdist_does_not_ask_for_bubblewrap_again(release, install, check_sandbox):
+    # A build that looked any further than vendor/ would stop at this missing file.
+    venv = install(release.sdist, PYSBX_BWRAP_TARBALL="/nonexistent")
+    check_sandbox(venv / "bin/pysbx")
+
+
+def test_a_git_url(sources, server, bubblewrap_tarball, install, check_sandbox):
+    shutil.copy(bubblewrap_tarball, server.folder / "release")
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "Import"]):
+        subprocess.run([*git, *step], cwd=sources, check=True)
+
+    venv = install(f"git+{sources.as_uri()}")
+
+    assert server.requested == ["/release"]
+    check_sandbox(venv / "bin/pysbx")
+
+
+def test_a_build_with_no_source_has_no_bundle_and_says_so(sources, install, run):
+    (sources / "pysbx/_native/bwrap").write_text("left by an earlier build")
+
+    venv = install(sources)
+
+    (native,) = venv.glob("lib/*/site-packages/pysbx/_native")
+    assert (native / "init").exists()
+    assert list(native.glob("bwrap*")) == []
+    done = run([venv / "bin/pysbx", "run", "--", "true"])
+    assert done.returncode == 125
+    assert "bundled" in done.stderr
