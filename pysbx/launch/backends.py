@@ -3,12 +3,13 @@
 import errno
 from typing import NamedTuple
 
-from pysbx._errors import HostError, ProfileError, SandboxError
+from pysbx._errors import DigestError, HostError, ProfileError, SandboxError
 from pysbx._native._core import lib
 from pysbx._records import Layer
 from pysbx.launch.bwrap import Bwrap, candidates
 from pysbx.launch.session import Needs, Session, SetupError
 from pysbx.plan.host import current_host
+from pysbx.plan.landlock import OR_BWRAP
 from pysbx.plan.launch import Plan, plan_launch
 from pysbx.plan.layers import enforced_layers
 from pysbx.plan.view import Traits, View, plan_view
@@ -38,19 +39,27 @@ def open_session(profile: Profile, needs: Needs) -> Session:
             if profile.backend != "auto":
                 raise
             return _open(_plan_fallback(profile, error), needs)
-    except OSError as error:
-        if error.errno is None:
-            raise  # from a signal handler of the host program's
-        raise _out_of_resources(error) from error
+    except (SandboxError, OSError) as error:
+        raise _explained(error) from None
 
 
-def preview(profile: Profile) -> Preview:
-    """What a launch would do. This starts only an empty sandbox, so nothing changes on disk."""
+def preview(profile: Profile, passed_over: list[str] | None = None) -> Preview:
+    """What a launch would do. This starts only an empty sandbox, so nothing changes on disk.
+
+    `passed_over` receives the reason why each other bwrap is not used.
+    """
+    try:
+        return _preview(profile, [] if passed_over is None else passed_over)
+    except (SandboxError, OSError) as error:
+        raise _explained(error) from None
+
+
+def _preview(profile: Profile, passed_over: list[str]) -> Preview:
     plan = plan_launch(profile, current_host(), use_landlock=profile.backend == "landlock")
     if plan.backend != "bwrap":
         return Preview(plan, enforced_layers(plan))
     try:
-        probe = _open_under_bwrap(_simplest(plan), Needs(), plan)
+        probe = _open_under_bwrap(_simplest(plan), Needs(), plan, passed_over)
     except HostError as error:
         if profile.backend != "auto":
             raise
@@ -66,7 +75,7 @@ def preview(profile: Profile) -> Preview:
 
 def _open(plan: Plan, needs: Needs) -> Session:
     if plan.backend == "bwrap":
-        return _open_under_bwrap(plan, needs, plan)
+        return _open_under_bwrap(plan, needs, plan, [])
     return Session(plan, needs, None, Traits())
 
 
@@ -75,22 +84,22 @@ def _plan_fallback(profile: Profile, bwrap_error: HostError) -> Plan:
         return plan_launch(profile, current_host(), use_landlock=True)
     except (ProfileError, HostError) as error:
         cause, _, fix = str(error).partition("\n")
-        fix = fix.removesuffix(", or use --backend bwrap").removesuffix(", or --backend bwrap")
+        fix = fix.removesuffix(OR_BWRAP)
         raise HostError(
             f"no backend can enforce this policy here: {cause}\n{fix}, or make bwrap work:\n"
             f"{bwrap_error}"
         ) from None
 
 
-def _open_under_bwrap(plan: Plan, needs: Needs, chooser: Plan) -> Session:
+def _open_under_bwrap(plan: Plan, needs: Needs, chooser: Plan, passed_over: list[str]) -> Session:
     """`chooser` is the plan whose writable places no bwrap may come from."""
-    passed_over: list[str] = []
-    failures: list[str] = []
+    failures: dict[str, str] = {}
     for bwrap in candidates(plan.profile.bwrap, chooser.files, passed_over):
         try:
             return _open_with(bwrap, plan, needs)
         except _Unusable as failure:
-            failures.append(f"{bwrap.path}: {failure}")
+            failures[bwrap.path] = str(failure)
+            passed_over.append(f"{bwrap.path} cannot start a sandbox: {failure}")
 
     from pysbx.launch.diagnosis import diagnose
 
@@ -148,7 +157,22 @@ def _simplest(plan: Plan) -> Plan:
     return plan_launch(profile, plan.host, use_landlock=False)
 
 
-def _out_of_resources(error: OSError) -> SandboxError:
-    where = f" ({error.filename})" if error.filename else ""
-    fix = "\nclose some files, or raise the limit with ulimit -n" * (error.errno == errno.EMFILE)
-    return SandboxError(f"cannot set up the sandbox: {error.strerror}{where}.{fix}")
+def _explained(error: SandboxError | OSError) -> Exception:
+    """A host that lacks the basics can fail at any step, with an error that does not say so."""
+    is_foreign = isinstance(error, OSError) and error.errno is None  # from a signal handler
+    if is_foreign or isinstance(error, ProfileError | DigestError):
+        return error
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:  # so nothing can be imported
+        return SandboxError(
+            f"cannot set up the sandbox: {error.strerror}.\n"
+            "close some files, or raise the limit with ulimit -n"
+        )
+
+    from pysbx.launch.diagnosis import obstacle_to_every_backend
+
+    if obstacle := obstacle_to_every_backend():
+        return obstacle.as_error()
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        return SandboxError(f"cannot set up the sandbox: {error.strerror}{where}.")
+    return error

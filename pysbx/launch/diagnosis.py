@@ -1,65 +1,111 @@
-"""Say why no bwrap can start here. This runs only after every one has failed."""
+"""Say why a sandbox cannot start on this host. This runs only after a launch has failed."""
 
+import errno
 import os
+import re
 from typing import NamedTuple
 
 from pysbx import _native
 from pysbx._errors import HostError
+from pysbx._native import calls
+from pysbx.plan.host import current_host
 
-_OTHER_WAY = "or do without namespaces: --backend landlock --no-protect-metadata"
+_OLDEST_KERNEL = (5, 9)  # for close_range
+_OTHER_WAY = "or do without bwrap: --backend landlock --no-protect-metadata"
+# How pysbx itself words a failure that comes before bwrap runs, and one after it is done.
+_NOT_EXECUTED, _FAILED_INSIDE = "cannot execute ", "the sandbox could not "
 
 
 class Obstacle(NamedTuple):
     cause: str
     fix: str
 
+    def as_error(self, *details: str) -> HostError:
+        return HostError("\n".join([f"{self.cause}.", self.fix, *details]))
 
-def diagnose(failures: list[str], passed_over: list[str]) -> HostError:
+
+def diagnose(failures: dict[str, str], passed_over: list[str]) -> HostError:
+    """`failures` says how each bwrap that was tried failed to start the simplest sandbox."""
+    details = [f"{path}: {failure}" for path, failure in failures.items()]
+    if current_host().landlock_abi:
+        details.insert(0, _OTHER_WAY)
     if not failures:
-        return HostError(
-            f"there is no bwrap to use: {'; '.join(passed_over)}.\n"
-            "install bubblewrap 0.12 or later, or a pysbx wheel, which bundles it\n" + _OTHER_WAY
-        )
-    obstacle = find_obstacle()
-    return HostError("\n".join([f"{obstacle.cause}.", obstacle.fix, _OTHER_WAY, *failures]))
-
-
-def find_obstacle(proc: str = "/proc") -> Obstacle:
-    def read(name: str) -> str:
-        try:
-            with open(f"{proc}/{name}", encoding="ascii", errors="replace") as file:
-                return file.read().strip()
-        except OSError:
-            return ""
-
-    # WSL 2 spells it "microsoft".
-    if read("sys/kernel/osrelease").endswith("-Microsoft"):
         return Obstacle(
-            "WSL 1 has no user namespaces", "move to WSL 2: wsl --set-version DISTRIBUTION 2"
+            f"there is no bwrap to use: {'; '.join(passed_over)}",
+            "install bubblewrap 0.12 or later, or a pysbx wheel, which bundles it",
+        ).as_error(*details)
+    if all(failure.startswith(_NOT_EXECUTED) for failure in failures.values()):
+        obstacle = _missing_proc() or Obstacle(
+            "bwrap cannot be executed", "reinstall it, on a file system that is not noexec"
         )
-    if not os.path.exists(f"{proc}/self"):
-        return Obstacle("/proc is not mounted, and bwrap needs it", "mount proc on /proc")
-    for setting, closed, opened in (
-        ("user.max_user_namespaces", "0", "15000"),
-        ("kernel.unprivileged_userns_clone", "0", "1"),
+    elif any(failure.startswith(_FAILED_INSIDE) for failure in failures.values()):
+        obstacle = Obstacle(
+            "bwrap starts, but this host refuses a step inside the sandbox",
+            "allow the step named below in the container or security module around pysbx",
+        )
+    else:
+        obstacle = _missing_proc() or _namespace_obstacle()
+    return obstacle.as_error(*details)
+
+
+def obstacle_to_every_backend() -> Obstacle | None:
+    release = _read("sys/kernel/osrelease") or os.uname().release
+    if release.endswith("-Microsoft"):  # WSL 2 spells it "microsoft"
+        return Obstacle(
+            "WSL 1 has no user namespaces, seccomp or Landlock",
+            "move to WSL 2: wsl --set-version DISTRIBUTION 2",
+        )
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+        return Obstacle(f"Linux {release} is too old", "use Linux 5.9 or later")
+    for name, call in (
+        ("pidfd_open", calls.pidfd_of_self),
+        ("openat2", lambda: calls.open_exact("/")),
     ):
-        if read("sys/" + setting.replace(".", "/")) == closed:
+        try:
+            os.close(call())
+        except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.EPERM):
+                return Obstacle(
+                    f"this host refuses the system call {name}",
+                    "update the container runtime, or allow the call in its seccomp profile",
+                )
+    if not os.access(_native.INIT, os.X_OK):
+        return Obstacle(
+            f"{_native.INIT} cannot be executed",
+            "reinstall pysbx, on a file system that is not noexec",
+        )
+    return None
+
+
+def _missing_proc() -> Obstacle | None:
+    if os.path.exists("/proc/self"):
+        return None
+    return Obstacle("/proc is not mounted, and bwrap needs it", "mount proc on /proc")
+
+
+def _namespace_obstacle() -> Obstacle:
+    is_filtered = "Seccomp:\t2" in _read("self/status")
+    if is_filtered and "PYSBX_SANDBOX" in os.environ:
+        return Obstacle(
+            "user namespaces are refused here, as they are inside a pysbx sandbox",
+            "start the sandbox from outside the other one",
+        )
+    for setting, opened in (
+        ("user.max_user_namespaces", 15000),
+        ("kernel.unprivileged_userns_clone", 1),
+    ):
+        if _read("sys/" + setting.replace(".", "/")) == "0":
             return Obstacle(
-                f"user namespaces are disabled ({setting} is {closed})",
+                f"user namespaces are disabled ({setting} is 0)",
                 f"enable them: sudo sysctl {setting}={opened}",
             )
-    if read("sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
+    if _read("sys/kernel/apparmor_restrict_unprivileged_userns") == "1" and not is_filtered:
         return Obstacle(
             "AppArmor restricts user namespaces",
             f"give {_native.BWRAP} an AppArmor profile with `userns,`, install Ubuntu's bubblewrap "
             "and its profile, or run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0",
         )
-    if "PYSBX_SANDBOX" in os.environ:
-        return Obstacle(
-            "user namespaces are refused here, as they are inside a pysbx sandbox",
-            "start the sandbox from outside the other one",
-        )
-    if "Seccomp:\t2" in read("self/status"):
+    if is_filtered:
         return Obstacle(
             "a seccomp filter, such as a container's, may be refusing user namespaces",
             "let the container create namespaces and mount (Docker: --security-opt "
@@ -69,3 +115,11 @@ def find_obstacle(proc: str = "/proc") -> Obstacle:
         "bwrap cannot create user namespaces here, or cannot mount in them",
         "allow user namespaces in the container or sandbox around pysbx, or run it outside",
     )
+
+
+def _read(name: str) -> str:
+    try:
+        with open(f"/proc/{name}", "rb") as file:
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""

@@ -88,15 +88,17 @@ class Foreground:
             self._tap = tap
         while job.status is None:
             self._serve(job)
+        if terminal:
+            _share_interrupt(job, terminal)
         return job
 
     def _find_terminal(self) -> Terminal | None:
         ttys = [fd for fd in (0, 1, 2) if self._streams[fd] >= 0 and os.isatty(fd)]
         if not ttys:
             return None
-        from pysbx.launch.terminal import Terminal
+        from pysbx.launch.terminal import Terminal, on_one_terminal
 
-        ttys = [fd for fd in ttys if os.fstat(fd).st_rdev == os.fstat(ttys[0]).st_rdev]
+        ttys = on_one_terminal(ttys)
         self._streams |= dict.fromkeys(ttys, TERMINAL)
         return Terminal(ttys)
 
@@ -135,6 +137,9 @@ class Foreground:
         terminal = self._terminal
         if number == signal.SIGWINCH and terminal:
             terminal.resize()
+        elif number == signal.SIGCONT and terminal:
+            terminal.take_again()
+            job.signal(number, whole_group=True)
         elif number == signal.SIGTSTP and not terminal:
             job.signal(signal.SIGSTOP, whole_group=True)
             _stop(signal.SIGTSTP, whole_group=False)
@@ -152,13 +157,20 @@ class Foreground:
         else:
             terminal.restore()
             # The command can stop itself at will, but only the user may stop its neighbours.
-            _stop(signal.SIGTSTP, whole_group=terminal.user_suspended)
-            terminal.user_suspended = False
+            _stop(signal.SIGTSTP, whole_group=terminal.user_sent(signal.SIGTSTP))
             terminal.resume()
         if terminal.wants_keyboard:
             job.bring_to_foreground()
         else:
             job.signal(signal.SIGCONT, whole_group=True)
+
+
+def _share_interrupt(job: Job, terminal: Terminal) -> None:
+    """The Ctrl-C that ended the command would also have reached the script that started us."""
+    number = -(job.returncode or 0)
+    if number in (signal.SIGINT, signal.SIGQUIT) and terminal.user_sent(number):
+        terminal.restore()  # before the shell takes the terminal back from that script
+        os.kill(0, number)
 
 
 def _stop(number: int, whole_group: bool) -> None:
@@ -177,7 +189,7 @@ class _Signals:
         self._handlers = {
             number: signal.signal(number, lambda *_: None)
             for number in (*_TO_GROUP, *_TO_COMMAND, *_OF_JOB_CONTROL)
-            if signal.getsignal(number) != signal.SIG_IGN
+            if signal.getsignal(number) not in (signal.SIG_IGN, None)
         }
 
     def restore(self) -> None:

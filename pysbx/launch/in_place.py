@@ -1,34 +1,40 @@
 """Apply a plan that needs no view to the calling process, as stage two would to itself."""
 
+import errno
+import fcntl
 import os
+import stat
 
 from pysbx._errors import HostError, SandboxError
 from pysbx._native._core import lib
 from pysbx._native.calls import checked, open_exact
 from pysbx._records import Layer
+from pysbx.launch.instructions import stream_rights
 from pysbx.plan.bpf import compile_filter
 from pysbx.plan.landlock import ALL_THREADS_ABI, Ruleset
 from pysbx.plan.launch import Plan
-from pysbx.plan.layers import enforced_layers
+from pysbx.plan.layers import BEST_EFFORT_ENDING, enforced_layers
 
 # Every thread or none, and a failure is an errno rather than a thread's id.
 _SECCOMP_ALL_THREADS = 1 | 16
 
 
-def restrict_this_process(plan: Plan) -> dict[str, Layer]:
-    try:
-        threaded = len(os.listdir("/proc/self/task")) > 1
-    except OSError:
-        threaded = True
-    if plan.ruleset and threaded and plan.host.landlock_abi < ALL_THREADS_ABI:
+def require_all_threads(plan: Plan) -> None:
+    if plan.ruleset and plan.host.landlock_abi < ALL_THREADS_ABI and _is_threaded():
         raise HostError(
             f"other threads are running, and confining them takes Landlock ABI {ALL_THREADS_ABI}.\n"
-            "call confine before any thread starts, or pass reexec=True and backend='bwrap'"
+            "call confine before any thread starts"
         )
+
+
+def restrict_this_process(plan: Plan) -> dict[str, Layer]:
+    threaded = _is_threaded()
     layers = enforced_layers(plan)
-    if plan.filter and threaded and lib.sbx_holds_capabilities():
-        lack = "threads that were already running keep their capabilities"
-        layers["seccomp"] = Layer(False, (*layers["seccomp"].lacks, lack))
+    if plan.filter:
+        lacks = [lack for lack in layers["seccomp"].lacks if lack != BEST_EFFORT_ENDING]
+        if threaded and lib.sbx_holds_capabilities():
+            lacks.append("threads that were already running keep their capabilities")
+        layers["seccomp"] = Layer._lacking(lacks)
     try:
         _apply(plan, threaded)
     except OSError as error:
@@ -43,6 +49,13 @@ def restrict_this_process(plan: Plan) -> dict[str, Layer]:
     return layers
 
 
+def _is_threaded() -> bool:
+    try:
+        return len(os.listdir("/proc/self/task")) > 1
+    except OSError:
+        return True
+
+
 def _apply(plan: Plan, threaded: bool) -> None:
     for limit in plan.limits:
         checked(lib.sbx_lower_limit(*limit))
@@ -51,13 +64,13 @@ def _apply(plan: Plan, threaded: bool) -> None:
     program = compile_filter(plan.filter, plan.host.machine, can_report=False)
     checked(lib.sbx_no_new_privs())
     if plan.ruleset:
-        _enforce(plan.ruleset, threaded)
+        _enforce(plan, plan.ruleset, threaded)
     length = len(program) // lib.SBX_INSTRUCTION_SIZE
     checked(lib.sbx_seccomp_install(program, length, _SECCOMP_ALL_THREADS))
     checked(lib.sbx_drop_capabilities())
 
 
-def _enforce(wanted: Ruleset, all_threads: bool) -> None:
+def _enforce(plan: Plan, wanted: Ruleset, all_threads: bool) -> None:
     ruleset = checked(lib.sbx_landlock_create(wanted.handled, wanted.scoped))
     try:
         for path, rights in wanted.grants:
@@ -66,6 +79,19 @@ def _enforce(wanted: Ruleset, all_threads: bool) -> None:
                 checked(lib.sbx_landlock_grant(ruleset, fd, rights), path)
             finally:
                 os.close(fd)
+        for fd in (0, 1, 2):
+            _grant_stream(plan, ruleset, fd)
         checked(lib.sbx_landlock_enforce(ruleset, all_threads))
     finally:
         os.close(ruleset)
+
+
+def _grant_stream(plan: Plan, ruleset: int, fd: int) -> None:
+    """Keep /dev/stdout and its kin working. A grant on a folder would cover all below it."""
+    try:
+        if os.get_inheritable(fd) and not stat.S_ISDIR(os.fstat(fd).st_mode):
+            mode = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH)
+            checked(lib.sbx_landlock_grant(ruleset, fd, stream_rights(plan, mode)))
+    except OSError as error:
+        if error.errno not in (errno.EBADF, errno.EBADFD):  # closed, or a pipe or a socket
+            raise

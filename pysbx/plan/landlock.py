@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pysbx._errors import HostError, ProfileError
 from pysbx.plan.policy import Entry, FilePolicy
 from pysbx.profile.model import Profile
+from pysbx.profile.resolve import is_within
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
 MAKE_AND_REMOVE = 0b111111111 << 4
@@ -15,6 +16,7 @@ READ = EXECUTE | READ_FILE | READ_DIR
 WRITE = WRITE_FILE | MAKE_AND_REMOVE | REFER | TRUNCATE
 ALL_THREADS_ABI = 8
 UNIX_SOCKETS_ABI = 9
+OR_BWRAP = ", or use --backend bwrap"
 
 
 class Step(NamedTuple):
@@ -91,21 +93,35 @@ def backend_ruleset(
     if abi < 1:
         raise HostError(
             "this kernel has no Landlock.\n"
-            "use Linux 5.13 or later with landlock in its lsm= list, or --backend bwrap"
+            f"use Linux 5.13 or later with landlock in its lsm= list{OR_BWRAP}"
         )
     rights, scopes, grants = _socket_rule(sockets, own_network=False)
-    lacks: tuple[str, ...] = _BEYOND_LANDLOCK
+    lacks = _beyond_landlock(profile, policy)
+    if pinned := sorted(policy.pinned - {profile.workspace}):
+        raise ProfileError(
+            f"the Landlock backend cannot keep {pinned[0]} from being replaced, which a rule on a "
+            f"missing path below it needs.\ndrop that rule{OR_BWRAP}"
+        )
     for path, entry in policy.changes():
         if _RANK[entry.access] > _RANK[policy.surrounding(path)]:
             grants.append((path, READ | WRITE | IOCTL_DEV if entry.access == "write" else READ))
         elif entry.source == "own" and not profile.protect_metadata:
-            lacks += (f"{path} is writable, though {entry.origin}",)
-        else:
+            lacks += (f"{path} is writable ({entry.origin})",)
+        elif policy.surrounding(path) != "hidden" or path in devices or is_within(path, "/proc"):
             raise _cannot_take_back(path, entry)
     grants += [(device, READ_FILE | WRITE_FILE | TRUNCATE | IOCTL_DEV) for device in devices]
     grants.append(("/proc", READ))
     rights |= READ | WRITE | IOCTL_DEV
     return downgrade(rights, scopes | SCOPE_SIGNALS, grants, abi, lacks)
+
+
+def _beyond_landlock(profile: Profile, policy: FilePolicy) -> tuple[str, ...]:
+    lacks: tuple[str, ...] = _BEYOND_LANDLOCK
+    if policy.access("/dev/pts") in ("read", "write"):
+        lacks += ("the user's terminals can be read through /dev/pts",)
+    if policy.can_replace(profile.workspace):
+        lacks += ("the workspace itself can be moved or replaced",)
+    return lacks
 
 
 def _socket_rule(
@@ -122,7 +138,7 @@ def _cannot_take_back(path: str, entry: Entry) -> ProfileError:
     waiver = "pass --no-protect-metadata" if entry.source != "rule" else "drop that rule"
     return ProfileError(
         f"the Landlock backend cannot {action} ({entry.origin}): it lies inside a grant, "
-        f"and Landlock only grants.\n{waiver}, or use --backend bwrap"
+        f"and Landlock only grants.\n{waiver}{OR_BWRAP}"
     )
 
 
@@ -136,4 +152,4 @@ def refuse_what_needs_a_view(profile: Profile) -> None:
         what, fix = "give a private /tmp", "pass --no-private-tmp"
     else:
         return
-    raise ProfileError(f"the Landlock backend cannot {what}.\n{fix}, or use --backend bwrap")
+    raise ProfileError(f"the Landlock backend cannot {what}.\n{fix}{OR_BWRAP}")

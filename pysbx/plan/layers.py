@@ -4,6 +4,8 @@ from pysbx._records import Layer
 from pysbx.plan.launch import Plan
 from pysbx.profile.model import ALL_SOCKETS
 
+BEST_EFFORT_ENDING = "no PID namespace: ending the whole tree is best effort"
+
 
 def enforced_layers(
     plan: Plan, old_bwrap: str | None = None, fresh_proc: bool = True, reports: bool = True
@@ -41,5 +43,5 @@ def _view_lacks(plan: Plan, old_bwrap: str | None, fresh_proc: bool) -> list[str
 def _seccomp_lacks(plan: Plan, reports: bool) -> list[str]:
     lacks = [] if reports and plan.backend == "bwrap" else ["denied calls are not reported"]
     if plan.backend != "bwrap":
-        lacks.append("no PID namespace: ending the whole tree is best effort")
+        lacks.append(BEST_EFFORT_ENDING)
     return lacks

@@ -6,17 +6,22 @@ import os
 import socket
 import struct
 import sys
+import threading
+from collections.abc import Iterator
 from typing import NoReturn, Unpack
 
+from pysbx import _native
 from pysbx._errors import HostError, ProfileError, SandboxError
 from pysbx._records import Layer
 from pysbx.launch.foreground import Foreground, exit_status
-from pysbx.launch.in_place import restrict_this_process
+from pysbx.launch.in_place import require_all_threads, restrict_this_process
 from pysbx.plan.host import current_host
-from pysbx.plan.launch import plan_launch
+from pysbx.plan.landlock import OR_BWRAP
+from pysbx.plan.launch import Plan, plan_launch
+from pysbx.profile.files import read_chain
 from pysbx.profile.load import PathLike, load_profile
 from pysbx.profile.model import Profile
-from pysbx.profile.options import check_settings
+from pysbx.profile.options import Setting, check_settings
 from pysbx.sandbox.keywords import PolicyKeywords
 
 _PROOF_VARIABLE = "PYSBX_CONFINED_FD"
@@ -35,7 +40,12 @@ def confine(
     With `reexec=True`, a policy that Landlock cannot enforce starts the program again under bwrap,
     where this call returns. All that ran before it then runs twice, so call it first in `main`.
     """
-    settings = check_settings(policy.items())
+    # They are read twice, and a spent generator would be a rule that silently went missing.
+    options = [
+        (key, list(value) if isinstance(value, Iterator) else value)
+        for key, value in policy.items()
+    ]
+    settings = check_settings(options)
     call = repr(
         (os.fspath(profile), workspace and os.fspath(workspace), sorted(map(repr, settings)))
     )
@@ -43,20 +53,37 @@ def confine(
     if reexec and (layers := _proven_layers(fingerprint)) is not None:
         return layers
 
-    loaded = load_profile(profile, workspace, policy.items())
+    loaded = load_profile(profile, workspace, options)
     try:
-        if policy.get("backend") == "bwrap":
-            raise ProfileError("backend='bwrap' asks for a view.")
         plan = plan_launch(loaded, current_host(), use_landlock=True)
+        if plan.backend == "landlock" and _names_bwrap(profile, loaded, settings):
+            raise ProfileError("backend='bwrap' asks for a view.")
+        require_all_threads(plan)
     except (ProfileError, HostError) as error:
         if reexec and loaded.backend != "landlock":
-            _run_again_inside(loaded, fingerprint)
-        raise type(error)(
-            f"cannot confine this process in place: {str(error).splitlines()[0]}\n"
-            "pass reexec=True at the top of main to restart under bwrap, or use a policy that "
-            "Landlock can enforce, such as 'read-only' or one with protect_metadata=False"
-        ) from None
+            _run_again_inside(loaded._replace(backend="bwrap"), fingerprint)
+        raise _naming_both_ways(error, loaded) from None
     return restrict_this_process(plan)
+
+
+def _names_bwrap(name: PathLike, profile: Profile, settings: list[Setting]) -> bool:
+    """Whether the caller or a profile file chose bwrap, which is otherwise just the default."""
+    layers = [*read_chain(os.fspath(name), profile.workspace).layers, settings]
+    is_named = any(setting.key == "backend" for layer in layers for setting in layer)
+    return is_named and profile.backend == "bwrap"
+
+
+def _naming_both_ways(error: SandboxError, profile: Profile) -> SandboxError:
+    cause, _, fix = str(error).partition("\n")
+    if isinstance(error, ProfileError):
+        fix = "use a policy that Landlock can enforce, such as 'read-only'"
+        fix += " or one with protect_metadata=False" * profile.protect_metadata
+    restart = "pass reexec=True at the top of main to restart under bwrap"
+    if profile.backend == "landlock":
+        restart = f"drop backend='landlock' and {restart}"
+    return type(error)(
+        f"cannot confine this process in place: {cause}\n{restart}, or {fix.removesuffix(OR_BWRAP)}"
+    )
 
 
 def _run_again_inside(profile: Profile, fingerprint: str) -> NoReturn:
@@ -64,26 +91,45 @@ def _run_again_inside(profile: Profile, fingerprint: str) -> NoReturn:
         raise SandboxError(
             "cannot restart a program that is typed in or read from stdin.\nrun it from a file"
         )
-    for stream in (sys.stdout, sys.stderr):
+    if threading.current_thread() is not threading.main_thread():
+        raise SandboxError(
+            "cannot restart the program from another thread.\ncall confine at the top of main"
+        )
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     assigned = (*profile.environment.set, (_PROOF_VARIABLE, str(theirs.fileno())))
     profile = profile._replace(environment=profile.environment._replace(set=assigned))
     with ours, theirs, Foreground(profile, passed=[theirs.fileno()]) as foreground:
+        _require_program_in_view(foreground.session.plan)
         ours.send(json.dumps([fingerprint, foreground.session.layers]).encode())
         job = foreground.run([sys.executable, *sys.orig_argv[1:]], directory=os.getcwd())
     # The program's own exit handlers have run inside, and must not run again out here.
     os._exit(exit_status(job))
 
 
+def _require_program_in_view(plan: Plan) -> None:
+    # Without a PID namespace there is no proof, and the program would restart for ever.
+    if plan.backend != "bwrap":
+        raise SandboxError("unrestricted files need no restart.\ndrop reexec=True")
+    needed = [sys.prefix, sys.executable, os.path.dirname(os.__file__), _native.PACKAGE]
+    for path in (*needed, os.getcwd(), *filter(os.path.exists, sys.argv[:1])):
+        if plan.files.access(os.path.realpath(path)) not in ("read", "write"):
+            raise ProfileError(
+                f"cannot restart the program: the policy does not let it read {path}.\n"
+                f"add it: read=[{path!r}]"
+            )
+
+
 def _proven_layers(fingerprint: str) -> dict[str, Layer] | None:
     """The variable only says where to look. The proof is a socket that was made outside our PID
     namespace, which the kernel shows as pid 0, and that carries the fingerprint of this call."""
     try:
-        with socket.socket(fileno=os.dup(fd := int(os.environ.pop(_PROOF_VARIABLE)))) as proof:
+        fd = int(os.environ.pop(_PROOF_VARIABLE))
+        with socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_SEQPACKET) as proof:
             peer = proof.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
             pid, uid, _ = struct.unpack("iII", peer)
-            if proof.family != socket.AF_UNIX or pid != 0 or uid != os.getuid():
+            if pid != 0 or uid != os.getuid():
                 return None
             proven, layers = json.loads(proof.recv(_MAX_PROOF, socket.MSG_DONTWAIT))
     except (KeyError, ValueError, TypeError, OverflowError, OSError):
