@@ -9,6 +9,7 @@ from pysbx._records import Denial
 from pysbx.cli.output import NotExecutableError, NotFoundError, say
 from pysbx.launch.foreground import Foreground, exit_status
 from pysbx.launch.job import MAX_DENIALS, Job
+from pysbx.launch.tap import KEPT_BYTES
 from pysbx.plan.file_denials import infer_denials
 from pysbx.profile.model import Profile
 
@@ -33,14 +34,17 @@ def run(profile: Profile, command: list[str], timeout: float | None, report_to: 
         raise
 
     denials = list(job.denials)
-    if (job.returncode or report) and (output := foreground.error_output):
+    output = foreground.error_output
+    if len(output) >= KEPT_BYTES:
+        output = output.partition(b"\n")[2]  # half a line would hold half a path
+    if output and (exit_status(job) or report):
         denials += infer_denials(job.session.plan, output, job.directory)
     if report:
         report.write(job, denials[:MAX_DENIALS])
     if job.timed_out:
         say(f"timed out after {timeout:g} s")
     if exit_status(job):
-        _hint(denials)
+        _hint([denial for denial in denials if not _is_routine(denial, output)])
     return exit_status(job)
 
 
@@ -58,6 +62,12 @@ def run_command(
         if error.errno in (errno.ENOENT, errno.ENOTDIR) or not command[0]:
             raise NotFoundError(f"{command[0]}: command not found") from None
         raise NotExecutableError(f"{command[0]}: {error.strerror}") from None
+
+
+def _is_routine(denial: Denial, output: bytes) -> bool:
+    """glibc tries a Unix socket whenever it looks up a user, and goes on quietly without one."""
+    complained = b"not permitted" in output or b"EPERM" in output
+    return (denial.operation, denial.target) == ("socket", "AF_UNIX") and not complained
 
 
 def _hint(denials: list[Denial]) -> None:

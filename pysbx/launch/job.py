@@ -37,6 +37,7 @@ class Job:
         self.status: int | None = None
         self.timed_out = False
         self.reusable = False  # whether the keeper is there, and has no processes left
+        self.lost = False  # it ended without the keeper's word, so its tree may still be dying
         self.stopped_by: int | None = None
         # Takes the last of the output, and gives the pipes that leftover processes write to.
         self.give_up_pipes: Callable[[], list[int]] | None = None
@@ -68,7 +69,7 @@ class Job:
             self.abandon()
             raise
         if command.timeout is not None:
-            self._backstop = time.monotonic() + command.timeout + _BACKSTOP_SECONDS
+            self._backstop = time.monotonic() + max(command.timeout, 0) + _BACKSTOP_SECONDS
 
     def note_denial(self, denial: Denial) -> None:
         if len(self.denials) < MAX_DENIALS:
@@ -88,7 +89,13 @@ class Job:
     def abandon(self) -> None:
         """Kill the tree and let go, whatever state the events are in."""
         self.reusable = False
+        self.lost = True
         self._finish(KILLED)
+
+    def drop(self) -> None:
+        """Nobody follows the events any more. The command runs on, and is seen out later."""
+        if self.status is None and self.session.owner == os.getpid():
+            _dropped.append(self)
 
     def _request(self, kind: int, first: int = 0, second: int = 0) -> None:
         # Once the job has finished, the channel is closed or serves another command.
@@ -100,7 +107,7 @@ class Job:
         """Wait on a poller that watches the channel, handle our event, and return the others."""
         fd = self.channel.fileno()
         if fd < 0:
-            self._finish(KILLED)
+            self.abandon()
             return []
         # A stage two that can be stopped is looked in on, as another thread may call `end`.
         limits = [deadline, self._backstop, None if self.session.bwrap else time.monotonic() + 1]
@@ -113,7 +120,7 @@ class Job:
         elif self._backstop is not None and time.monotonic() >= self._backstop:
             self.session.kill()
             self.timed_out = True
-            self._finish(KILLED)
+            self.abandon()
         return others
 
     def poller(self) -> "select.poll":
@@ -134,7 +141,7 @@ class Job:
         """Wait for one event and handle it."""
         event = self.channel.receive() if self.channel.fileno() >= 0 else None
         if event is None:
-            self._finish(KILLED)
+            self.abandon()
         elif event.kind == lib.SBX_EXITED:
             self.timed_out = bool(event.numbers[1])
             self.reusable = not event.numbers[2]
@@ -181,3 +188,18 @@ class Job:
 def cold_job(session: Session) -> Job:
     """The only command of a sandbox, which ends with it."""
     return Job(session, session.channel, lambda _: session.close())
+
+
+def collect_dropped() -> None:
+    """Release what the dropped jobs that have ended still hold."""
+    for _ in range(len(_dropped)):
+        try:
+            job = _dropped.pop(0)
+        except IndexError:  # another thread has taken the rest
+            return
+        job.wait(deadline=0)
+        job.drop()
+
+
+_dropped: list[Job] = []
+os.register_at_fork(after_in_child=_dropped.clear)  # their events are the parent's

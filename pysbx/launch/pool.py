@@ -11,6 +11,7 @@ from pysbx.launch.job import Job
 from pysbx.launch.session import Session
 
 _MAX_IDLE = 16
+_DYING_MS = 1000
 
 
 class Pool:
@@ -19,6 +20,8 @@ class Pool:
         self._lock = threading.Lock()
         self._closed = False
         self._idle: list[Channel] = []
+        # Idle keepers count as processes, and could use up the whole of a limit.
+        self._max_idle = 1 if session.plan.profile.limits.max_processes else _MAX_IDLE
         try:
             self._idle.append(self._new_keeper())
         except BaseException:
@@ -27,16 +30,26 @@ class Pool:
 
     def new_job(self) -> Job:
         if self.session.owner != os.getpid():
-            raise SandboxError("a warm sandbox serves only the process that started it.")
+            raise SandboxError(
+                "a warm sandbox serves only the process that started it.\n"
+                "call start() again after the fork"
+            )
         return Job(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
 
     def close(self) -> None:
+        if self.session.owner != os.getpid():
+            return  # in a fork, the lock may belong to a thread that is no longer there
         with self._lock:
             self._closed = True
+        self._dismiss_idle()
+        self.session.close()
+
+    def _dismiss_idle(self) -> None:
+        with self._lock:
             idle, self._idle = self._idle, []
         for channel in idle:
+            channel.hang_up(0)
             channel.close()
-        self.session.close()
 
     def _idle_keeper(self) -> Channel | None:
         while True:
@@ -74,8 +87,13 @@ class Pool:
 
     def _take_back(self, job: Job) -> None:
         with self._lock:
-            if job.reusable and not self._closed and len(self._idle) < _MAX_IDLE:
+            if job.reusable and not self._closed and len(self._idle) < self._max_idle:
                 self._idle.append(job.channel)
                 return
-        job.channel.hang_up(0)  # which kills a command that is still running
-        job.channel.close()
+        try:
+            # Hanging up kills a command that is still running.
+            job.channel.hang_up(_DYING_MS if job.lost else 0)
+        finally:
+            job.channel.close()
+        if job.lost:
+            self._dismiss_idle()  # if they were killed too, they look alive for a moment longer

@@ -31,3 +31,9 @@ def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tu
             )
         planned.append((RLIMIT_NPROC, count + 1, count + 1))  # stage two counts as one
     return tuple(planned)
+
+
+def java_options(limits: Limits) -> str:
+    """The JVM sizes its first heap by the host's memory, and dies if that exceeds the limit."""
+    size = limits.max_process_memory
+    return f"-XX:MaxRAM={size}" if size else ""

@@ -5,12 +5,13 @@ from pysbx.plan import syscalls
 from pysbx.plan.launch import Plan
 from pysbx.plan.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_VSOCK
 
+_AF_PACKET = 17
 _FAMILIES = {
     AF_UNIX: "AF_UNIX",
     AF_INET: "AF_INET",
     AF_INET6: "AF_INET6",
     AF_NETLINK: "AF_NETLINK",
-    17: "AF_PACKET",
+    _AF_PACKET: "AF_PACKET",
     AF_VSOCK: "AF_VSOCK",
 }
 _TARGETS = {
@@ -26,7 +27,8 @@ def describe_call(plan: Plan, number: int, first: int, second: int, _: int) -> D
     machine = plan.host.machine
     call = next(name for name, numbers in syscalls.NUMBERS.items() if numbers[machine] == number)
     if call in ("socket", "socketpair"):
-        return Denial("seccomp", call, _FAMILIES.get(first, f"family {first}"), _socket_hint(first))
+        family = _FAMILIES.get(first, f"family {first}")
+        return Denial("seccomp", call, family, _socket_hint(call, first))
     if call == "ioctl":
         return Denial(
             "seccomp", call, "TIOCSTI" if second == syscalls.TIOCSTI else "TIOCLINUX", None
@@ -35,9 +37,10 @@ def describe_call(plan: Plan, number: int, first: int, second: int, _: int) -> D
     return Denial("seccomp", call, _TARGETS[call], hint)
 
 
-def _socket_hint(family: int) -> str | None:
+def _socket_hint(call: str, family: int) -> str | None:
     if family == AF_UNIX:
         return "--allow-socket '*'"
-    if family in (AF_INET, AF_INET6):
-        return "--network loopback"
-    return None if family == AF_VSOCK else "--network on"
+    # Only Unix sockets come in pairs, and a packet socket takes a capability.
+    if call == "socketpair" or family in (AF_VSOCK, _AF_PACKET):
+        return None
+    return "--network loopback" if family in (AF_INET, AF_INET6) else "--network on"

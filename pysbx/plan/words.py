@@ -1,5 +1,7 @@
 """A plan in plain sentences."""
 
+import os
+
 from pysbx._records import Layer
 from pysbx._text import printable
 from pysbx.plan.launch import Plan
@@ -32,12 +34,17 @@ def _files(plan: Plan) -> list[str]:
     if policy.unrestricted:
         return ["Files are unrestricted."]
     paths: dict[str, list[str]] = {"read": [], "write": [], "deny": [], "private": [], "kept": []}
+    reopened = []
     for path, entry in policy.changes():
         # A command chooses the names that a pattern matches, so they stay out of a prompt.
         if entry.source not in ("glob", "view"):
             is_kept = entry.access == "read" and policy.surrounding(path) == "write"
             paths["kept" if is_kept else entry.access].append(path)
-    paths["deny"] += [f"{glob.base.rstrip('/.')}/{glob.pattern}" for glob in plan.profile.globs]
+            if policy.surrounding(path) == "deny":
+                reopened.append(path)
+    paths["deny"] += [
+        os.path.join(os.path.normpath(glob.base), glob.pattern) for glob in plan.profile.globs
+    ]
     if policy.access("/") == "hidden":
         sentences = [f"Only these paths can be read: {_listed(paths['read'] + paths['write'])}."]
     else:
@@ -49,7 +56,8 @@ def _files(plan: Plan) -> list[str]:
     if paths["kept"]:
         sentences.append(f"Within them, these stay read-only: {_listed(paths['kept'])}.")
     if paths["deny"]:
-        sentences.append(f"These can be neither read nor written: {_listed(paths['deny'])}.")
+        but = f", except {_listed(reopened)}" if reopened else ""
+        sentences.append(f"These can be neither read nor written: {_listed(paths['deny'])}{but}.")
     if paths["private"]:
         sentences.append("/tmp is private, writable and starts empty.")
     return sentences

@@ -1,6 +1,6 @@
 """Sandboxes, cold and warm."""
 
-from typing import Any, Self, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 from pysbx._records import Layer
 from pysbx.launch.backends import open_session, preview
@@ -14,7 +14,7 @@ from pysbx.profile.options import BY_KEY
 from pysbx.sandbox.call import Call, RunKeywords
 from pysbx.sandbox.keywords import PolicyAndRunKeywords, PolicyKeywords
 from pysbx.sandbox.process import Process
-from pysbx.sandbox.request import Arguments, Request, SpawnKeywords
+from pysbx.sandbox.request import Arguments, SpawnKeywords, checked_request
 from pysbx.sandbox.result import Result
 
 
@@ -35,7 +35,7 @@ class _Runner:
         self, args: Arguments, *, bufsize: int = -1, **keywords: Unpack[SpawnKeywords]
     ) -> Process:
         """Start a command, as `subprocess.Popen` does."""
-        return Process(self._new_job, Request(args, **keywords), bufsize)
+        return Process(self._new_job, checked_request(args, keywords), bufsize)
 
     def _new_job(self, streams: tuple[int, ...]) -> Job:
         raise NotImplementedError
@@ -96,6 +96,9 @@ class LiveSandbox(_Runner):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a running sandbox cannot be pickled: send the Sandbox, and start it there")
 
     def _new_job(self, streams: tuple[int, ...]) -> Job:
         return self._pool.new_job()

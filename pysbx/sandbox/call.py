@@ -1,12 +1,15 @@
 """One call of `run` or `arun`."""
 
+import math
 import os
 import subprocess
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pysbx.launch.job import Job
+from pysbx.sandbox.capture import Capture
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.request import (
     Arguments,
@@ -14,10 +17,13 @@ from pysbx.sandbox.request import (
     Pipes,
     Request,
     SpawnKeywords,
+    checked_request,
     close_pipes,
     start_job,
 )
 from pysbx.sandbox.result import Result, with_result
+
+_NO_INPUT = memoryview(b"")
 
 
 class RunKeywords(SpawnKeywords, total=False):
@@ -50,7 +56,9 @@ class Call:
             keywords["stdout"] = keywords["stderr"] = subprocess.PIPE
         if max_output is not None and (not isinstance(max_output, int) or max_output < 0):
             raise ValueError("max_output is a number of bytes, 0 or more")
-        self._request = Request(args, **keywords)
+        if timeout is not None and math.isnan(timeout):
+            raise ValueError("timeout is a number of seconds, or None")
+        self._request = checked_request(args, keywords)
         self._input = encode_input(input, self._request)
         self._new_job = new_job
         self._timeout = timeout
@@ -87,6 +95,7 @@ class Call:
             except BaseException as error:
                 outcome.set_exception(error)
 
+        self._new_job = partial(self._unless_cancelled, self._new_job)
         finished = asyncio.wrap_future(outcome)
         finished.add_done_callback(lambda done: done.cancelled() or done.exception())
         threading.Thread(target=work, name="pysbx-run", daemon=True).start()
@@ -100,17 +109,29 @@ class Call:
             if outcome.exception() is None:
                 with_result(cancellation, outcome.result())
             raise
+        finally:
+            finished.cancel()  # after a second cancellation, the loop may close before the thread
         return outcome.result()
+
+    def _unless_cancelled(self, new_job: NewJob, streams: tuple[int, ...]) -> Job:
+        """A task that is cancelled during the set-up must not start its command."""
+        job = new_job(streams)
+        if self._cancelled:
+            job.abandon()
+            raise InterruptedError
+        return job
 
     def _conclude(self, job: Job, exchange: Exchange) -> Result:
         request = self._request
         captures = (exchange.stdout, exchange.stderr)
-        # A command that was cut short may have stopped in the middle of a character.
-        errors = request.errors or ("replace" if job.timed_out or self._cancelled else None)
-        encoding = request.text_encoding
-        stdout, stderr = [each and each.content(encoding, errors) for each in captures]
-        result = Result(request.args, job.returncode or 0, stdout, stderr)
-        result.truncated = any(each and each.truncated for each in captures)
+        result = Result(request.args, job.returncode or 0)
+        result.truncated = False
+        if any(captures):
+            cut_short = job.timed_out or self._cancelled
+            result.stdout, result.stderr = [
+                each and _content(each, request, cut_short) for each in captures
+            ]
+            result.truncated = any(each and each.truncated for each in captures)
         result.layers = dict(job.layers)
         result.denials = exchange.denials()
         if self._cancelled:
@@ -122,23 +143,26 @@ class Call:
         return result
 
 
-def encode_input(input: str | bytes | None, request: Request) -> bytes | None:
-    if input is None:
-        return None
+def _content(capture: Capture, request: Request, cut_short: bool) -> str | bytes:
+    encoding = request.text_encoding
+    return capture.as_text(encoding, request.errors, cut_short) if encoding else capture.as_bytes()
+
+
+def encode_input(input: str | bytes | None, request: Request) -> memoryview:
+    if input is None or len(input) == 0:
+        return _NO_INPUT
     encoding = request.text_encoding
     if isinstance(input, str) != bool(encoding):
         raise TypeError(f"input must be {'str in text mode' if encoding else 'bytes without text'}")
-    return (
-        input.encode(encoding or "", request.errors or "strict")
-        if isinstance(input, str)
-        else input
-    )
+    if isinstance(input, str):
+        return memoryview(input.encode(encoding or "", request.errors or "strict"))
+    return memoryview(input).cast("B")
 
 
 def timeout_error(request: Request, timeout: float, exchange: Exchange) -> Exception:
     """As in subprocess, the output so far is bytes even in text mode, and None if there is none."""
     captures = (exchange.stdout, exchange.stderr)
-    stdout, stderr = [each.content() if each and each.total else None for each in captures]
+    stdout, stderr = [each.as_bytes() if each and each.total else None for each in captures]
     return subprocess.TimeoutExpired(request.args, timeout, stdout, stderr)
 
 

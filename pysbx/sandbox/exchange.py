@@ -13,7 +13,6 @@ from pysbx.sandbox.request import Pipes
 
 _CHUNK = 2**16
 _LARGEST_PIPE = 2**20
-_SEARCHED_BYTES = 2**15
 
 
 class Exchange:
@@ -23,7 +22,7 @@ class Exchange:
         self,
         job: Job,
         pipes: Pipes,
-        input: bytes | None,
+        input: memoryview,
         close_stdin: Callable[[], None],
         max_output: int | None,
     ) -> None:
@@ -31,7 +30,7 @@ class Exchange:
         self._poller = job.poller()
         self._stdin = pipes[0]
         self._close_stdin = close_stdin
-        self._input = memoryview(input or b"").cast("B")
+        self._input = input
         self.stdout, self.stderr = [None if fd is None else Capture(max_output) for fd in pipes[1:]]
         self._reading: dict[int, Capture] = {}
         for fd, capture in ((pipes[1], self.stdout), (pipes[2], self.stderr)):
@@ -67,9 +66,7 @@ class Exchange:
         job = self._job
         # Error text on the stdout of a command that succeeded is data, such as a log it printed.
         searched = (self.stdout if job.returncode else None, self.stderr)
-        output = b"\n".join(
-            [each.ending(_SEARCHED_BYTES) for each in searched if each and each.total]
-        )
+        output = b"\n".join([each.sample() for each in searched if each and each.total])
         inferred = infer_denials(job.session.plan, output, job.directory) if output else []
         return [*job.denials, *inferred][:MAX_DENIALS]
 

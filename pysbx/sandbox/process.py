@@ -1,5 +1,7 @@
 """A running command, shaped like `subprocess.Popen`."""
 
+import errno
+import os
 import signal
 import subprocess
 import threading
@@ -9,43 +11,46 @@ from contextlib import suppress
 from types import TracebackType
 from typing import IO, Any, Self
 
+from pysbx._errors import SandboxError
 from pysbx._records import Denial, Layer
-from pysbx.launch.job import Job
 from pysbx.sandbox.call import encode_input, timeout_error
+from pysbx.sandbox.capture import Capture
 from pysbx.sandbox.exchange import Exchange
+from pysbx.sandbox.pipe_files import open_pipe, read_rest
 from pysbx.sandbox.request import NewJob, Request, close_pipes, start_job
 
 # Another thread may take the event that a waiting one is looking for.
 _LOOK_AGAIN_SECONDS = 0.2
-
-# Dropping a Process does not end its command, so somebody must still see it out.
-_dropped: list[Job] = []
 
 
 class Process:
     """What `popen` returns. `pid` is the command's own, as the caller sees it."""
 
     def __init__(self, new_job: NewJob, request: Request, bufsize: int) -> None:
-        _collect_dropped()
+        if not isinstance(bufsize, int):
+            raise TypeError("bufsize must be an integer")
         job, pipes = start_job(new_job, request, announce=True)
         try:
             while not job.started and job.status is None:
                 job.advance()
-            self.stdin, self.stdout, self.stderr = [
-                None if fd is None else _open(fd, "rw"[index == 0], request, bufsize)
-                for index, fd in enumerate(pipes)
-            ]
+            if not job.pid:
+                raise SandboxError("the sandbox ended before the command started.")
         except BaseException:
             job.abandon()
             close_pipes(pipes)
             raise
         self.args = request.args
-        self.pid: int = job.pid or 0
+        self.pid: int = job.pid
         self.layers: dict[str, Layer] = dict(job.layers)
         self._request = request
         self._exchange: Exchange | None = None
+        self._output: tuple[Any, Any] | None = None
         self._following = threading.Lock()
         self._job = job
+        self.stdin, self.stdout, self.stderr = [
+            None if fd is None else open_pipe(fd, "rw"[index == 0], request, bufsize)
+            for index, fd in enumerate(pipes)
+        ]
 
     @property
     def returncode(self) -> int | None:
@@ -58,6 +63,7 @@ class Process:
         return self._exchange.denials() if self._exchange else list(self._job.denials)
 
     def poll(self) -> int | None:
+        self._refuse_a_fork()
         if self._following.acquire(blocking=False):
             try:
                 self._job.wait(deadline=0)
@@ -84,21 +90,25 @@ class Process:
     ) -> tuple[Any, Any]:
         """As in subprocess, a timeout leaves the command running, and a later call goes on."""
         deadline = _deadline(timeout)
-        request = self._request
+        self._refuse_a_fork()
         with self._following:
             if self._exchange and input:
                 raise ValueError("Cannot send input after starting communication")
             exchange = self._exchange = self._exchange or self._begin_exchange(input)
             if not exchange.run(deadline):
-                raise timeout_error(request, timeout or 0, exchange)
-        self._close_files()
-        stdout, stderr = [
-            each and each.content(request.text_encoding, request.errors)
-            for each in (exchange.stdout, exchange.stderr)
-        ]
-        return stdout, stderr
+                raise timeout_error(self._request, timeout or 0, exchange)
+            try:
+                self._output = self._output or (
+                    _rest_of(self.stdout, exchange.stdout),
+                    _rest_of(self.stderr, exchange.stderr),
+                )
+            finally:
+                self._close_files()
+            return self._output
 
     def send_signal(self, number: int) -> None:
+        if not 0 <= number < signal.NSIG:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
         self._job.signal(number)
 
     def terminate(self) -> None:
@@ -119,17 +129,24 @@ class Process:
         traceback: TracebackType | None,
     ) -> None:
         self._close_files()
+        if self._job.session.owner != os.getpid():
+            return
         # The terminal's Ctrl-C reached only us, since the command has a session of its own.
         if kind is KeyboardInterrupt:
             self._job.end()
         self.wait()
 
     def __del__(self) -> None:
-        if hasattr(self, "_job") and self._job.status is None:
-            _dropped.append(self._job)
+        if hasattr(self, "_job"):
+            self._job.drop()
 
     def __repr__(self) -> str:
         return f"<pysbx.Process: returncode: {self.returncode} args: {self.args!r:.60}>"
+
+    def _refuse_a_fork(self) -> None:
+        """A fork would take the events that the parent is waiting for."""
+        if self._job.session.owner != os.getpid():
+            raise SandboxError("only the process that started a command can wait for it.")
 
     def _begin_exchange(self, input: str | bytes | None) -> Exchange:
         if self.stdin and not self.stdin.closed:
@@ -149,10 +166,8 @@ class Process:
         self._close_stdin()
 
 
-def _open(fd: int, mode: str, request: Request, bufsize: int) -> IO[Any]:
-    if request.text_encoding is None:
-        return open(fd, mode + "b", -1 if bufsize == 1 else bufsize)
-    return open(fd, mode, bufsize or 1, request.text_encoding, request.errors)
+def _rest_of(file: IO[Any] | None, capture: Capture | None) -> Any:
+    return read_rest(file, capture.as_bytes()) if file and capture and not file.closed else None
 
 
 def _deadline(timeout: float | None) -> float | None:
@@ -162,14 +177,3 @@ def _deadline(timeout: float | None) -> float | None:
 def _ignoring_broken_pipe(action: Callable[[], None]) -> None:
     with suppress(BrokenPipeError):
         action()
-
-
-def _collect_dropped() -> None:
-    for _ in range(len(_dropped)):
-        try:
-            job = _dropped.pop(0)
-        except IndexError:  # another thread has taken the rest
-            return
-        job.wait(deadline=0)
-        if job.status is None:
-            _dropped.append(job)

@@ -1,5 +1,6 @@
 """From subprocess's arguments to a started job and its pipes."""
 
+import codecs
 import locale
 import os
 import subprocess
@@ -8,7 +9,7 @@ from typing import IO, Any, NamedTuple, TypedDict
 
 from pysbx._native._core import lib
 from pysbx.launch.instructions import NULL, Command
-from pysbx.launch.job import Job
+from pysbx.launch.job import Job, collect_dropped
 from pysbx.launch.streams import checked_stream, inherited_stream
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -52,9 +53,24 @@ class Request(NamedTuple):
 
     @property
     def text_encoding(self) -> str | None:
+        if self.encoding == "locale":
+            return locale.getencoding()
         if self.text or self.universal_newlines or self.encoding or self.errors:
             return self.encoding or locale.getpreferredencoding(False)
         return None
+
+
+def checked_request(args: Arguments, keywords: Mapping[str, Any]) -> Request:
+    try:
+        request = Request(args, **keywords)
+    except TypeError:
+        unknown = next(name for name in keywords if name not in Request._fields[1:])
+        raise TypeError(f"a sandboxed command takes no keyword argument {unknown!r}") from None
+    # A misspelt name would otherwise show only once the command has run.
+    if request.encoding or request.errors:
+        codecs.lookup(request.text_encoding or "")
+        codecs.lookup_error(request.errors or "strict")
+    return request
 
 
 Pipes = list[int | None]  # our ends of stdin, stdout and stderr
@@ -64,6 +80,7 @@ def start_job(
     new_job: NewJob, request: Request, timeout: float | None = None, announce: bool = False
 ) -> tuple[Job, Pipes]:
     """The caller must follow the job to its end, and close the pipes."""
+    collect_dropped()
     arguments = _arguments(request)
     variables = None if request.env is None else _variables(request.env)
     directory = None if request.cwd is None else os.fsdecode(request.cwd)
@@ -110,7 +127,10 @@ def _variables(env: Mapping[str, str] | Mapping[bytes, bytes]) -> dict[bytes, by
 
 
 def _wire(request: Request, ours: Pipes, theirs: list[int]) -> dict[int, int]:
-    streams: dict[int, int] = {}
+    # These come first, or a pipe of ours could pass for one that the caller has closed.
+    streams = {fd: checked_stream(fd, fd) for fd in request.pass_fds if fd not in (0, 1, 2)}
+    if len(streams) > MAX_PASSED_FDS:
+        raise ValueError(f"pass_fds takes at most {MAX_PASSED_FDS} descriptors")
     for target, stream in enumerate((request.stdin, request.stdout, request.stderr)):
         if stream is None:
             streams[target] = inherited_stream(target)
@@ -127,9 +147,4 @@ def _wire(request: Request, ours: Pipes, theirs: list[int]) -> dict[int, int]:
         else:
             fd = stream if isinstance(stream, int) else stream.fileno()
             streams[target] = checked_stream(fd, target)
-    for fd in request.pass_fds:
-        if fd not in streams:
-            streams[fd] = checked_stream(fd, fd)
-    if len(streams) - 3 > MAX_PASSED_FDS:
-        raise ValueError(f"pass_fds takes at most {MAX_PASSED_FDS} descriptors")
     return streams

@@ -1,0 +1,47 @@
+import os
+import secrets
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+import pysbx
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"/usr/bin:/bin:{os.environ['PATH']}")
+    return tmp_path
+
+
+def _runner(kind):
+    if kind == "subprocess":
+        yield SimpleNamespace(run=subprocess.run, popen=subprocess.Popen)
+    elif kind == "cold":
+        yield pysbx.Sandbox()
+    else:
+        with pysbx.Sandbox().start() as live:
+            yield live
+
+
+@pytest.fixture(params=["subprocess", "cold", "warm"])
+def runner(request, workspace):
+    """For what pysbx and the standard library must agree on."""
+    yield from _runner(request.param)
+
+
+@pytest.fixture(params=["cold", "warm"])
+def box(request, workspace):
+    yield from _runner(request.param)
+
+
+@pytest.fixture
+def live(workspace):
+    yield from _runner("warm")
+
+
+@pytest.fixture
+def nap():
+    """A number of seconds that outlasts the test, and that no other process has as an argument."""
+    return f"300.{secrets.randbelow(10**12):012}"
