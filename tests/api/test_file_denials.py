@@ -105,7 +105,8 @@ def test_relative_names_in_a_read_only_workspace(user_sbx):
 
 def test_protected_paths(sbx):
     git, own = sbx.workspace / ".git", sbx.install.package / "new.py"
-    check(sbx, {"git init -q": ("write", git / "branches", "--write", git)})
+    check(sbx, {"mkdir -p .git/hooks": ("write", git / "hooks", "--write", git)})
+    sbx.git("init", "-q")
     cases = {
         "git commit -qm x --allow-empty": ("write", git / "index.lock", "--write", git),
         f"touch {own}": ("write", own),
