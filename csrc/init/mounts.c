@@ -45,7 +45,7 @@ static void attach(int tree, int target, const char *path)
     must(syscall(NR_MOVE_MOUNT, tree, "", target, "", MOVE_FROM_FD | MOVE_TO_FD), "mount on", path);
 }
 
-static int remount_read_only(const char *path)
+static int remount(const char *path, unsigned long flags)
 {
     struct statfs status;
 
@@ -53,16 +53,16 @@ static int remount_read_only(const char *path)
         return -1;
     /* The kernel refuses to clear these, and gives them the same values in both calls. */
     unsigned long kept = (unsigned long)status.f_flags & (MS_NOSUID | MS_NODEV | MS_NOEXEC);
-    return mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | kept, NULL);
+    return mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | flags | kept, NULL);
 }
 
 /* Unlike bwrap's --remount-ro, this leaves a device usable. */
 static void seal(const char *path)
 {
-    if (remount_read_only(path) == 0 || errno == ENOENT)
+    if (remount(path, MS_RDONLY) == 0 || errno == ENOENT)
         return;
     must(mount(path, path, NULL, MS_BIND, NULL), "bind", path);
-    must(remount_read_only(path), "make read-only", path);
+    must(remount(path, MS_RDONLY), "make read-only", path);
 }
 
 /* Root could write the kernel's settings, and a chmod of any entry here would reach the host's
@@ -74,14 +74,17 @@ static void seal_proc(void)
 
     if (!proc)
         fail("list", "/proc");
+    /* A bind takes its flags from the mount that it copies, which saves a remount for each. */
+    must(remount("/proc", MS_RDONLY), "make read-only", "/proc");
     for (struct dirent *entry; errno = 0, (entry = readdir(proc));) {
         if (entry->d_type == DT_LNK || entry->d_name[0] == '.' || isdigit(entry->d_name[0]))
             continue;
         snprintf(path, sizeof path, "/proc/%s", entry->d_name);
-        seal(path);
+        must(mount(path, path, NULL, MS_BIND | MS_REC, NULL), "bind", path);
     }
     if (errno)
         fail("list", "/proc");
+    must(remount("/proc", 0), "make writable", "/proc");
     closedir(proc);
 }
 
@@ -122,7 +125,7 @@ static struct blanks build_backstage(void)
     must(mknod(BACKSTAGE "/file", S_IFREG, 0), "make the blank file", NULL);
     must(mkdir(BACKSTAGE "/folder", 0), "make the blank folder", NULL);
     must(mkdir(BACKSTAGE_VIEW, 0), "make a folder for the pins", NULL);
-    must(remount_read_only(BACKSTAGE), "make read-only", BACKSTAGE);
+    must(remount(BACKSTAGE, MS_RDONLY), "make read-only", BACKSTAGE);
 
     AUTO_CLOSE int view_point = open_path(BACKSTAGE_VIEW);
     attach(view, view_point, BACKSTAGE_VIEW);
