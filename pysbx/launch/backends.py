@@ -59,7 +59,7 @@ def _preview(profile: Profile, passed_over: list[str]) -> Preview:
     if plan.backend != "bwrap":
         return Preview(plan, enforced_layers(plan))
     try:
-        probe = _open_under_bwrap(_simplest(plan), Needs(), plan, passed_over)
+        probe = _open_under_bwrap(_simplest(plan), Needs(probe=True), plan, passed_over)
     except HostError as error:
         if profile.backend != "auto":
             raise
@@ -132,13 +132,19 @@ def _open_with(bwrap: Bwrap, plan: Plan, needs: Needs) -> Session:
         # A setuid bwrap, or AppArmor, leaves stage two nothing to mount with. The same mounts
         # then go through bwrap's own arguments.
         return Session(plan, needs, bwrap, traits._replace(capabilities=False))
-    except (SetupError, OSError):
-        raise SandboxError(f"cannot set up the sandbox: {first_failure}") from None
+    except (SetupError, OSError) as error:
+        message = f"cannot set up the sandbox: {first_failure}"
+        if str(error) != str(first_failure):
+            message += (
+                f"\nnor with every mount as an argument of bwrap: {error}\n"
+                "deny folders instead of many files, or use a bwrap that may keep capabilities"
+            )
+        raise SandboxError(message) from None
 
 
 def _failure_of(plan: Plan, bwrap: Bwrap, traits: Traits) -> str | None:
     try:
-        Session(plan, Needs(), bwrap, traits).close()
+        Session(plan, Needs(probe=True), bwrap, traits).close()
     except SetupError as error:
         return str(error)
     return None

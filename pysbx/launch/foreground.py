@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import signal
+import stat
 import time
 from typing import TYPE_CHECKING, Self
 
@@ -42,7 +43,9 @@ class Foreground:
     def __init__(self, profile: Profile, passed: Sequence[int] = (), tap: bool = False) -> None:
         self._streams = {fd: inherited_stream(fd) for fd in (0, 1, 2)} | {fd: fd for fd in passed}
         self._terminal = self._find_terminal()
-        self._wants_tap = tap and self._streams[2] >= 0 and not profile.limits.max_file_size
+        self._wants_tap = tap and self._streams[2] >= 0
+        if self._wants_tap and profile.limits.max_file_size:  # our writes would be free of it
+            self._wants_tap = not stat.S_ISREG(os.fstat(2).st_mode)
         self._tap: Tap | None = None
         # Before the launch, so that a signal which arrives during it waits for the command.
         self._signals = _Signals()
