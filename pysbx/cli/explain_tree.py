@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,8 @@ _MAX_MATCHES_SHOWN = 20
 
 
 def draw(planned: Preview, answers: list[Answer], notes: list[str], warnings: list[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not fit the locale
     console = new_console()
     plan = planned.plan
     for answer in answers:

@@ -1,6 +1,7 @@
 """The rules that nobody has to write: metadata, pysbx's own files, and known ways out."""
 
 import os
+import stat
 
 from pysbx import _native
 from pysbx.plan import git
@@ -33,10 +34,22 @@ def protect_metadata(builder: PolicyBuilder) -> None:
         is_project = not (is_shared or _is_metadata(root))
         for name in PROTECTED_NAMES:
             path = os.path.join(root, name)
-            if is_project or (os.path.exists(path) and not os.path.islink(path)):
+            if is_project or _has_content(path):
                 _protect_unless_granted(builder, path, f"{name} is protected")
         if is_project or (root == workspace and is_shared):
             _protect_checkout(builder, root, seen)
+
+
+def _has_content(path: str) -> bool:
+    """An empty one in a shared folder is likely another sandbox's placeholder, and soon gone."""
+    try:
+        status = os.lstat(path)
+        if not stat.S_ISDIR(status.st_mode):
+            return stat.S_ISREG(status.st_mode) and status.st_size > 0
+        with os.scandir(path) as entries:
+            return any(entries)
+    except OSError as error:
+        return isinstance(error, PermissionError) and os.path.isdir(path)
 
 
 def _is_metadata(path: str) -> bool:

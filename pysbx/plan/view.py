@@ -141,9 +141,13 @@ class _Mounts:
             self._add_private(path)
         elif entry.access == "deny":
             self._add_mask(path, entry)
+        elif path == "/":
+            self._bind(path, path, read_only=entry.access == "read")
+            # bwrap drops what lies beneath the root, so these pins go beneath /dev instead.
+            self._add_pins(path, "/dev")
         else:
-            self._add_pins(path)
-            self._bind(path, read_only=entry.access == "read")
+            self._add_pins(path, path)
+            self._bind(path, path, read_only=entry.access == "read")
 
     def add_link(self, path: str, target: str) -> None:
         self._make_way(path)
@@ -184,17 +188,17 @@ class _Mounts:
         else:
             self._arguments += ["--perms", "0000", "--ro-bind-data", self._open(Source(None)), path]
 
-    def _add_pins(self, root: str) -> None:
+    def _add_pins(self, root: str, place: str) -> None:
         """The kernel will not rename a mount point, even one that a later mount covers. Covered,
         it is no file system of its own, so files can still be moved in and out of it."""
         pins = self._pins.get(root, [])
         if pins and self._policy.surrounding(root) != "read":
-            self._bind(root, read_only=True, covered=True)
+            self._bind(root, place, read_only=True, covered=True)
         for pin in pins:
-            self._arguments += ["--tmpfs", pin]
+            self._arguments += ["--tmpfs", place + pin.removeprefix(root.rstrip("/"))]
 
-    def _bind(self, path: str, read_only: bool, covered: bool = False) -> None:
-        fd = self._open(Source(path, None if covered else read_only))
+    def _bind(self, source: str, path: str, read_only: bool, covered: bool = False) -> None:
+        fd = self._open(Source(source, None if covered else read_only))
         option = "--ro-bind" if read_only else "--bind"
         if not read_only and is_within(path, "/dev") and not is_within(path, "/dev/shm"):
             self._arguments += ["--dev-bind", f"/proc/self/fd/{fd}", path]

@@ -139,13 +139,19 @@ class _EntryReader:
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
         self._rules: list[Rule] = []
+        self._system_rules: list[Rule] = []  # alone, these do not narrow a writable root
         self._globs: list[Glob] = []
         self._notes: list[str] = []
         self._full_disk = False
 
     def finish(self, depth: int | None, online: bool) -> Base:
+        is_open = self._full_disk and all(
+            rule.access == "write" or (rule.path, rule.access) == ("/", "read")
+            for rule in self._rules
+        )
+        rules = self._rules if is_open and not self._globs else [*self._system_rules, *self._rules]
         return Base(
-            tuple(sorted(self._rules, key=lambda rule: _PRECEDENCE.index(rule.access))),
+            tuple(sorted(rules, key=lambda rule: _PRECEDENCE.index(rule.access))),
             tuple(self._globs),
             depth,
             self._full_disk,
@@ -195,9 +201,10 @@ class _EntryReader:
         kind = value["kind"].one_of(*_KINDS)
         if kind == "root":
             self.add_root(access, origin)
+        elif kind == "minimal" and access == "deny":
+            self._rules += [rule._replace(access=access) for rule in system_rules(origin)]
         elif kind == "minimal":
-            shown: Access = "deny" if access == "deny" else "read"
-            self._rules += [rule._replace(access=shown) for rule in system_rules(origin)]
+            self._system_rules = system_rules(origin)
         elif kind == "tmpdir":
             self._rules += [rule._replace(access=access) for rule in tmpdir_rules(origin)]
         elif kind == "slash_tmp":

@@ -9,7 +9,7 @@ from pysbx._text import suggestion
 from pysbx.profile import builtin
 from pysbx.profile.builtin import Base
 from pysbx.profile.options import Setting, check_settings
-from pysbx.profile.paths import absolute
+from pysbx.profile.paths import absolute, from_current_folder
 
 MAX_PROFILE_BYTES = 2**20
 
@@ -54,8 +54,14 @@ def _locate(name: str, named_in: str | None) -> str:
     if "\0" in name:
         raise ProfileError(f"{origin}: the name holds a NUL character.")
     if "/" in name or name.lower().endswith((".toml", ".json")):
-        folder = os.path.dirname(os.path.realpath(named_in)) if named_in else os.getcwd()
-        return absolute(name, folder, origin)
+        if named_in is None:
+            return from_current_folder(name, origin)
+        path = absolute(name, os.path.dirname(os.path.realpath(named_in)), origin)
+        if not os.path.lexists(path):
+            raise ProfileError(
+                f"{origin}: {path} does not exist.\nwrite it relative to the file that extends it"
+            )
+        return path
     folder = profile_folder()
     path = f"{folder}/{name}.toml"
     if os.path.lexists(path):

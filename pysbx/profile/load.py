@@ -9,7 +9,7 @@ from pysbx.profile.files import Chain, profile_folder, read_chain
 from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
 from pysbx.profile.network import settle_network
 from pysbx.profile.options import Setting, check_settings
-from pysbx.profile.paths import absolute, deny_rules, grant_rule
+from pysbx.profile.paths import deny_rules, from_current_folder, grant_rule
 from pysbx.profile.resolve import Resolved, is_within, resolve
 
 PathLike = str | os.PathLike[str]
@@ -34,12 +34,7 @@ def _find_workspace(named: PathLike | None) -> Resolved:
     text = "." if named is None else os.fspath(named)
     if not text or "\0" in text:
         raise ProfileError(f"the workspace {text!r} is not a path.")
-    try:
-        path = absolute(text, "/" if text.startswith(("/", "~")) else os.getcwd(), "--workspace")
-    except FileNotFoundError:
-        raise ProfileError(
-            "the current folder has been removed.\nname a workspace with -C"
-        ) from None
+    path = from_current_folder(text, "--workspace")
     found = resolve(path)
     if found.kind != "folder":
         problem = {"missing": "does not exist", "unsearchable": "cannot be reached"}

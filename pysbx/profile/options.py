@@ -26,8 +26,12 @@ def _text(value: object) -> str:
     text = os.fsdecode(value)
     if not text:
         raise ValueError("it is empty")
-    if b"\0" in os.fsencode(text):
+    if "\0" in text:
         raise ValueError("it holds a NUL character")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ValueError("it has a character that no file name can hold") from None
     return text
 
 
@@ -148,7 +152,7 @@ def check_settings(pairs: Iterable[tuple[str, object]], file: str | None = None)
             settings += [Setting(key, option.check(item), origin) for item in _items(option, value)]
         except ValueError as problem:
             cause, _, fix = str(problem).partition("\n")
-            raise ProfileError(f"{origin}: {cause}.\n{fix}".rstrip()) from None
+            raise ProfileError(f"{origin}: {cause.removesuffix('.')}.\n{fix}".rstrip()) from None
     return settings
 
 

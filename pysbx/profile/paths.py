@@ -29,11 +29,28 @@ def absolute(text: str, base: str, origin: str) -> str:
             f"{origin}: {text} does not exist, and variables are not expanded.\n"
             "write the path out, use ~ for the home folder, or ./$ for a name that starts with $"
         )
+    if ", " in text and all(
+        each.startswith(("~", ".", "/")) or os.path.lexists(os.path.join(base, each))
+        for each in text.split(", ")
+    ):
+        raise ProfileError(
+            f"{origin}: {text!r} looks like a list, and no such path exists.\n"
+            "give each path by itself"
+        )
     if "\\" in text and os.path.lexists(
         os.path.join(base, os.path.expanduser(slashed := text.replace("\\", "/")))
     ):
         raise ProfileError(f"{origin}: {text} has \\ between its folders.\nwrite {slashed}")
     return path if path.isascii() else _as_stored(path)
+
+
+def from_current_folder(text: str, origin: str) -> str:
+    try:
+        return absolute(text, "/" if text.startswith(("/", "~/")) else os.getcwd(), origin)
+    except FileNotFoundError:
+        raise ProfileError(
+            f"the current folder has been removed.\ngive {origin} an absolute path"
+        ) from None
 
 
 def grant_rule(text: str, access: Access, workspace: str, origin: str) -> Rule:
