@@ -2,6 +2,7 @@
 PYTHON ?= /usr/bin/python3
 JOBS ?= 3
 PYTEST_ARGS ?=
+FUZZ_SECONDS ?= 60
 
 BIN := .venv/bin
 VENV := .venv/.installed
@@ -11,10 +12,12 @@ WHEELHOUSE := .tools/wheels/.downloaded
 
 # PACKAGE:COMMAND is satisfied by that command from any source.
 BUILD_PACKAGES := build-essential python3-dev python3-venv
-TEST_PACKAGES := curl git ripgrep socat vim nodejs:node npm:npm default-jdk-headless:javac
+TEST_PACKAGES := clang libclang-rt-dev curl git iproute2 less openssl procps ripgrep socat vim \
+	wget nodejs:node npm:npm default-jdk-headless:javac
 LINT_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
 
-.PHONY: build test lint format wheel tools clean build-packages test-packages lint-packages
+.PHONY: build test fuzz cpython bench lint format wheel tools clean
+.PHONY: build-packages test-packages lint-packages
 .NOTPARALLEL:
 
 build: $(VENV)
@@ -22,6 +25,16 @@ build: $(VENV)
 
 test: build tools
 	$(BIN)/python -m pytest -n $(JOBS) $(PYTEST_ARGS)
+
+fuzz: build test-packages
+	PYSBX_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m pytest -s tests/hardening/test_fuzzing.py
+
+cpython: build test-packages
+	@bash .ci/install-packages lib$(notdir $(realpath /usr/bin/python3))-testsuite
+	$(BIN)/python -m pytest -n $(JOBS) -rA tests/cpython/test_regression_suite.py
+
+bench: build
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV) lint-packages
 	$(BIN)/ruff check .
@@ -57,7 +70,7 @@ $(VENV): pyproject.toml | build-packages
 	$(BIN)/python -m pip install --quiet --config-settings editable_mode=compat -e '.[test,lint]'
 	touch $@
 
-$(CODEX):
+$(CODEX): | test-packages
 	npm install --no-audit --no-fund --prefix .tools/npm @openai/codex@0.177.3
 
 $(OLD_BWRAP):
