@@ -38,7 +38,7 @@ def install(public_folder, checkout, apt_etc):
             "PIP_NO_INDEX": "1",
             "PIP_FIND_LINKS": str(wheelhouse),
             # The release fixture builds at full optimisation; these builds only have to work.
-            "CFLAGS": "-O1",
+            "CFLAGS": "-O0 -w",
         }
         command = [*pip, "install", "--no-compile", requirement]
         subprocess.run(command, env=environment | variables, umask=0o022, check=True)
@@ -70,16 +70,14 @@ def check_sandbox(public_folder, run):
             workspace = Path(tempfile.mkdtemp(dir=public_folder))
             os.chown(workspace, user.get("user", -1), user.get("group", -1))
 
-            done = run([*pysbx, "run", "--", "true"], workspace, **user)
-            assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-
             done = run([*pysbx, "run", "-p", "read-only", "--", "touch", "new"], workspace, **user)
             assert done.returncode == 1
             assert "Read-only file system" in done.stderr
             assert not (workspace / "new").exists()
 
-            done = run([*pysbx, "run", "--", "touch", "new"], workspace, **user)
-            assert done.returncode == 0, done.stderr
+            # The pattern brings in the scanner, which is the other extension module.
+            done = run([*pysbx, "run", "-d", "*.key", "--", "touch", "new"], workspace, **user)
+            assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
             assert (workspace / "new").exists()
 
     return check
@@ -99,50 +97,33 @@ def sources(copy_sources, server):
 def find_python(version):
     """Looks on PATH, then among pyenv's versions. A pyenv shim exists even if it cannot run."""
     name = f"python{version}"
-    candidates = [shutil.which(name)]
-    if shutil.which("pyenv"):
-        whence = subprocess.run(["pyenv", "whence", "--path", name], capture_output=True, text=True)
-        candidates += whence.stdout.splitlines()
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    candidates = [shutil.which(name), *sorted(pyenv.glob(f"versions/*/bin/{name}"))]
     for candidate in filter(None, candidates):
         if subprocess.run([candidate, "-c", ""], capture_output=True).returncode == 0:
             return candidate
-    return pytest.skip(f"no {name} on PATH or in pyenv")
+    return pytest.fail(f"the wheel is tested on {name}: put it on PATH, or install it with pyenv")
 
 
 @needs_release
-def test_the_wheel(release, install, check_sandbox):
-    check_sandbox(install(release.wheel) / "bin/pysbx")
+def test_the_wheel_as_installed_then_moved_then_read_only(release, install, check_sandbox, run):
+    venv = install(release.wheel)
+    check_sandbox(venv / "bin/pysbx")
+    assert "--sandbox-policy-cwd" in run([venv / "bin/pysbx-linux-sandbox", "--help"]).stdout
+
+    moved = venv.rename(venv.with_name("moved elsewhere"))
+    check_sandbox(moved / "bin/python", "-m", "pysbx")
+
+    subprocess.run(["chmod", "-R", "a-w", moved], check=True)
+    check_sandbox(moved / "bin/python", "-m", "pysbx", users=[ORDINARY_USER])
 
 
 @needs_release
-def test_the_wheel_installs_the_codex_launcher(release, install, run):
-    done = run([install(release.wheel) / "bin/pysbx-linux-sandbox", "--help"])
-    assert done.returncode == 0, done.stderr
-    assert "--sandbox-policy-cwd" in done.stdout
-
-
-@needs_release
-@pytest.mark.parametrize("version", ["3.12", "3.13"])
-def test_the_same_wheel_on_a_later_python(release, install, check_sandbox, run, version):
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_the_same_wheel_on_each_python(release, install, check_sandbox, version):
     venv = install(release.wheel, python=find_python(version))
     # These interpreters may live in a home folder that other users cannot enter.
     check_sandbox(venv / "bin/pysbx", users=[{}])
-    done = run([venv / "bin/python", "-c", "from pysbx._native import _core, _glob"])
-    assert done.returncode == 0, done.stderr
-
-
-@needs_release
-def test_a_read_only_install(release, install, check_sandbox):
-    venv = install(release.wheel)
-    subprocess.run(["chmod", "-R", "a-w", venv], check=True)
-    check_sandbox(venv / "bin/pysbx", users=[ORDINARY_USER])
-
-
-@needs_release
-def test_a_moved_environment(release, install, check_sandbox):
-    venv = install(release.wheel)
-    moved = venv.rename(venv.with_name("moved elsewhere"))
-    check_sandbox(moved / "bin/python", "-m", "pysbx")
 
 
 @needs_release

@@ -38,7 +38,7 @@ def test_the_wheel_holds_the_package_its_data_and_nothing_else(release, wheel):
     built = ["_core.abi3.so", "_glob.abi3.so", "init", "bwrap", "bwrap.sha256", "bwrap.COPYING"]
     files = {name for name in wheel.namelist() if ".dist-info/" not in name and name[-1] != "/"}
     assert files == {
-        "pysbx/py.typed",
+        *("pysbx/py.typed", "pysbx/_native/_core.pyi", "pysbx/_native/_glob.pyi"),
         *(str(path.relative_to(release.sources)) for path in sources),
         *(f"pysbx/_native/{name}" for name in built),
     }
