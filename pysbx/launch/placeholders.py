@@ -31,7 +31,7 @@ class Placeholders:
         return [fd for _, fd in (*self._held, *([self._journal] if self._journal else []))]
 
     def hold(self, paths: list[str]) -> None:
-        """`paths` has parents first. After a failure, `release` undoes what was done."""
+        """`paths` has parents first. After an interruption, `release` undoes what was done."""
         _reclaim()
         if paths:
             self._journal = _write_journal(paths)
@@ -40,9 +40,13 @@ class Placeholders:
                 if (fd := _lock(path)) is not None:
                     self._held.append((path, fd))
             except OSError as error:
+                self.release()
+                _remove_abandoned(paths)  # the last one may have been made, but not locked
+                fix = f"check {parent_of(path)}, or create that path yourself"
+                if error.errno == errno.EMFILE:
+                    fix = "each missing path takes a descriptor: raise the limit with ulimit -n"
                 raise SandboxError(
-                    f"cannot keep the missing {path} from being created: {error.strerror}.\n"
-                    f"check {parent_of(path)}, or create that path yourself"
+                    f"cannot keep the missing {path} from being created: {error.strerror}.\n{fix}"
                 ) from None
 
     def release(self) -> None:

@@ -20,6 +20,8 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
     builder.add_rules(rules)
     policy = builder.policy
     if not policy.unrestricted:
+        if has_view:
+            builder.require_way_into_workspace()
         _show_what_the_network_needs(builder)
         if profile.protect_metadata:
             protections.protect_metadata(builder)

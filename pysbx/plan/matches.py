@@ -12,7 +12,7 @@ from pysbx.profile.resolve import Resolved, is_within, resolve
 
 
 def deny_matches(builder: PolicyBuilder) -> None:
-    policy = builder.policy
+    policy, workspace = builder.policy, builder.profile.workspace
     globs = [real for glob in builder.profile.globs if (real := _with_real_base(builder, glob))]
     shows_host_dev = any(path.startswith("/dev/") for path in policy.entries)
     skip = ["/proc"] if shows_host_dev else ["/proc", "/dev"]
@@ -26,9 +26,10 @@ def deny_matches(builder: PolicyBuilder) -> None:
         place = _what_it_leads_to(path)
         if place is None or policy.access(place.path) == "private":
             continue
-        if place.path == "/":
+        if place.path == "/" or (kind == "link" and is_within(workspace, place.path)):
             raise ProfileError(
-                f"cannot deny {path} ({origins[glob]}): it leads to /.\nremove that symlink"
+                f"cannot deny {path} ({origins[glob]}): it leads to {place.path}, which holds "
+                "the workspace.\nremove that symlink, or narrow the pattern"
             )
         why = {"link": f", through {path}", "unreadable": ", which cannot be scanned here"}
         builder.restrict(place, Entry("deny", origins[glob] + why.get(kind, ""), "glob"))

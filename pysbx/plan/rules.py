@@ -30,7 +30,8 @@ class PolicyBuilder:
         self._has_view = has_view
         # A rule that crosses a link may not vouch for that link, so it is left out of this one.
         self._worst_case = FilePolicy()
-        self._keeps_root_out: dict[str, bool] | None = {} if os.getuid() == 0 else None
+        self._is_root = os.getuid() == 0
+        self._keeps_root_out: dict[str, bool] = {}
 
     def add_rules(self, rules: list[Rule]) -> None:
         found = [(rule, resolve(rule.path)) for rule in rules]
@@ -135,17 +136,32 @@ class PolicyBuilder:
     def closed_folder_above(self, path: str) -> str | None:
         """Root passes through any folder out here, but inside it has no capabilities, so nothing
         could be mounted below a folder whose mode keeps it out. That folder takes the rule."""
-        if self._keeps_root_out is None:
+        if not self._is_root:
             return None
         closed = None
         while (path := parent_of(path)) != "/":
-            if path not in self._keeps_root_out:
-                self._keeps_root_out[path] = _keeps_root_out(path)
-            if self._keeps_root_out[path] and self.policy.access(path) in ("read", "write"):
+            if self._is_closed(path) and self.policy.access(path) in ("read", "write"):
                 closed = path
             if path in self.policy.entries:
                 break
         return closed
+
+    def require_way_into_workspace(self) -> None:
+        folder = self.profile.workspace
+        if not self._is_root or self.policy.access(folder) not in ("read", "write"):
+            return
+        while folder != "/":
+            if self._is_closed(folder):
+                raise ProfileError(
+                    f"cannot enter the workspace: root has no capabilities in the sandbox, and "
+                    f"the mode of {folder} keeps it out.\nrun pysbx as the owner of that folder"
+                )
+            folder = parent_of(folder)
+
+    def _is_closed(self, folder: str) -> bool:
+        if folder not in self._keeps_root_out:
+            self._keeps_root_out[folder] = _keeps_root_out(folder)
+        return self._keeps_root_out[folder]
 
     def _could_open_up(self, place: Resolved, entry: Entry) -> bool:
         if self.policy.access(place.reached) == "write":
@@ -192,10 +208,8 @@ def link_error(action: str, link: str, fix: str) -> ProfileError:
 
 
 def _is_device(path: str) -> bool:
-    return os.path.exists(path) and stat.S_IFMT(os.stat(path).st_mode) in (
-        stat.S_IFCHR,
-        stat.S_IFBLK,
-    )
+    mode = os.stat(path).st_mode if os.path.exists(path) else 0
+    return stat.S_ISCHR(mode) or stat.S_ISBLK(mode)
 
 
 def _keeps_root_out(folder: str) -> bool:

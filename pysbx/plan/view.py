@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from pysbx._errors import ProfileError
 from pysbx.plan.launch import Plan
 from pysbx.plan.policy import DEVICES, Entry, FilePolicy
 from pysbx.profile.resolve import is_within, parent_of
 
 # bwrap reads the whole mount table again for each mount, so beyond this stage two is quicker.
 MAX_MASKS_IN_BWRAP = 16
+_MAX_BWRAP_ARGUMENTS = 9000
 INIT_COPY = "/dev/.pysbx-init"
 
 
@@ -48,7 +50,10 @@ def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> V
     if "/proc" in masks:
         masks.remove("/proc")  # the host's must never show, not even to stage two
     pins = _pins(policy, on_the_way | policy.pinned | _ancestors(list(policy.pinned)), changes)
-    if len(masks) + len(pins) <= MAX_MASKS_IN_BWRAP or not traits.capabilities:
+    # Sealing /proc binds each entry, which fails on a mask of bwrap's: that is a deleted file.
+    waits_for_seal = plan.host.real_root and any(is_within(path, "/proc") for path in masks)
+    fits_bwrap = len(masks) + len(pins) <= MAX_MASKS_IN_BWRAP and not waits_for_seal
+    if fits_bwrap or not traits.capabilities:
         masks, bwrap_pins, pins = [], pins, []
     else:
         bwrap_pins = []
@@ -75,6 +80,11 @@ def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> V
         *(["--perms", "0555", "--file", str(init_fd), INIT_COPY] if copies_init else []),
         *("--chdir", "/", "--", INIT_COPY if copies_init else f"/proc/self/fd/{init_fd}"),
     ]
+    if len(arguments) >= _MAX_BWRAP_ARGUMENTS and traits.capabilities:
+        raise ProfileError(
+            f"the policy takes {len(mounts.sources):,} separate grants, more than bwrap can "
+            "mount.\ngrant the folders that hold them instead"
+        )
     return View(
         arguments, mounts.sources, mounts.masks, masks, pins, seals, bool(kept), copies_init,
         fresh_proc,

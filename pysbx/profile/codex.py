@@ -8,7 +8,7 @@ from pysbx._errors import ProfileError
 from pysbx._text import suggestion
 from pysbx.profile.builtin import Base, system_rules, tmpdir_rules
 from pysbx.profile.model import ALL_SOCKETS, Access, Glob, Network, Rule
-from pysbx.profile.paths import deny_rules
+from pysbx.profile.paths import deny_rules, file_name_text
 
 _T = TypeVar("_T")
 
@@ -71,9 +71,10 @@ class _Node:
 
     def path_text(self) -> str:
         text = self.to(str)
-        if "\0" in text or any("\ud800" <= each <= "\udfff" for each in text):
-            raise self.error("it has a character that no file name can hold")
-        return text
+        try:
+            return file_name_text(text)
+        except ValueError as problem:
+            raise self.error(*str(problem).split("\n")) from None
 
 
 def _parse(text: str, source: str) -> _Node:

@@ -9,7 +9,7 @@ from pysbx._text import suggestion
 from pysbx.profile import builtin
 from pysbx.profile.builtin import Base
 from pysbx.profile.options import Setting, check_settings
-from pysbx.profile.paths import absolute, from_current_folder
+from pysbx.profile.paths import absolute, file_name_text, from_current_folder
 
 MAX_PROFILE_BYTES = 2**20
 
@@ -51,8 +51,10 @@ def read_chain(name: str, workspace: str) -> Chain:
 
 def _locate(name: str, named_in: str | None) -> str:
     origin = f"extends in {named_in}" if named_in else "--profile"
-    if "\0" in name:
-        raise ProfileError(f"{origin}: the name holds a NUL character.")
+    try:
+        file_name_text(name)
+    except ValueError as problem:
+        raise ProfileError(f"{origin}: {problem}") from None
     if "/" in name or name.lower().endswith((".toml", ".json")):
         if named_in is None:
             return from_current_folder(name, origin)

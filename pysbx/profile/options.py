@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
+from pysbx.profile.paths import file_name_text
 
 _LARGEST = 2**62
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -26,13 +27,7 @@ def _text(value: object) -> str:
     text = os.fsdecode(value)
     if not text:
         raise ValueError("it is empty")
-    if "\0" in text:
-        raise ValueError("it holds a NUL character")
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        raise ValueError("it has a character that no file name can hold") from None
-    return text
+    return file_name_text(text)
 
 
 def _switch(value: object) -> bool:

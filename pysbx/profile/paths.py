@@ -7,6 +7,20 @@ from pysbx.profile.model import Access, Glob, Rule
 from pysbx.profile.resolve import is_within
 
 
+def file_name_text(text: str) -> str:
+    """Text that the kernel can take. Raises ValueError with the cause."""
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"it has a character that the locale's encoding ({error.encoding}) lacks\n"
+            "write it as UTF-8, and run pysbx in a UTF-8 locale"
+        ) from None
+    return text
+
+
 def absolute(text: str, base: str, origin: str) -> str:
     """Expand `~` and join to `base`. Links and `..` stay, as only the kernel's order is right."""
     expanded = os.path.expanduser(text)

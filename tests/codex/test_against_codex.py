@@ -172,7 +172,7 @@ def both_ways(old, new):
     return f"mv {old} {new} && mv {new} {old}"
 
 
-# The rows of "Differences" in docs/codex.md: a profile, a script, and Codex's status and ours.
+# Rows of "Differences" in docs/codex.md: a profile, a script, and Codex's status and ours.
 DIFFERENCES = {
     "read inside deny": (
         writable(project("deny", "secrets"), project("read", "secrets/open")),
@@ -188,6 +188,18 @@ DIFFERENCES = {
     "deny of an unknown place": (writable(special("deny", "unknown", path=":x")), "true", 0, 125),
     "grant through a link": (writable(project("write", "out.link")), "true", 0, 125),
     "view without the launcher": (managed(special("read", "minimal")), "true", 1, 0),
+    "root write with a deny": (
+        managed(special("write", "root"), project("deny", "file")),
+        "! cat file",
+        1,
+        0,
+    ),
+    "shared memory": (
+        managed(special("read", "minimal"), literal("read", "/var/tmp")),
+        "touch /dev/shm/x",
+        1,
+        0,
+    ),
     "bad JSON": ("{", "true", 2, 125),
     "marker variable": (READ_ONLY, 'test "$PYSBX_SANDBOX"', 1, 0),
 }

@@ -99,8 +99,9 @@ def test_a_matching_link_does_not_leave_its_target_readable(either):
     expect(either, [], dict.fromkeys(probes, "ok"))
 
 
-def test_a_matching_link_to_the_root_is_named(user_sbx):
-    (user_sbx.workspace / "all.env").symlink_to("/")
+@pytest.mark.parametrize("target", ["/", "."])
+def test_a_matching_link_that_would_hide_the_workspace_is_named(user_sbx, target):
+    (user_sbx.workspace / "all.env").symlink_to(target)
     assert f"{user_sbx.workspace}/all.env" in refusal(user_sbx, "-d", "*.env")
 
 

@@ -191,3 +191,10 @@ def test_a_placeholder_that_cannot_be_made_stops_the_launch(user_sbx):
     message = refusal(user_sbx, "-d", "sealed/key")
     assert f"cannot keep the missing {user_sbx.workspace}/sealed/key from being created" in message
     assert tree(user_sbx.workspace) == ["sealed"]
+
+
+def test_running_out_of_descriptors_leaves_nothing(user_sbx):
+    user_sbx.prefix = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    options = [word for number in range(100) for word in ("-d", f"a/{number}")]
+    assert "ulimit -n" in refusal(user_sbx, *options)
+    assert tree(user_sbx.workspace) == []

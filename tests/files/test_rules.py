@@ -263,3 +263,14 @@ def test_hundreds_of_grants(user_sbx):
     paths = [user_sbx.write(f"{number}/file") for number in range(200)]
     options = [word for path in paths for word in ("-r", path)]
     expect(user_sbx, options, {write(path): "EROFS" for path in paths})
+
+
+def test_more_grants_than_bwrap_can_take_are_refused_with_the_fix(user_sbx):
+    options = [word for number in range(3000) for word in ("-r", user_sbx.write(str(number)))]
+    assert "grant the folders that hold them instead" in refusal(user_sbx, *options)
+
+
+def test_a_workspace_that_cannot_be_entered_is_refused(sbx):
+    sbx.host("mkdir", "-p", "closed/ws", check=True)
+    sbx.host("chmod", "600", "closed", check=True)
+    assert str(sbx.workspace / "closed") in refusal(sbx, "-C", "closed/ws")

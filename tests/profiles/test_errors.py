@@ -47,7 +47,7 @@ BAD_FILES = [
      "allow_domains in FILE contradicts the network mode on, set by network in FILE"),
     ("extends = ['minimal']", "extends in FILE: it takes the name of one profile."),
     ("extends = 'readonly'", "did you mean read-only?"),
-    ('extends = "a\\u0000.toml"', "extends in FILE: the name holds a NUL character."),
+    ('extends = "a\\u0000.toml"', "extends in FILE: it holds a NUL character"),
     ("extends = 'gone.toml'", "gone.toml does not exist."),
     ("extends = 'p.toml'", "extends leads in a cycle: FILE -> FILE."),
     ("\ndeny = [\u201ckey\u201d]", "FILE is not valid TOML: Invalid value (at line 2, column 9)."),
@@ -96,7 +96,7 @@ def test_a_missing_profile(workspace):
 def test_bad_options_are_named_as_flags(load):
     assert message_of(load, glob_depth=-1).startswith("--glob-depth: it takes a whole number")
     assert message_of(load, writes=[]) == "unknown option 'writes'.\ndid you mean write?"
-    assert "no file name can hold" in message_of(load, deny=["\ud800"])
+    assert "the locale's encoding" in message_of(load, deny=["\ud800"])
 
 
 @pytest.mark.parametrize(
