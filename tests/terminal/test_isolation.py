@@ -83,23 +83,23 @@ def send(number):
 
 
 @pytest.mark.parametrize(
-    ("rest", "end", "status"),
+    ("script", "end", "status"),
     [
-        ("read line; exit 3", press("\r"), 3),
-        ("stty raw -echo; echo go; head -c1; kill -KILL $$", press("x"), 137),
-        ("exec cat", press(CTRL_C), 130),
-        ("ulimit -c 0; exec cat", press(CTRL_BACKSLASH), 131),
-        ("exec cat", send(signal.SIGTERM), 143),
-        ("exec cat", send(signal.SIGHUP), 129),
-        ("exec cat", send(signal.SIGINT), 130),
+        ("cat ready; read line; exit 3", press("\r"), 3),
+        ("stty raw -echo; cat ready; head -c1; kill -KILL $$", press("x"), 137),
+        ("exec cat ready -", press(CTRL_C), 130),
+        ("ulimit -c 0; exec cat ready -", press(CTRL_BACKSLASH), 131),
+        ("exec cat ready -", send(signal.SIGTERM), 143),
+        ("exec cat ready -", send(signal.SIGHUP), 129),
+        ("exec cat ready -", send(signal.SIGINT), 130),
     ],
     ids=["exit", "crash", "ctrl-c", "ctrl-backslash", "term", "hup", "int"],
 )
-def test_the_terminal_is_restored(console, rest, end, status):
+def test_the_terminal_is_restored(console, script, end, status):
     before = console.settings()
-    # bash, since dash loses a SIGINT that arrives just before it executes a program.
-    console.run("--", "bash", "-c", f"echo ready; {rest}")
-    console.expect("go" if "stty" in rest else "ready")
+    console.sbx.write("ready", "ready")
+    console.run("--", "sh", "-c", script)
+    console.expect("ready")
     assert console.is_raw()
     end(console)
     assert console.status() == status

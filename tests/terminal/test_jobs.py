@@ -150,8 +150,9 @@ def test_a_neighbour_in_a_pipeline_keeps_the_keyboard(shell):
 def test_the_head_of_a_pipeline_gets_the_keyboard_when_it_reads(shell):
     shell.type(f"run -- {READER} | tr a-z A-Z\r")
     shell.expect("ready")
+    wait_for(shell.is_raw)
     shell.type("shout\r" + CTRL_D)
-    shell.expect("1\tSHOUT\r\n" + OUTER)
+    assert "1\tSHOUT\r\n" in shell.expect(OUTER)  # the echo may come before or after it
     assert not shell.is_raw()
 
 
