@@ -77,7 +77,7 @@ enum sbx_event {
     SBX_STARTED,
     SBX_NOT_STARTED, /* errno; an sbx_stage */
     SBX_STOPPED,     /* the signal */
-    SBX_DENIED,      /* the syscall's number and first three arguments */
+    SBX_DENIED,      /* the syscall's number; a socket's family; an ioctl's request */
     SBX_EXITED       /* wait status; whether it timed out; whether it left processes behind */
 };
 

@@ -25,9 +25,13 @@ void send_packet(int channel, const void *bytes, size_t length, int fd)
         rights->cmsg_type = SCM_RIGHTS;
         memcpy(CMSG_DATA(rights), &fd, sizeof fd);
     }
-    /* If the descriptor cannot travel, its absence must still arrive, or the launcher hangs. */
-    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && fd >= 0)
+    if (sendmsg(channel, &message, MSG_NOSIGNAL) >= 0)
+        return;
+    /* The launcher waits for this packet, so it gets it without the descriptor, or gets an end. */
+    if (fd >= 0)
         send_packet(channel, bytes, length, -1);
+    else
+        shutdown(channel, SHUT_RDWR);
 }
 
 void send_event(struct sbx_header header, const char *text, size_t length, int fd)

@@ -9,17 +9,21 @@
 #include <linux/seccomp.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
-/* Keeps the arguments that tell one denial from another, and no addresses or pids. */
+/* Keeps the arguments that tell one denial from another, and nothing that a command could
+ * vary in order to fill the list. */
 static struct sbx_header summarise(const struct seccomp_data *call)
 {
     struct sbx_header event = {SBX_DENIED, {call->nr}};
+    uint32_t family = (uint32_t)call->args[0];
 
     if (call->nr == SYS_ioctl)
         event.number[2] = (int32_t)call->args[1];
-    if (call->nr == SYS_socket || call->nr == SYS_socketpair)
-        for (size_t i = 0; i < 3; i++)
-            event.number[i + 1] = (int32_t)call->args[i];
+    if (call->nr == SYS_socket && family < AF_MAX)
+        event.number[1] = (int32_t)family;
+    if (call->nr == SYS_socketpair && (family == AF_UNIX || family == AF_VSOCK))
+        event.number[1] = (int32_t)family;
     return event;
 }
 

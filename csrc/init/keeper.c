@@ -4,6 +4,7 @@
  * listener each belong to exactly one command. */
 #include "init/channel.h"
 #include "init/denials.h"
+#include "init/feed.h"
 #include "init/mounts.h"
 #include "init/network.h"
 #include "init/roles.h"
@@ -22,7 +23,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { OWNER, CHANNEL, LISTENER, SIGNALS, DIALING, FIRST_PIPE, WATCHED = FIRST_PIPE + 2 };
+enum { OWNER, CHANNEL, LISTENER, SIGNALS, DIALING, FEEDING, FIRST_PIPE, WATCHED = FIRST_PIPE + 2 };
 enum { NEVER = 0, KILL_AGAIN_MS = 50 };
 
 struct job {
@@ -38,6 +39,7 @@ struct keeper {
     struct sandbox sandbox;
     struct pollfd watched[WATCHED];
     struct job job;
+    struct feed feed;
     bool warm, retiring;
 };
 
@@ -101,7 +103,16 @@ static int time_left(const struct job *job)
     return left > INT_MAX ? INT_MAX : (int)left;
 }
 
-static void start_job(struct keeper *keeper, const struct request *request)
+static bool feed_stdin(struct keeper *keeper, struct request *request, const struct records *records)
+{
+    if (!find_record(records, FEED))
+        return true;
+    errno = EMFILE;
+    return request->fd_count > 1 &&
+           open_feed(&keeper->feed, &request->fds[1], &keeper->watched[FEEDING]) >= 0;
+}
+
+static void start_job(struct keeper *keeper, struct request *request)
 {
     const struct records *setup = keeper->sandbox.setup;
     __attribute__((cleanup(free_records))) struct records records = {0};
@@ -112,7 +123,8 @@ static void start_job(struct keeper *keeper, const struct request *request)
         return;
     }
     errno = EMFILE;
-    if (request->fd_count == 0 || read_records(request->fds[0], &records) < 0) {
+    if (request->fd_count == 0 || read_records(request->fds[0], &records) < 0 ||
+        !feed_stdin(keeper, request, &records)) {
         SEND(SBX_NOT_STARTED, errno, SBX_AT_SETUP);
         return;
     }
@@ -173,6 +185,8 @@ static void serve_channel(struct keeper *keeper)
         /* Anything else was meant for a command that has ended since. */
         if (request.header.kind == SBX_SPAWN)
             start_job(keeper, &request);
+        if (!job->pid)
+            close_feed(&keeper->feed, &keeper->watched[FEEDING]);
     } else if (request.header.kind == SBX_SIGNAL) {
         signal_job(job, request.header.number[0], request.header.number[1]);
     } else if (request.header.kind == SBX_END) {
@@ -211,6 +225,7 @@ static void finish_job(struct keeper *keeper)
         return;
     if (!keeper->warm || job->phase == KILLING)
         end_everything();
+    close_feed(&keeper->feed, &keeper->watched[FEEDING]);
     SEND(SBX_EXITED, job->status, job->timed_out, has_children());
     *job = (struct job){0};
     keeper->retiring |= !keeper->warm;
@@ -250,6 +265,8 @@ static void serve(struct keeper *keeper)
         serve_signal(keeper);
     if (watched[DIALING].revents && !serve_dialer(watched[DIALING].fd))
         stop_watching(&watched[DIALING]);
+    if (watched[FEEDING].revents)
+        serve_feed(&keeper->feed, &watched[FEEDING]);
     for (size_t slot = FIRST_PIPE; slot < WATCHED; slot++)
         if (watched[slot].revents && watched[slot].fd >= 0)
             discard_output(&watched[slot]);
@@ -259,12 +276,13 @@ static void serve(struct keeper *keeper)
 
 int run_keeper(struct sandbox sandbox)
 {
-    struct keeper keeper = {.sandbox = sandbox, .warm = find_record(sandbox.setup, WARM)};
+    struct keeper keeper = {
+        .sandbox = sandbox, .feed = {-1, -1, 0}, .warm = find_record(sandbox.setup, WARM)};
 
     must(prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper", NULL);
     int listener = install_filter(sandbox.setup);
     const int fds[WATCHED] = {
-        SBX_OWNER_FD, SBX_CHANNEL_FD, listener, sandbox.signals, sandbox.dialer, -1, -1};
+        SBX_OWNER_FD, SBX_CHANNEL_FD, listener, sandbox.signals, sandbox.dialer, -1, -1, -1};
     for (size_t slot = 0; slot < WATCHED; slot++)
         keeper.watched[slot] = (struct pollfd){.fd = fds[slot], .events = POLLIN};
     SEND(SBX_READY, listener >= 0);

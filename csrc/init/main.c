@@ -30,7 +30,9 @@ static void reset_signals(void)
     const uint64_t default_action[4] = {0};
 
     for (int signal = 1; signal < NSIG; signal++)
-        syscall(SYS_rt_sigaction, signal, default_action, NULL, sizeof(uint64_t));
+        if (signal != SIGKILL && signal != SIGSTOP)
+            must(syscall(SYS_rt_sigaction, signal, default_action, NULL, sizeof(uint64_t)),
+                 "reset signals", NULL);
 }
 
 static int take_signals(void)

@@ -89,9 +89,9 @@ static void seal_proc(void)
 }
 
 /* False if the path has vanished since the scan, so that there is nothing left to hide. */
-static bool cover(const struct blanks *blanks, const char *path)
+static bool cover(const struct blanks *blanks, const char *path, int flags)
 {
-    AUTO_CLOSE int target = sbx_open_exact(path, O_PATH);
+    AUTO_CLOSE int target = sbx_open_exact(path, O_PATH | flags);
     struct stat status;
 
     if (target < 0 && errno == ENOENT)
@@ -103,7 +103,7 @@ static bool cover(const struct blanks *blanks, const char *path)
     return true;
 }
 
-/* The kernel will not rename a folder that is a mount point anywhere in the namespace. Mounting
+/* The kernel will not rename a folder or link that is a mount point anywhere in the namespace. Mounting
  * on it in a second, hidden copy of the view pins it without making it another file system. */
 static void pin(const struct blanks *blanks, const char *path)
 {
@@ -112,7 +112,7 @@ static void pin(const struct blanks *blanks, const char *path)
     errno = ENAMETOOLONG;
     if (snprintf(hidden, sizeof hidden, BACKSTAGE_VIEW "%s", path) >= (int)sizeof hidden)
         fail("pin", path);
-    cover(blanks, hidden);
+    cover(blanks, hidden, O_NOFOLLOW);
 }
 
 static struct blanks build_backstage(void)
@@ -144,9 +144,14 @@ static void pin_and_mask(struct records *setup)
     attach(dev_copy, backstage, BACKSTAGE);
 
     /* From here on a mask is one more mount that must stay in place. */
-    for (struct record *record = setup->items; record < setup->items + setup->count; record++)
-        if (record->kind == MASK && cover(&blanks, record->text))
+    for (struct record *record = setup->items; record < setup->items + setup->count; record++) {
+        if (record->kind != MASK)
+            continue;
+        if (cover(&blanks, record->text, 0))
             record->kind = EXPECT_MASK;
+        else if (!record->number[0])
+            fail("open", record->text);
+    }
     close(blanks.file);
     close(blanks.folder);
 }

@@ -12,7 +12,7 @@
     X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
     X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
     X(PIN, "pin", "t")                     /* forbid renaming; deepest first */                 \
-    X(MASK, "mask", "t")                                                                        \
+    X(MASK, "mask", "tn")                  /* path, whether it may have vanished */             \
     X(LISTEN, "listen", "nnn")             /* IP version, port, optional */                     \
     X(DIALER, "dialer", "n")               /* descriptor */                                     \
     X(TERMINAL, "terminal", "n")           /* Landlock rights on it */                          \
@@ -32,6 +32,7 @@
     X(VARIABLE, "variable", "t")                                                                \
     X(DIRECTORY, "directory", "t")                                                              \
     X(STREAM, "stream", "nn")              /* its number in the command, a stream_source */     \
+    X(FEED, "feed", "")                    /* stdin is a pipe that others read too */           \
     X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
     X(BACKGROUND, "background", "")        /* do not give it the terminal yet */                \
     X(ANNOUNCE, "announce", "")            /* report its pid and its start */

@@ -13,8 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A new PID namespace counts up from 1, so without /proc this many numbers are worth trying. */
-enum { BLIND_SEARCH_LIMIT = 1 << 16 };
+enum { FEW_PIDS = 1 << 15, ALL_PIDS = 1 << 22 };
 
 bool add_pid(struct pids *pids, pid_t pid)
 {
@@ -76,14 +75,32 @@ static void list_processes(struct pids *pids, struct pids *parents)
     closedir(proc);
 }
 
-static void signal_children_blindly(int signal, const struct pids *spared)
+/* A PID namespace counts up from 1, so the next pid says how many have been used. */
+static pid_t highest_likely_pid(void)
 {
+    pid_t pid = fork();
+
+    if (pid == 0)
+        _exit(0);
+    if (pid < 0)
+        return ALL_PIDS;
+    waitpid(pid, NULL, 0);
+    return pid > FEW_PIDS ? pid : FEW_PIDS;
+}
+
+/* Without /proc, our children and our session are all that can be found. */
+static void signal_blindly(int signal, const struct pids *spared)
+{
+    pid_t self = getpid(), last = highest_likely_pid();
     siginfo_t info;
 
-    for (pid_t pid = 2; pid < BLIND_SEARCH_LIMIT; pid++)
-        if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-            !find_pid(spared, pid))
+    for (pid_t pid = 2; pid <= last; pid++) {
+        pid_t session = getsid(pid);
+        if (session < 0 || pid == self || find_pid(spared, pid))
+            continue;
+        if (session == self || waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
             kill(pid, signal);
+    }
 }
 
 void signal_descendants(int signal, const struct pids *spared)
@@ -96,7 +113,7 @@ void signal_descendants(int signal, const struct pids *spared)
     }
     list_processes(&pids, &parents);
     if (parents.count == 0)
-        signal_children_blindly(signal, spared);
+        signal_blindly(signal, spared);
     add_pid(&found, getpid());
     for (size_t next = 0; next < found.count; next++) {
         for (size_t i = 0; i < parents.count; i++) {

@@ -51,7 +51,7 @@ cdef extern from * nogil:
     int IFTODT(int mode)
     int fstatat(int folder, const char *name, struct_stat *status, int flags)
 
-    ctypedef int atomic_int
+    ctypedef bint atomic_int
 
     ctypedef unsigned long pthread_t
     ctypedef struct pthread_mutex_t:

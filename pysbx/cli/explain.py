@@ -66,7 +66,7 @@ def _warnings(plan: Plan) -> list[str]:
         f"{what} ({path}) is writable inside, so a command could change what the next launch "
         "runs outside. Install pysbx elsewhere, or add --read for that path."
         for what, path in places.items()
-        if plan.files.access(path) == "write" and may_change(path)
+        if plan.files.worst_case.access(path) == "write" and may_change(path)
     ]
 
 

@@ -11,6 +11,7 @@ from pysbx.cli.output import JSON_VERSION, layers_as_json, status_of
 from pysbx.launch.foreground import exit_status
 from pysbx.launch.job import Job
 from pysbx.profile.model import Profile
+from pysbx.profile.paths import from_current_folder
 from pysbx.profile.resolve import resolve
 
 
@@ -18,7 +19,7 @@ class Report:
     """It is opened before the launch, since afterwards the command may have changed the path."""
 
     def __init__(self, named: str, profile: Profile) -> None:
-        place = resolve(os.path.join(os.getcwd(), os.path.expanduser(named)))
+        place = resolve(from_current_folder(named, "--report"))
         self.path = place.path
         refusal = f"cannot write the report to {named}"
         # An earlier command may have planted a link, to have us overwrite its target.

@@ -94,7 +94,7 @@ def _plan_fallback(profile: Profile, bwrap_error: HostError) -> Plan:
 def _open_under_bwrap(plan: Plan, needs: Needs, chooser: Plan, passed_over: list[str]) -> Session:
     """`chooser` is the plan whose writable places no bwrap may come from."""
     failures: dict[str, str] = {}
-    for bwrap in candidates(plan.profile.bwrap, chooser.files, passed_over):
+    for bwrap in candidates(plan.profile.bwrap, chooser, passed_over):
         try:
             return _open_with(bwrap, plan, needs)
         except _Unusable as failure:

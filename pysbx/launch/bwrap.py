@@ -9,6 +9,7 @@ from pysbx import _native
 from pysbx._errors import DigestError
 from pysbx._native.calls import memory_file
 from pysbx.launch.spawn import read_all, reap, spawn
+from pysbx.plan.launch import Plan
 from pysbx.plan.policy import FilePolicy, may_change
 from pysbx.profile.resolve import is_within, resolve
 
@@ -30,9 +31,9 @@ class Bwrap(NamedTuple):
         return None if self.bundled or numbers >= FIRST_SAFE_VERSION else self.version
 
 
-def candidates(choice: str, policy: FilePolicy, passed_over: list[str]) -> Iterator[Bwrap]:
+def candidates(choice: str, plan: Plan, passed_over: list[str]) -> Iterator[Bwrap]:
     """Yield each bwrap to try, and note in `passed_over` why others are not worth trying."""
-    system = _find_system(policy, passed_over) if choice != "bundled" else None
+    system = _find_system(plan, passed_over) if choice != "bundled" else None
     waits = system is not None and system.old_version and choice == "auto"
     if waits and system:
         passed_over.append(f"{system.path} is version {system.version}, older than 0.12")
@@ -47,7 +48,7 @@ def candidates(choice: str, policy: FilePolicy, passed_over: list[str]) -> Itera
         yield from _if_capable(system, passed_over)
 
 
-def _find_system(policy: FilePolicy, passed_over: list[str]) -> Bwrap | None:
+def _find_system(plan: Plan, passed_over: list[str]) -> Bwrap | None:
     for folder in os.environ.get("PATH", os.defpath).split(":"):
         named = f"{folder or '.'}/bwrap"
         if not os.access(named, os.X_OK) or not os.path.isfile(named):
@@ -55,7 +56,9 @@ def _find_system(policy: FilePolicy, passed_over: list[str]) -> Bwrap | None:
         path = os.path.realpath(named)
         if not named.startswith("/") or _is_under_current_folder(path):
             passed_over.append(f"{named} is under the current folder")
-        elif _could_be_planted(named, path, policy):
+        elif plan.profile.workspace != "/" and is_within(path, plan.profile.workspace):
+            passed_over.append(f"{named} is in the workspace")
+        elif _could_be_planted(named, path, plan.files.worst_case):
             passed_over.append(f"{named} is where the command can write")
         else:
             words = _ask(path, _identity(os.stat(path)), "--version").split()

@@ -47,6 +47,7 @@ class Foreground:
         if self._wants_tap and profile.limits.max_file_size:  # our writes would be free of it
             self._wants_tap = not stat.S_ISREG(os.fstat(2).st_mode)
         self._tap: Tap | None = None
+        self._has_timeout = self._asked_to_stop = False
         # Before the launch, so that a signal which arrives during it waits for the command.
         self._signals = _Signals()
         try:
@@ -82,6 +83,7 @@ class Foreground:
         if terminal and self.session.terminal is not None:
             terminal.attach(self.session.terminal)
         tap = self._tap_stderr() if self._wants_tap else None
+        self._has_timeout = timeout is not None
         job = cold_job(self.session)
         words = list(map(os.fsencode, arguments))
         background = terminal is not None and not terminal.wants_keyboard
@@ -148,6 +150,7 @@ class Foreground:
             _stop(signal.SIGTSTP, whole_group=False)
             job.signal(signal.SIGCONT, whole_group=True)
         else:
+            self._asked_to_stop |= number == signal.SIGTSTP
             job.signal(number, whole_group=number not in _TO_COMMAND)
 
     def _follow_stop(self, job: Job, terminal: Terminal, number: int) -> None:
@@ -158,9 +161,14 @@ class Foreground:
                 _stop(number, whole_group=False)
                 terminal.resume()
         else:
+            # The command can stop itself at will, but only the user may stop its neighbours, or
+            # keep us from reporting a timeout.
+            typed = terminal.user_sent(signal.SIGTSTP)
+            asked, self._asked_to_stop = self._asked_to_stop, False
+            if self._has_timeout and not (typed or asked):
+                return
             terminal.restore()
-            # The command can stop itself at will, but only the user may stop its neighbours.
-            _stop(signal.SIGTSTP, whole_group=terminal.user_sent(signal.SIGTSTP))
+            _stop(signal.SIGTSTP, whole_group=typed)
             terminal.resume()
         if terminal.wants_keyboard:
             job.bring_to_foreground()

@@ -8,7 +8,7 @@ from pysbx.plan import landlock
 from pysbx.plan.bpf import compile_filter
 from pysbx.plan.environment import Variables
 from pysbx.plan.launch import Plan
-from pysbx.plan.view import INIT_COPY, View
+from pysbx.plan.view import INIT_COPY, PROC_ENTRIES, View
 
 Record = tuple[str | int, ...]
 
@@ -29,24 +29,26 @@ class Command(NamedTuple):
     timeout: float | None = None
     background: bool = False  # it does not get its terminal yet
     announce: bool = False  # the launcher learns its pid, and that it has started
+    private_stdin: bool = False  # nobody else reads it
 
 
 def encode(records: Iterable[Record]) -> bytes:
     return os.fsencode("".join([f"{field}\0" for record in records for field in record]))
 
 
-def view_records(view: View) -> list[Record]:
+def view_records(plan: Plan, view: View) -> list[Record]:
     records: list[Record] = [("unlink", INIT_COPY)] if view.copies_init else []
     records += [("expect-mask", path) for path in view.bwrap_masks]
-    records += [("seal-proc",) if path == "/proc" else ("seal", path) for path in view.seals]
+    records += [("seal-proc",) if path == PROC_ENTRIES else ("seal", path) for path in view.seals]
     records += [("pin", path) for path in view.pins]
-    records += [("mask", path) for path in view.masks]
+    entries = plan.files.entries
+    records += [("mask", path, int(entries[path].source == "glob")) for path in view.masks]
     if view.holds_capabilities:
         records.append(("drop-capabilities",))
     return records
 
 
-def wall_records(plan: Plan) -> list[Record]:
+def wall_records(plan: Plan, warm: bool) -> list[Record]:
     records: list[Record] = [("limit", *limit) for limit in plan.limits]
     for listener in plan.network.listeners:
         version = 6 if ":" in listener.host else 4
@@ -58,7 +60,8 @@ def wall_records(plan: Plan) -> list[Record]:
         records += [("grant", path, rights) for path, rights in plan.ruleset.grants]
     # Outside a PID namespace a command can outlive its listener, and would then get ENOSYS.
     can_report = plan.backend == "bwrap"
-    records.append(("filter", compile_filter(plan.filter, plan.host.machine, can_report).hex()))
+    mode = plan.filter._replace(cold=can_report and not warm)
+    records.append(("filter", compile_filter(mode, plan.host.machine, can_report).hex()))
     records.append(("report-denials",) if can_report else ("drop-capabilities",))
     return records
 
@@ -74,7 +77,7 @@ def command_directory(plan: Plan, command: Command) -> str:
     return os.path.join(plan.profile.workspace, command.directory)
 
 
-def encode_command(plan: Plan, command: Command) -> bytes:
+def encode_command(plan: Plan, command: Command, feed: bool) -> bytes:
     directory = command_directory(plan, command)
     variables = plan.environment.apply(command.variables, directory)
     program = command.arguments[0]
@@ -92,6 +95,8 @@ def encode_command(plan: Plan, command: Command) -> bytes:
         fields += (b"stream", b"%d" % target, b"%d" % _SOURCE_CODES.get(source, 0))
     if command.timeout is not None:
         fields += (b"timeout", b"%d" % max(1, min(command.timeout * 1000, 2**50)))
+    if feed:
+        fields.append(b"feed")
     if command.background:
         fields.append(b"background")
     if command.announce:

@@ -4,6 +4,7 @@ import _thread
 import errno
 import os
 import select
+import signal
 import time
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from pysbx._records import Denial
 from pysbx.launch.channel import Channel, Event, describe_failure
 from pysbx.launch.instructions import Command, command_directory, encode_command
 from pysbx.launch.session import Session
+from pysbx.launch.streams import guarded_streams
 from pysbx.plan.syscall_denials import describe_call
 
 MAX_DENIALS = 64
@@ -59,17 +61,23 @@ class Job:
             self.session.denial_watchers.add(self.note_denial)
             if command.announce:
                 self.channel.tell_senders(True)
-            records = calls.memory_file(encode_command(self.session.plan, command))
-            try:
-                streams = [fd for _, fd in sorted(command.streams.items()) if fd >= 0]
-                self.channel.send(lib.SBX_SPAWN, fds=[records, *streams])
-            finally:
-                os.close(records)
+            self._send(command)
         except BaseException:
             self.abandon()
             raise
         if command.timeout is not None:
             self._backstop = time.monotonic() + max(command.timeout, 0) + _BACKSTOP_SECONDS
+
+    def _send(self, command: Command) -> None:
+        plan = self.session.plan
+        made: list[int] = []
+        try:
+            streams, feed = guarded_streams(plan, command, made)
+            made.append(calls.memory_file(encode_command(plan, command, feed)))
+            self.channel.send(lib.SBX_SPAWN, fds=[made[-1], *streams])
+        finally:
+            for fd in made:
+                os.close(fd)
 
     def note_denial(self, denial: Denial) -> None:
         if len(self.denials) < MAX_DENIALS:
@@ -118,9 +126,13 @@ class Job:
         if len(others) < len(ready):
             self.advance()
         elif self._backstop is not None and time.monotonic() >= self._backstop:
-            self.session.kill()
+            # The keeper cannot end this tree, so all of a warm sandbox must go with it.
+            self.session.signal_stage_two(signal.SIGKILL)
+            self.session.close()
             self.timed_out = True
             self.abandon()
+        elif not ready:
+            self.session.signal_stage_two(signal.SIGCONT)
         return others
 
     def poller(self) -> "select.poll":
@@ -187,7 +199,7 @@ class Job:
 
 def cold_job(session: Session) -> Job:
     """The only command of a sandbox, which ends with it."""
-    return Job(session, session.channel, lambda _: session.close())
+    return Job(session, session.channel, lambda job: session.close(emptied=job.reusable))
 
 
 def collect_dropped() -> None:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import threading
 
 from pysbx._errors import SandboxError
@@ -69,10 +70,11 @@ class Pool:
         channel = Channel(ours)
         try:
             with self._lock:
-                if self._closed:
+                if self._closed or self.session.channel.fileno() < 0:
                     raise SandboxError("this sandbox has been closed.\nstart a new one")
                 self.session.channel.send(lib.SBX_NEW_KEEPER, fds=[theirs.fileno()])
             theirs.close()
+            self.session.signal_stage_two(signal.SIGCONT)
             event = channel.receive()
             if event is None:
                 raise SandboxError("this sandbox has ended.\nstart a new one")

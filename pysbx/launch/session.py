@@ -6,6 +6,7 @@ import atexit
 import errno
 import fcntl
 import os
+import select
 import signal
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 
 _LAST_WORDS_MS = 5000
+_SETUP_CHECK_MS = 100
 
 
 class Needs(NamedTuple):
@@ -93,7 +95,7 @@ class Session:
         # stdin is replaced below, once the instructions are complete.
         descriptors = [log, log, log, channel, lend(calls.pidfd_of_self())]
         descriptors += self._placeholders.descriptors
-        records = instructions.wall_records(plan)
+        records = instructions.wall_records(plan, needs.warm)
         if plan.network.listeners or plan.network.publish_ports:
             from pysbx.net.gateway import Gateway
 
@@ -117,6 +119,7 @@ class Session:
         if self.bwrap:
             self.view = plan_view(plan, traits, len(descriptors), needs.warm)
             descriptors.append(lend(os.open(_native.INIT, os.O_RDONLY)))
+            records += instructions.view_records(plan, self.view)
             records += _open_sources(self.view, descriptors, lend)
             program, arguments = self.bwrap.path, ["bwrap", *self.view.arguments]
             if self.bwrap.bundled:
@@ -135,7 +138,7 @@ class Session:
     def _wait_until_ready(self, log: int) -> bool:
         listeners: list[int | None] = []
         try:
-            while (event := self.channel.receive()) and event.kind != lib.SBX_READY:
+            while (event := self._next_setup_event()) and event.kind != lib.SBX_READY:
                 if event.kind == lib.SBX_LISTENER:
                     listeners.append(event.fd)
                 elif event.kind == lib.SBX_TERMINAL:
@@ -155,20 +158,37 @@ class Session:
             self._gateway.start(listeners, dialer)
         return bool(event.numbers[0])
 
+    def _next_setup_event(self) -> Event | None:
+        """A setuid bwrap that dies early leaves its child waiting, with the channel open."""
+        assert self._pid
+        poller = select.poll()
+        poller.register(self.channel, select.POLLIN)
+        while not poller.poll(_SETUP_CHECK_MS):
+            if _has_ended(self._pid):
+                try:
+                    os.killpg(self._pid, signal.SIGKILL)
+                except OSError:
+                    pass
+                return None
+        return self.channel.receive()
+
     def _report_denial(self, denial: Denial) -> None:
         for watcher in tuple(self.denial_watchers):
             watcher(denial)
 
-    def kill(self) -> None:
-        """For a stage two that does not answer: outside a PID namespace, a command can stop it."""
-        if self._pid and not self.bwrap:
+    def signal_stage_two(self, number: int) -> None:
+        """Needed only outside a PID namespace, where a command can stop stage two."""
+        if (pid := self._pid) and not self.bwrap:
             try:
-                os.kill(self._pid, signal.SIGKILL)
+                os.kill(pid, number)
             except ProcessLookupError:
                 pass
 
-    def close(self) -> None:
-        """End everything inside, and wait until it has ended. Only the first call does anything."""
+    def close(self, emptied: bool = False) -> None:
+        """End everything inside, and wait until it has ended. Only the first call does anything.
+
+        `emptied` means that stage two has reported the end of every other process.
+        """
         try:
             _open_sessions.remove(self)
         except KeyError:
@@ -176,9 +196,12 @@ class Session:
         if self.owner != os.getpid():
             return
         try:
-            # The placeholders must outlast every process that they keep out.
+            # The placeholders must outlast every process that they keep out. After that they
+            # can go while the kernel takes the namespaces down.
+            if emptied:
+                self._placeholders.release()
             if self._pid and not self.channel.hang_up(_LAST_WORDS_MS):
-                self.kill()
+                self.signal_stage_two(signal.SIGKILL)
             if self._pid:
                 reap(self._pid)
         finally:
@@ -193,7 +216,7 @@ class Session:
 
 def _open_sources(view: View, descriptors: list[int], lend: Callable[[int], int]) -> list[Record]:
     """Open each source once, following no link, and have stage two check that it was mounted."""
-    records = instructions.view_records(view)
+    records: list[Record] = []
     for path, read_only in view.sources:
         if path is None:
             descriptors.append(lend(os.open(os.devnull, os.O_RDONLY)))
@@ -216,6 +239,13 @@ def _stage_two_error(event: Event) -> SandboxError:
     if event.numbers[0] in (errno.ESTALE, errno.ELOOP, errno.ENOENT):
         return SandboxError(f"{describe_failure(event)}\nit changed during set-up; try again")
     return SetupError(describe_failure(event))
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:  # the host program has its children reaped for it
+        return True
 
 
 def _close_all(descriptors: list[int]) -> None:

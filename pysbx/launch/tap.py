@@ -24,6 +24,7 @@ class Tap:
         self.ending = b""
         self._destination = destination
         self._reader, self.writer = os.pipe()
+        os.set_blocking(self._reader, False)
         self._stop_reader, self._stop_writer = os.pipe()
         self._running = _thread.allocate_lock()
 
@@ -45,8 +46,11 @@ class Tap:
         allowance = _LARGEST_PIPE  # once told to stop: a process that got away may write for ever
         try:
             while allowance > 0 and self._reader in (ready := dict(poller.poll())):
-                if not (chunk := os.read(self._reader, _CHUNK)):
-                    break
+                try:
+                    if not (chunk := os.read(self._reader, _CHUNK)):
+                        break
+                except BlockingIOError:  # the command has read it back
+                    continue
                 self.ending = (self.ending + chunk)[-KEPT_BYTES:]
                 write_all(self._destination, chunk)
                 allowance -= len(chunk) if self._stop_reader in ready else 0

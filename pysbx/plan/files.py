@@ -3,7 +3,7 @@
 import os
 
 from pysbx.plan import protections
-from pysbx.plan.policy import DEVICES, FilePolicy
+from pysbx.plan.policy import DEVICES, Entry, FilePolicy
 from pysbx.plan.rules import PolicyBuilder
 from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
 from pysbx.profile.resolve import is_within
@@ -22,6 +22,8 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
     if not policy.unrestricted:
         if has_view:
             builder.require_way_into_workspace()
+        else:
+            _grant_what_any_program_needs(policy)
         _show_what_the_network_needs(builder)
         if profile.protect_metadata:
             protections.protect_metadata(builder)
@@ -35,10 +37,21 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
         _drop_needless_denies(builder)
         # The next run trusts a symlink in the workspace's place, so none may get there.
         policy.pinned.add(profile.workspace)
+        policy.pinned_links.update(link for link, _ in profile.trusted_links)
         for link, target in profile.trusted_links:
             if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
     return policy
+
+
+def _grant_what_any_program_needs(policy: FilePolicy) -> None:
+    """Without a view, the host's /proc and devices stand in for the sandbox's own."""
+    origin = "every program needs it"
+    if policy.access("/proc") == "hidden":
+        policy.entries["/proc"] = Entry("read", origin, "view")
+    for device in filter(os.path.exists, DEVICES):
+        if policy.access(device) != "deny":
+            policy.entries[device] = Entry("write", origin, "view", is_folder=False)
 
 
 def _leads_into_view(policy: FilePolicy, folder: str) -> bool:

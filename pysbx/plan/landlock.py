@@ -5,7 +5,6 @@ from typing import NamedTuple
 from pysbx._errors import HostError, ProfileError
 from pysbx.plan.policy import Entry, FilePolicy
 from pysbx.profile.model import Profile
-from pysbx.profile.resolve import is_within
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
 MAKE_AND_REMOVE = 0b111111111 << 4
@@ -40,7 +39,8 @@ ABI_STEPS = (
 
 _BEYOND_LANDLOCK = (
     "modes, owners, times and extended attributes can be changed outside the writable paths",
-    "the names of unreadable paths, and the host's processes and IPC objects, are visible",
+    "the names of unreadable paths and the host's processes are visible",
+    "the user's IPC objects can be changed and removed, and the user's processes slowed down",
 )
 _RANK = {"hidden": 0, "deny": 0, "private": 0, "read": 1, "write": 2}
 
@@ -73,13 +73,11 @@ def backing_ruleset(
 
     `sockets` are the host's sockets to grant, or None for all of them.
     """
-    if policy.unrestricted and (sockets is None or abi < UNIX_SOCKETS_ABI):
-        return None
     if abi < 2:  # ABI 1 would forbid every rename between folders
         return None
     rights, scopes, grants = _socket_rule(sockets, own_network)
     grants.append(("/", REFER))
-    if policy.unrestricted:
+    if policy.unrestricted:  # any ruleset at all closes /proc/PID/mem of the host's processes
         return downgrade(rights | REFER, scopes, grants, abi)
     changes = policy.changes()
     grants += [(path, WRITE) for path, entry in changes if entry.access in ("write", "private")]
@@ -87,7 +85,7 @@ def backing_ruleset(
 
 
 def backend_ruleset(
-    profile: Profile, policy: FilePolicy, sockets: list[str] | None, devices: list[str], abi: int
+    profile: Profile, policy: FilePolicy, sockets: list[str] | None, abi: int
 ) -> Ruleset:
     """Landlock as the only wall around files. It can grant, but never take a grant back."""
     if abi < 1:
@@ -107,10 +105,8 @@ def backend_ruleset(
             grants.append((path, READ | WRITE | IOCTL_DEV if entry.access == "write" else READ))
         elif entry.source == "own" and not profile.protect_metadata:
             lacks += (f"{path} is writable ({entry.origin})",)
-        elif policy.surrounding(path) != "hidden" or path in devices or is_within(path, "/proc"):
+        elif policy.surrounding(path) != "hidden" or path == "/proc":  # stage two needs it
             raise _cannot_take_back(path, entry)
-    grants += [(device, READ_FILE | WRITE_FILE | TRUNCATE | IOCTL_DEV) for device in devices]
-    grants.append(("/proc", READ))
     rights |= READ | WRITE | IOCTL_DEV
     return downgrade(rights, scopes | SCOPE_SIGNALS, grants, abi, lacks)
 

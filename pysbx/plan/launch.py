@@ -12,7 +12,7 @@ from pysbx.plan.host import Host
 from pysbx.plan.landlock import Ruleset
 from pysbx.plan.limits import Rlimit, plan_limits
 from pysbx.plan.network import NetworkPlan, plan_network
-from pysbx.plan.policy import DEVICES, FilePolicy
+from pysbx.plan.policy import FilePolicy
 from pysbx.plan.syscalls import FilterMode
 from pysbx.profile.model import ALL_SOCKETS, Profile
 
@@ -59,8 +59,7 @@ def plan_launch(profile: Profile, host: Host, use_landlock: bool) -> Plan:
         own_network = backend == "bwrap" and mode != "on"
         sockets = _granted_sockets(profile, files, abi)
         if backend == "landlock":
-            devices = list(filter(os.path.exists, DEVICES))
-            ruleset = landlock.backend_ruleset(profile, files, sockets, devices, abi)
+            ruleset = landlock.backend_ruleset(profile, files, sockets, abi)
         else:
             ruleset = landlock.backing_ruleset(files, sockets, own_network, abi)
         refuse_unix = sockets is not None and abi < landlock.UNIX_SOCKETS_ABI

@@ -33,6 +33,8 @@ def _view_lacks(plan: Plan, old_bwrap: str | None, fresh_proc: bool) -> list[str
         )
     if not fresh_proc:
         lacks.append("no fresh /proc: it is empty inside")
+    elif plan.host.real_root and not plan.own_network and plan.profile.allow_ptrace:
+        lacks.append("root can change the host's entries in /proc/net")
     if not plan.ruleset and not plan.files.unrestricted:
         lacks.append(
             "no Landlock behind it: the host's FIFOs, and a file given as stdin, can be written"
@@ -44,4 +46,6 @@ def _seccomp_lacks(plan: Plan, reports: bool) -> list[str]:
     lacks = [] if reports and plan.backend == "bwrap" else ["denied calls are not reported"]
     if plan.backend != "bwrap":
         lacks.append(BEST_EFFORT_ENDING)
+        if not plan.ruleset:
+            lacks.append("no Landlock: the memory of the user's other processes may be writable")
     return lacks

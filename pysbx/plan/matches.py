@@ -34,6 +34,8 @@ def deny_matches(builder: PolicyBuilder) -> None:
         why = {"link": f", through {path}", "unreadable": ", which cannot be scanned here"}
         builder.restrict(place, Entry("deny", origins[glob] + why.get(kind, ""), "glob"))
         folders.add(place.path)
+        # Without the link, the next scan would not find its target.
+        policy.pinned_links.update(link for link, _ in place.links)
     builder.drop_grants_within(folders, "a deny pattern covers it", only_writes=False)
 
 

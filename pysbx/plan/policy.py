@@ -36,8 +36,11 @@ class FilePolicy:
         self.entries: dict[str, Entry] = {"/": NOTHING_GRANTED}
         self.links: dict[str, str] = {}  # the symlinks through which grants were named
         self.pinned: set[str] = set()  # folders that must keep their place, though writable
+        self.pinned_links: set[str] = set()
         self.skipped: list[Skipped] = []
         self.unrestricted = False
+        # Where an earlier command may have written. It rests on nothing that one could have made.
+        self.worst_case = self
 
     def deciding(self, path: str) -> tuple[str, Entry]:
         """The deepest entry at or above a real path, which decides its access."""

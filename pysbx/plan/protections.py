@@ -27,7 +27,7 @@ def protect_metadata(builder: PolicyBuilder) -> None:
     if tmpdir.startswith("/"):
         shared |= {os.path.realpath(tmpdir)} - {workspace}
     for root, (rule, place) in builder.rules.items():
-        if rule.access != "write" or place.kind != "folder":
+        if rule.access != "write" or place.kind not in ("folder", "unsearchable"):
             continue
         # Placeholders would be litter in a shared folder, and noise inside the metadata itself.
         is_shared = root in shared or (rule.temporary and root != workspace)
@@ -69,7 +69,9 @@ def _protect_checkout(builder: PolicyBuilder, root: str, seen: set[str]) -> None
     checkouts = [root]
     for checkout in checkouts:
         dot_git = f"{checkout}/.git"
-        if not os.path.lexists(dot_git):
+        if not _may_exist(dot_git):
+            if checkout != root:
+                _protect_empty_submodule(builder, checkout, root)
             continue
         if checkout != root:
             _protect_unless_granted(builder, dot_git, "a submodule's .git is protected")
@@ -81,6 +83,27 @@ def _protect_checkout(builder: PolicyBuilder, root: str, seen: set[str]) -> None
             _protect_git_folders(builder, git_folder, f"{dot_git} points to it")
         folders = git.submodule_folders(checkout, git_folder or dot_git)
         checkouts += [folder for folder in folders if is_within(folder, root)]
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _protect_empty_submodule(builder: PolicyBuilder, folder: str, root: str) -> None:
+    """`git status` would obey the configuration of a repository made there. A placeholder for its
+    `.git` would make git fail, so the whole folder is read-only, like the list that names it."""
+    place = resolve(folder)
+    is_empty = place.kind == "folder" and not place.links and not _has_content(folder)
+    if is_empty and not _is_granted(builder, f"{root}/.git") and not _is_granted(builder, folder):
+        _protect_unless_granted(builder, folder, "a submodule that is not checked out is protected")
+        if os.path.lexists(listing := f"{root}/.gitmodules"):
+            _protect_unless_granted(
+                builder, listing, "it names a submodule that is not checked out"
+            )
 
 
 def _protect_git_folders(builder: PolicyBuilder, git_folder: str, origin: str) -> None:

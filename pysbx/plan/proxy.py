@@ -134,7 +134,7 @@ def _add_built_in(
 def _revealing_variables(environ: Mapping[str, str]) -> set[str]:
     """Return the names that could carry the caller's proxy inside."""
     known = {*proxy_clients.PROXY_VARIABLES, *proxy_clients.BYPASS_VARIABLES}
-    urls = {name: _parse_url(environ[name]) for name in environ if name.upper().endswith("PROXY")}
+    urls = {name: _parse_url(environ[name]) for name in environ if "PROXY" in name.upper()}
     servers = {name: (url.host, url.port) for name, url in urls.items() if url}
     proxies = {servers[name] for name in servers if name.upper() in proxy_clients.PROXY_VARIABLES}
     # Tools have names of their own, such as CARGO_HTTP_PROXY, which only the value gives away.

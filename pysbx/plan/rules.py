@@ -28,22 +28,17 @@ class PolicyBuilder:
         self.policy = FilePolicy()
         self.rules: dict[str, tuple[Rule, Resolved]] = {}  # the winning rule on each real path
         self._has_view = has_view
-        # A rule that crosses a link may not vouch for that link, so it is left out of this one.
-        self._worst_case = FilePolicy()
         self._is_root = os.getuid() == 0
         self._keeps_root_out: dict[str, bool] = {}
 
     def add_rules(self, rules: list[Rule]) -> None:
         found = [(rule, resolve(rule.path)) for rule in rules]
+        found = [(rule, place) for rule, place in found if _applies(rule, place)]
+        self.policy.worst_case = _worst_case(found)
         for rule, place in found:
-            if rule.if_present and place.kind not in ("file", "folder"):
-                continue
             earlier = self.rules.get(place.path)
             if earlier is None or earlier[0].access != "deny":
                 self.rules[place.path] = (rule, place)
-        for path, (rule, place) in self.rules.items():
-            if rule.access == "write" or not place.links:
-                self._worst_case.entries[path] = Entry(rule.access, rule.origin)
         if self._has_view:
             self.policy.entries["/dev"] = Entry("private", "the sandbox's own /dev", "view")
             self.policy.entries["/proc"] = Entry("private", "the sandbox's own /proc", "view")
@@ -51,15 +46,15 @@ class PolicyBuilder:
             self._add_rule(*self.rules[path])
         narrowed = any(rule.access != "write" for rule, _ in self.rules.values())
         self.policy.unrestricted = self.profile.full_disk and not (narrowed or self.profile.globs)
+        # A planted link could be the very reason why a read rule has lost to a write rule.
+        has_walls = not self.policy.unrestricted or any(rule.access != "write" for rule in rules)
         for rule, place in found:
-            if place.links and not self.policy.unrestricted:
+            if place.links and has_walls:
                 self._check_rule_links(rule, place)
 
     def _check_rule_links(self, rule: Rule, place: Resolved) -> None:
-        if rule.if_present and place.kind not in ("file", "folder"):
-            return
         verb = _VERBS[rule.access]
-        if link := self.replaceable_link(place):
+        if link := self.replaceable_link(place, widens=rule.access == "write"):
             fix = f"{verb} its target instead: {as_option('--' + rule.access, place.path)}"
             if rule.temporary:
                 fix = f"set TMPDIR to its target, {place.path}"
@@ -67,10 +62,16 @@ class PolicyBuilder:
         if rule.access != "deny" and place.kind in ("file", "folder"):
             self.policy.links.update(place.links)
 
-    def replaceable_link(self, place: Resolved) -> str | None:
-        for link in place.links:
-            if link not in self.profile.trusted_links and self._worst_case.can_replace(link[0]):
-                return link[0]
+    def replaceable_link(self, place: Resolved, widens: bool = False) -> str | None:
+        """A write grant trusts no link in the workspace, where a wider run may have left one."""
+        workspace = self.profile.workspace
+        for link, target in place.links:
+            if (link, target) in self.profile.trusted_links:
+                continue
+            if self.policy.worst_case.can_replace(link):
+                return link
+            if widens and workspace != "/" and is_within(link, workspace):
+                return link
         return None
 
     def _add_rule(self, rule: Rule, place: Resolved) -> None:
@@ -96,6 +97,11 @@ class PolicyBuilder:
             raise ProfileError(
                 f"cannot grant {rule.path} ({rule.origin}): no mount makes a device read-only.\n"
                 f"grant it in full: {as_option('--write', path)}"
+            )
+        if rule.access == "deny" and (path == "/dev/ptmx" or path.startswith("/dev/pts/")):
+            raise ProfileError(
+                f"cannot deny {rule.path} ({rule.origin}): the sandbox has terminals of its own.\n"
+                "deny all of them with --deny /dev/pts, or drop the rule"
             )
         if path != "/dev" and not is_within(path, "/proc"):
             return True
@@ -199,6 +205,23 @@ class PolicyBuilder:
                 if above in folders and path != "/":
                     del self.policy.entries[path]
                     self.skip(path, entry.origin, reason)
+
+
+def _applies(rule: Rule, place: Resolved) -> bool:
+    """What lies behind a locked folder may well be there, and its owner can unlock it."""
+    may_be_there = place.kind == "unsearchable" and rule.access == "deny"
+    return not rule.if_present or place.kind in ("file", "folder") or may_be_there
+
+
+def _worst_case(found: list[tuple[Rule, Resolved]]) -> FilePolicy:
+    """Every write rule, less only the restrictions that no planted link or name can steer."""
+    policy = FilePolicy()
+    for rule, place in found:
+        earlier = policy.entries.get(place.path)
+        is_firm = not place.links and not rule.if_present
+        if (rule.access == "write" or is_firm) and not (earlier and earlier.access == "deny"):
+            policy.entries[place.path] = Entry(rule.access, rule.origin)
+    return policy
 
 
 def link_error(action: str, link: str, fix: str) -> ProfileError:

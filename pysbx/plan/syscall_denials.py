@@ -18,6 +18,7 @@ _TARGETS = {
     **dict.fromkeys(("clone", "unshare"), "a new user namespace"),
     **dict.fromkeys(("add_key", "request_key", "keyctl"), "the kernel's keyrings"),
     **dict.fromkeys(syscalls.DEBUGGING_CALLS, "another process"),
+    "prlimit64": "another process's limits",
     "setns": "another namespace",
     "seccomp": "a new seccomp listener",
 }
@@ -27,7 +28,7 @@ def describe_call(plan: Plan, number: int, first: int, second: int, _: int) -> D
     machine = plan.host.machine
     call = next(name for name, numbers in syscalls.NUMBERS.items() if numbers[machine] == number)
     if call in ("socket", "socketpair"):
-        family = _FAMILIES.get(first, f"family {first}")
+        family = _FAMILIES.get(first, f"family {first}" if first else "another family")
         return Denial("seccomp", call, family, _socket_hint(call, first))
     if call == "ioctl":
         return Denial(

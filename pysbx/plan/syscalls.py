@@ -29,6 +29,7 @@ NUMBERS = {
     "ioctl":             {"x86_64":  16, "aarch64":  29},
     "keyctl":            {"x86_64": 250, "aarch64": 219},
     "pidfd_getfd":       {"x86_64": 438, "aarch64": 438},
+    "prlimit64":         {"x86_64": 302, "aarch64": 261},
     "process_vm_readv":  {"x86_64": 310, "aarch64": 270},
     "process_vm_writev": {"x86_64": 311, "aarch64": 271},
     "ptrace":            {"x86_64": 101, "aarch64": 117},
@@ -48,6 +49,7 @@ class FilterMode(NamedTuple):
     own_network: bool  # in a network namespace of its own
     allow_ptrace: bool
     refuse_unix: bool  # Landlock cannot tell the host's Unix sockets from the command's
+    cold: bool = False  # with a PID namespace in which stage two is PID 1 alone
 
 
 class Test(NamedTuple):
@@ -76,6 +78,7 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
     is_unix, is_netlink = Test(0, "in", (AF_UNIX,)), Test(0, "in", (AF_NETLINK,))
     # Any other kind of pair can send to an address, SOCK_RAW included.
     is_datagram = Test(1, "not in", (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE_MASK)
+    is_not_the_commands = Test(0, "in", (1,)) if mode.cold else Test(0, "not in", (0,))
     rule = SyscallRule
     table = [
         # Typing into a terminal.
@@ -89,6 +92,8 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(True, ("seccomp",), REPORT, (Test(1, "has", (SECCOMP_FILTER_FLAG_NEW_LISTENER,)),)),
         # The user's keyrings hold credentials, and request_key runs a helper on the host.
         rule(True, ("add_key", "request_key", "keyctl"), REPORT),
+        # The same uid is all that it takes to starve stage two, or a process of the host.
+        rule(True, ("prlimit64",), REPORT, (is_not_the_commands,)),
         # io_uring makes sockets without passing through the filter.
         rule(True, ("io_uring_setup", "io_uring_enter", "io_uring_register"), REFUSE),
         rule(closed and not mode.allow_ptrace, DEBUGGING_CALLS, REPORT),

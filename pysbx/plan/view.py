@@ -11,6 +11,7 @@ from pysbx.profile.resolve import is_within, parent_of
 MAX_MASKS_IN_BWRAP = 16
 _MAX_BWRAP_ARGUMENTS = 9000
 INIT_COPY = "/dev/.pysbx-init"
+PROC_ENTRIES = "/proc/[!0-9]*"  # among the seals: all of /proc but the processes' folders
 
 
 class Traits(NamedTuple):
@@ -49,10 +50,13 @@ def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> V
     masks = [path for path, entry in changes if entry.access == "deny" and path not in on_the_way]
     if "/proc" in masks:
         masks.remove("/proc")  # the host's must never show, not even to stage two
-    pins = _pins(policy, on_the_way | policy.pinned | _ancestors(list(policy.pinned)), changes)
+    # bwrap cannot mount on a symlink, so only stage two can pin one.
+    link_pins = {link for link in policy.pinned_links if policy.can_replace(link)}
+    pinned = policy.pinned | link_pins if traits.capabilities else policy.pinned
+    pins = _pins(policy, on_the_way | pinned | _ancestors(list(pinned)), changes)
     # Sealing /proc binds each entry, which fails on a mask of bwrap's: that is a deleted file.
     waits_for_seal = plan.host.real_root and any(is_within(path, "/proc") for path in masks)
-    fits_bwrap = len(masks) + len(pins) <= MAX_MASKS_IN_BWRAP and not waits_for_seal
+    fits_bwrap = len(masks) + len(pins) <= MAX_MASKS_IN_BWRAP and not (waits_for_seal or link_pins)
     if fits_bwrap or not traits.capabilities:
         masks, bwrap_pins, pins = [], pins, []
     else:
@@ -68,7 +72,7 @@ def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> V
 
     # A second command could otherwise reach the host's file through /proc/PID/exe.
     copies_init = warm or not fresh_proc
-    seals = _seals(policy, fresh_proc) if plan.host.real_root else []
+    seals = _seals(plan, fresh_proc) if plan.host.real_root else []
     kept = ["CAP_SYS_ADMIN"] if masks or pins or seals else []
     kept += ["CAP_NET_BIND_SERVICE"] if plan.binds_low_port else []
     arguments = [
@@ -110,11 +114,13 @@ def _pins(policy: FilePolicy, folders: set[str], changes: list[tuple[str, Entry]
     return sorted((path for path in loose if policy.access(path) == "write"), reverse=True)
 
 
-def _seals(policy: FilePolicy, fresh_proc: bool) -> list[str]:
+def _seals(plan: Plan, fresh_proc: bool) -> list[str]:
     """Root owns the kernel's settings and the host's device nodes, and needs no capability to
     write or chmod them."""
-    seals = [device for device in DEVICES if policy.access(device) == "private"]
-    return [*seals, "/proc"] if fresh_proc else seals
+    seals = [device for device in DEVICES if plan.files.access(device) == "private"]
+    # On the host's network /proc/PID/net is the host's too. A debugger needs /proc/PID/mem, though.
+    spares_processes = plan.own_network or plan.profile.allow_ptrace
+    return [*seals, PROC_ENTRIES if spares_processes else "/proc"] if fresh_proc else seals
 
 
 class _Mounts:

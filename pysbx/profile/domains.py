@@ -15,6 +15,7 @@ _AUTHORITY = re.compile(r"(\[[^:\[\]]*:[^\[\]]*\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 # Resolvers read 127.1, 0x7f.1 and 2130706433 as addresses, so they must not pass for names.
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_ADDRESS_PATTERN = re.compile(r"[.*?]*\d[\d.*?]*")
 _WILDCARD = re.compile(r"[*?]")
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -26,6 +27,9 @@ class Pattern(NamedTuple):
 
     def matches(self, host: str, port: int) -> bool:
         if self.port not in (None, port):
+            return False
+        # 192.0.2.* means addresses, and anybody can own the name 192.0.2.example.org.
+        if _ADDRESS_PATTERN.fullmatch(self.host) and address_of(host) is None:
             return False
         if self.host.startswith("**."):
             apex = self.host.removeprefix("**.")

@@ -97,7 +97,8 @@ def _file_rules(
 
 
 def _survives_private_tmp(rule: Rule) -> bool:
-    return not (rule.temporary and is_within(os.path.realpath(rule.path), "/tmp"))
+    is_grant = rule.temporary and rule.access != "deny"
+    return not (is_grant and is_within(os.path.realpath(rule.path), "/tmp"))
 
 
 def _workspace_in_tmp(rules: list[Rule], workspace: str) -> list[Rule]:

@@ -35,6 +35,8 @@ class Exchange:
         self._reading: dict[int, Capture] = {}
         for fd, capture in ((pipes[1], self.stdout), (pipes[2], self.stderr)):
             if fd is not None and capture:
+                # A command can open its own pipe for reading, and take back what we were told of.
+                os.set_blocking(fd, False)
                 self._reading[fd] = capture
                 self._poller.register(fd, select.POLLIN)
         if self._stdin is not None and self._input:
@@ -83,7 +85,11 @@ class Exchange:
             self._close_stdin()
 
     def _read(self, fd: int) -> None:
-        if chunk := os.read(fd, _CHUNK):
+        try:
+            chunk = os.read(fd, _CHUNK)
+        except BlockingIOError:
+            return
+        if chunk:
             self._reading[fd].add(chunk)
         else:
             self._poller.unregister(fd)
@@ -94,7 +100,6 @@ class Exchange:
         reading, self._reading = self._reading, {}
         still_open = []
         for fd, capture in reading.items():
-            os.set_blocking(fd, False)
             try:
                 for _ in range(_LARGEST_PIPE // _CHUNK + 1):
                     if not (chunk := os.read(fd, _CHUNK)):

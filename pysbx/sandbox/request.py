@@ -89,7 +89,10 @@ def start_job(
     try:
         streams = _wire(request, ours, theirs)
         job = new_job(tuple([fd for fd in streams.values() if fd >= 0 and fd not in theirs]))
-        job.start(Command(arguments, streams, variables, directory, timeout, announce=announce))
+        private = ours[0] is not None
+        job.start(
+            Command(arguments, streams, variables, directory, timeout, False, announce, private)
+        )
     except BaseException:
         close_pipes(ours)
         raise

@@ -78,9 +78,9 @@ def test_output_forges_no_exact_denial(box):
 
 def test_a_flood_is_bounded_and_still_refused(box):
     code = (
-        "import ctypes; assert {ctypes.CDLL(None).socket(n, 1, 0) for n in range(50, 550)} == {-1}"
+        "import ctypes; assert {ctypes.CDLL(None).socket(n, 1, 0) for n in range(17, 550)} == {-1}"
     )
-    assert len(box.run([*PYTHON, code], check=True).denials) == 64
+    assert 20 < len(box.run([*PYTHON, code], check=True).denials) <= 64
 
 
 def test_a_denial_belongs_to_the_command_that_caused_it(live):

@@ -43,6 +43,7 @@ def refusal(sbx, *options):
         (["-d", "/etc/passwd"], "deny /etc/passwd", "drop that rule"),
         (["-p", "full-access", "-d", "docs"], "deny {ws}/docs", "drop that rule"),
         (["-p", "minimal", "--no-private-tmp", "-d", "/proc/stat"], "deny /proc/stat", "drop"),
+        (["-p", "minimal", "--no-private-tmp", "-d", "/proc"], "deny /proc", "drop"),
         (["-d", "**/*.key"], "**/*.key", "drop the pattern"),
         (["--network", "loopback"], "private network (loopback)", "--network off"),
         (["--allow-domain", "example.org"], "private network (proxy)", "--network off"),

@@ -107,3 +107,9 @@ def test_a_host_has_one_spelling(text, host):
 def test_a_host_that_a_resolver_could_read_otherwise_is_invalid(text):
     with pytest.raises(ValueError, match=r"it |name|label"):
         normalise_host(text)
+
+
+def test_a_wildcard_in_an_address_matches_no_name():
+    pattern = parse_pattern("192.0.2.*")
+    assert pattern.matches("192.0.2.7", 443)
+    assert not pattern.matches("192.0.2.example.org", 443)

@@ -125,3 +125,11 @@ def test_without_reports_the_same_calls_get_eperm(mode):
 def test_another_machine_is_refused_by_name():
     with pytest.raises(SandboxError, match="riscv64"):
         compile_filter(MODES[0], "riscv64", True)
+
+
+def test_prlimit_reaches_only_what_is_surely_the_commands(mode, machine):
+    name, numbers = machine
+    for cold, allowed in ((True, [0, 2, 3]), (False, [0])):
+        program = Filter(compile_filter(mode._replace(cold=cold), name, True))
+        verdicts = [program.verdict(MACHINES[name], numbers["prlimit64"], pid) for pid in range(4)]
+        assert [pid for pid, verdict in enumerate(verdicts) if verdict == ALLOW] == allowed

@@ -136,3 +136,11 @@ def test_a_folder_is_refused_as_a_stream(sbx):
     done = sbx.api("pysbx.run('true', stdin=" + str(folder) + ")", pass_fds=[folder], check=False)
     os.close(folder)
     assert "SandboxError: stdin is a folder" in done.stderr
+
+
+def test_root_cannot_change_the_hosts_proc_net(sbx):
+    ask = "import os; print(bool(os.statvfs('/proc/self/net/dev').f_flag & os.ST_RDONLY))"
+    assert sbx.python(ask, "--network", "on").stdout.strip() == str(sbx.is_root)
+    assert sbx.python(ask).stdout.strip() == "False"  # in a namespace of its own
+    view = sbx.report("--network", "on", "--allow-ptrace", "true")["layers"]["view"]
+    assert ("/proc/net" in str(view["lacks"])) == sbx.is_root

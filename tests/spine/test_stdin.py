@@ -1,0 +1,56 @@
+"""The command reads its stdin, and cannot use it to write to the caller."""
+
+import hashlib
+import os
+
+import pytest
+
+BACKENDS = pytest.mark.parametrize("backend", ["bwrap", "landlock"])
+
+
+@BACKENDS
+def test_it_cannot_add_lines_to_a_script_that_a_shell_reads(sbx, backend):
+    inject = f"sh -c 'echo touch {sbx.outside}/ran > /proc/self/fd/0'"
+    for wrapper in (f"pysbx run -p read-only --backend {backend} --", ""):
+        sbx.write("script", f"{wrapper} {inject}\n")
+        sbx.host("sh", "-c", "cat script | bash", check=True)
+        assert (sbx.outside / "ran").exists() == (not wrapper)
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_it_cannot_forge_input_for_a_program_that_embeds_pysbx(sbx, warm):
+    sbx.write(
+        "server.py",
+        f"import pysbx, sys\nbox = pysbx.Sandbox(){'.start()' * warm}\n"
+        "box.run('cat; echo forged > /dev/stdin', shell=True)\nprint(sys.stdin.read(), end='')\n",
+    )
+    assert sbx.host("sh", "-c", "echo real | python server.py", check=True).stdout == "real\n"
+
+
+@BACKENDS
+def test_what_it_does_not_read_is_left_for_the_next_reader(user_sbx, backend):
+    run = f"pysbx run -p read-only --backend {backend} --"
+    script = f"{run} true; {run} missing; {run} sh -c 'read line; echo got $line'; cat"
+    assert user_sbx.host("sh", "-c", script, input="one\ntwo\n").stdout == "got one\ntwo\n"
+
+
+@pytest.mark.parametrize("first", ["pass", "fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 2**18)"])
+def test_a_long_input_arrives_whole(user_sbx, first):
+    content = os.urandom(5_000_001)
+    digest = "hashlib.sha1(sys.stdin.buffer.read()).hexdigest()"
+    code = f"import fcntl, hashlib, sys; {first}; print({digest})"
+    done = user_sbx.python(code, input=content, text=False)
+    assert done.stdout.decode().strip() == hashlib.sha1(content).hexdigest()
+
+
+def test_a_writer_gets_sigpipe_when_the_command_ends(user_sbx):
+    assert user_sbx.host("sh", "-c", "yes | pysbx run -- head -n 1").stdout == "y\n"
+
+
+@pytest.mark.parametrize("options", [["-r", "input"], ["-d", "input"], []])
+def test_a_protected_file_in_the_workspace_is_read_but_not_changed(sbx, options):
+    path = sbx.write("input", "kept\n")
+    with path.open() as file:
+        done = sbx.sh("cat; echo changed >> /proc/self/fd/0", *options, stdin=file)
+    assert done.stdout == "kept\n"
+    assert path.read_text() == ("kept\n" if options else "kept\nchanged\n")
