@@ -44,7 +44,7 @@ def test_each_refused_call_is_named_once_with_no_help_from_the_output(sbx):
         ["seccomp", "socket", "AF_INET", "--network loopback", False],
         ["seccomp", "socket", "AF_INET6", "--network loopback", False],
         ["seccomp", "socket", "AF_PACKET", None, False],
-        ["seccomp", "socketpair", "AF_INET", None, False],
+        ["seccomp", "socketpair", "another family", None, False],
         ["seccomp", "process_vm_readv", "another process", "--allow-ptrace", False],
         ["seccomp", "unshare", "a new user namespace", None, False],
     ]
