@@ -1,0 +1,42 @@
+"""A profile file, TOML or Codex JSON. It loads or gets a ProfileError, however it is saved."""
+
+import codecs
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["pysbx.profile"]):
+    import pysbx.profile.codex
+    import pysbx.profile.domains
+    import pysbx.profile.globs
+    from pysbx.profile.load import load_profile
+
+
+def load(path, content):
+    path.write_bytes(content)
+    try:
+        return load_profile(path, ".")
+    except pysbx.ProfileError:
+        return None
+
+
+def test_one_input(data):
+    path = Path("profile.json" if data.startswith(b"{") else "profile.toml")
+    profile = load(path, data)
+    if profile and b"\r" not in data and not data.startswith(codecs.BOM_UTF8):
+        assert load(path, codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")) == profile
+
+
+# Most random edits break the syntax, so every other one edits only the text between two quotes.
+def mutate(data, max_size, seed):
+    pieces = data.split(b'"')
+    if seed % 2 or len(pieces) < 3:
+        return atheris.Mutate(data, max_size)
+    chosen = seed // 2 % (len(pieces) // 2) * 2 + 1
+    pieces[chosen] = atheris.Mutate(pieces[chosen] or b" ", len(pieces[chosen]) + 20)
+    return b'"'.join(pieces)[:max_size]
+
+
+atheris.Setup(sys.argv, test_one_input, custom_mutator=mutate)
+atheris.Fuzz()
