@@ -1,6 +1,6 @@
 """What a result says about the walls: which ones stood, and what they stopped."""
 
-from typing import NamedTuple
+from pysbx._typing import NamedTuple
 
 
 class Layer(NamedTuple):

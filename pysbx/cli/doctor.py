@@ -3,11 +3,11 @@
 import json
 import os
 import subprocess
-from typing import NamedTuple
 
 from pysbx import _native
 from pysbx._errors import DigestError, SandboxError
 from pysbx._records import Layer
+from pysbx._typing import NamedTuple
 from pysbx.cli.doctor_trials import PYTHON, BwrapChoice, Trial, known_gaps, try_walls
 from pysbx.cli.output import JSON_VERSION, layers_as_json
 from pysbx.launch.backends import open_session, preview

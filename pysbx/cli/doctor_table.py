@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from rich.table import Table
 
+from pysbx._typing import TYPE_CHECKING
 from pysbx.cli.drawing import layer_line, new_console, plain
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from pysbx._errors import SandboxError
 from pysbx._records import Layer
+from pysbx._typing import Literal, NamedTuple
 from pysbx.plan import landlock
 from pysbx.sandbox.box import Sandbox
 

@@ -3,10 +3,10 @@
 import json
 import os
 import sys
-from typing import NamedTuple
 
 from pysbx import _native
 from pysbx._errors import ProfileError
+from pysbx._typing import NamedTuple
 from pysbx.cli.output import JSON_VERSION, layers_as_json
 from pysbx.launch.backends import Preview, preview
 from pysbx.plan.launch import Plan

@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from rich.tree import Tree
 
+from pysbx._typing import TYPE_CHECKING
 from pysbx.cli.drawing import layer_line, new_console, plain
 from pysbx.profile.resolve import parent_of
 

@@ -1,12 +1,13 @@
 """The entry points, and the one place where an error becomes a message and an exit status."""
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
 
 from pysbx._errors import SandboxError
+from pysbx._typing import NoReturn
 from pysbx.cli.output import EXIT_FAILED, say, status_of
 
 
@@ -48,6 +49,7 @@ def _launcher(words: list[str]) -> int:
 
 
 def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
+    gc.disable()  # it would only walk over fresh imports; a command's start turns it on again
     _fill_closed_streams()
     try:
         status = action(sys.argv[1:])

@@ -1,9 +1,9 @@
 """The options of `pysbx`."""
 
 import argparse
-from typing import Any, NoReturn
 
 from pysbx._errors import ProfileError
+from pysbx._typing import Any, NoReturn
 from pysbx._version import __version__
 from pysbx.profile.options import OPTIONS
 

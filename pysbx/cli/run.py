@@ -1,6 +1,7 @@
 """`pysbx run`."""
 
 import errno
+import gc
 import shlex  # noqa: F401  # for the hints, which come after imports have been shut off
 import sys
 
@@ -53,6 +54,8 @@ def run_command(
 ) -> Job:
     # From here on, a module on the path may be one that the command has written.
     sys.meta_path.clear()
+    gc.freeze()
+    gc.enable()
     try:
         return foreground.run(command, directory, timeout)
     except OSError as error:

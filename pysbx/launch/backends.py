@@ -1,11 +1,11 @@
 """Choose the backend and the bwrap by really launching. A healthy host pays for one launch."""
 
 import errno
-from typing import NamedTuple
 
 from pysbx._errors import DigestError, HostError, ProfileError, SandboxError
 from pysbx._native._core import lib
 from pysbx._records import Layer
+from pysbx._typing import NamedTuple
 from pysbx.launch.bwrap import Bwrap, candidates
 from pysbx.launch.session import Needs, Session, SetupError
 from pysbx.plan.host import current_host

@@ -1,13 +1,14 @@
 """Find the bwraps that may be used, best first, and verify the bundled one."""
 
 import os
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 from pysbx import _native
 from pysbx._errors import DigestError
 from pysbx._native.calls import memory_file
+from pysbx._typing import NamedTuple
 from pysbx.launch.spawn import read_all, reap, spawn
 from pysbx.plan.launch import Plan
 from pysbx.plan.policy import FilePolicy, may_change
@@ -131,10 +132,14 @@ def recorded_digest() -> str:
 
 
 def _check_digest(fd: int) -> None:
-    import hashlib
+    # Python's own SHA-256 spares hashlib's loading of OpenSSL, which is half of a launch.
+    try:
+        sha256 = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
+    except ImportError:
+        from hashlib import sha256
 
     with open(fd, "rb", closefd=False) as file:
-        found = hashlib.sha256(file.read()).hexdigest()
+        found = sha256(file.read()).hexdigest()
     if found != recorded_digest():
         raise DigestError(
             f"{_native.BWRAP} has the SHA-256 {found}, but the build recorded "

@@ -6,7 +6,8 @@ import os
 import select
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from pysbx._typing import NamedTuple
 
 _HEADER = struct.Struct("5i")
 _MAX_PACKET = 8192

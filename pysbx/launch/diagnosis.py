@@ -3,11 +3,11 @@
 import errno
 import os
 import re
-from typing import NamedTuple
 
 from pysbx import _native
 from pysbx._errors import HostError
 from pysbx._native import calls
+from pysbx._typing import NamedTuple
 from pysbx.plan.host import current_host
 
 _OLDEST_KERNEL = (5, 9)  # for close_range

@@ -7,8 +7,8 @@ import select
 import signal
 import stat
 import time
-from typing import TYPE_CHECKING, Self
 
+from pysbx._typing import TYPE_CHECKING, Self
 from pysbx.launch.backends import open_session
 from pysbx.launch.instructions import TERMINAL, Command
 from pysbx.launch.job import Job, cold_job

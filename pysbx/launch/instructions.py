@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from pysbx._typing import NamedTuple
 from pysbx.plan import landlock
 from pysbx.plan.bpf import compile_filter
 from pysbx.plan.environment import Variables

@@ -8,12 +8,12 @@ import fcntl
 import os
 import select
 import signal
-from typing import TYPE_CHECKING, NamedTuple
 
 from pysbx import _native
 from pysbx._errors import SandboxError
 from pysbx._native import calls
 from pysbx._native._core import lib
+from pysbx._typing import TYPE_CHECKING, NamedTuple
 from pysbx.launch import instructions
 from pysbx.launch.bwrap import Bwrap, open_bundled
 from pysbx.launch.channel import Channel, Event, describe_failure, socket_pair

@@ -13,8 +13,8 @@ import select
 import signal
 import termios
 from tty import CC, IFLAG, LFLAG, OFLAG
-from typing import Any
 
+from pysbx._typing import Any
 from pysbx.launch.tap import KEPT_BYTES, write_all
 
 Settings = list[Any]

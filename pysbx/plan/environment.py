@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from pysbx._typing import NamedTuple
 from pysbx.plan.limits import java_options
 from pysbx.plan.network import NetworkPlan
 from pysbx.plan.policy import FilePolicy

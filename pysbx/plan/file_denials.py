@@ -7,11 +7,11 @@ result is marked as inferred.
 import os
 import re
 import stat
-from typing import NamedTuple
 
 from pysbx._errors import ProfileError
 from pysbx._records import Denial
 from pysbx._text import as_option
+from pysbx._typing import NamedTuple
 from pysbx.plan.launch import Plan
 from pysbx.plan.policy import may_change
 from pysbx.profile.model import ALL_SOCKETS

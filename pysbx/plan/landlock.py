@@ -1,8 +1,7 @@
 """Landlock rulesets, as pure functions of the policy and the kernel's ABI."""
 
-from typing import NamedTuple
-
 from pysbx._errors import HostError, ProfileError
+from pysbx._typing import NamedTuple
 from pysbx.plan.policy import Entry, FilePolicy
 from pysbx.profile.model import Profile
 

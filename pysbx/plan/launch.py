@@ -2,9 +2,9 @@
 
 import os
 import stat
-from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
+from pysbx._typing import Literal, NamedTuple
 from pysbx.plan import landlock
 from pysbx.plan.environment import EnvironmentPlan, plan_environment
 from pysbx.plan.files import plan_files

@@ -4,9 +4,9 @@ Every launch imports this module, so all that only `proxy` needs is in `pysbx.pl
 """
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
+from pysbx._typing import Literal, NamedTuple
 from pysbx.profile.model import Network
 
 LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")

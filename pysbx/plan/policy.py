@@ -1,8 +1,8 @@
 """The file policy as a table of real paths, and the one function that reads it."""
 
 import os
-from typing import Literal, NamedTuple
 
+from pysbx._typing import Literal, NamedTuple
 from pysbx.profile.model import Access
 from pysbx.profile.resolve import parent_of
 

@@ -3,10 +3,10 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 from pysbx._errors import ProfileError
+from pysbx._typing import NamedTuple
 from pysbx.plan import proxy_clients
 from pysbx.plan.network import (
     LOOPBACK_ADDRESSES,

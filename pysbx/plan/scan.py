@@ -4,10 +4,10 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError, SandboxError
 from pysbx._native import _glob
+from pysbx._typing import Literal, NamedTuple
 from pysbx.profile.globs import parse_pattern
 from pysbx.profile.model import Glob
 

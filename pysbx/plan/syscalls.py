@@ -1,8 +1,8 @@
 """The seccomp policy. A call that no rule of the table matches is allowed."""
 
 import errno
-from typing import Literal, NamedTuple
 
+from pysbx._typing import Literal, NamedTuple
 from pysbx.profile.model import NetworkMode
 
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK, AF_VSOCK = 1, 2, 10, 16, 40

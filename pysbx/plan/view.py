@@ -1,8 +1,7 @@
 """From the file policy to the mounts that show it, as bwrap's arguments and stage two's share."""
 
-from typing import NamedTuple
-
 from pysbx._errors import ProfileError
+from pysbx._typing import NamedTuple
 from pysbx.plan.launch import Plan
 from pysbx.plan.policy import DEVICES, Entry, FilePolicy
 from pysbx.profile.resolve import is_within, parent_of

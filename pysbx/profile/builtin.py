@@ -1,8 +1,8 @@
 """The policies that everything else is layered on."""
 
 import os
-from typing import NamedTuple
 
+from pysbx._typing import NamedTuple
 from pysbx.profile.model import Glob, NetworkMode, Rule
 
 NAMES = ("workspace", "read-only", "minimal", "full-access")

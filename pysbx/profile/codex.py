@@ -1,16 +1,21 @@
 """Codex's permission-profile JSON, and its --managed-network value."""
 
+from __future__ import annotations
+
 import json
 import os
-from typing import Any, TypeVar
 
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
+from pysbx._typing import TYPE_CHECKING, Any
 from pysbx.profile.builtin import Base, system_rules, tmpdir_rules
 from pysbx.profile.model import ALL_SOCKETS, Access, Glob, Network, Rule
 from pysbx.profile.paths import deny_rules, file_name_text
 
-_T = TypeVar("_T")
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    _T = TypeVar("_T")
 
 _ACCESS: dict[str, Access] = {"read": "read", "write": "write", "deny": "deny", "none": "deny"}
 # On one path the later rule wins, and in Codex deny beats write, which beats read.
@@ -36,7 +41,7 @@ class _Node:
         self.source = source
         self.place = place
 
-    def __getitem__(self, key: str) -> "_Node":
+    def __getitem__(self, key: str) -> _Node:
         return _Node(self.to(dict).get(key), self.source, f"{self.place}.{key}".lstrip("."))
 
     @property
@@ -54,7 +59,7 @@ class _Node:
             )
         return value
 
-    def items(self) -> list["_Node"]:
+    def items(self) -> list[_Node]:
         values = enumerate(self.to(list, []))
         return [_Node(value, self.source, f"{self.place}[{index}]") for index, value in values]
 

@@ -3,11 +3,11 @@
 import ipaddress
 import re
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 import idna
 
 from pysbx._errors import ProfileError
+from pysbx._typing import NamedTuple
 
 MAX_NAME_LENGTH = 253
 

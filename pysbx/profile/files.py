@@ -2,10 +2,10 @@
 
 import os
 import stat
-from typing import NamedTuple
 
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
+from pysbx._typing import NamedTuple
 from pysbx.profile import builtin
 from pysbx.profile.builtin import Base
 from pysbx.profile.options import Setting, check_settings

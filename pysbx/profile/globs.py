@@ -5,9 +5,9 @@ whole `[...]` class. Later stages compare pieces, so an escaped character is nev
 """
 
 import os
-from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
+from pysbx._typing import Literal, NamedTuple
 
 MAX_PATTERN_LENGTH = 1024
 MAX_ALTERNATIVES = 256

@@ -1,6 +1,6 @@
 """A profile with every layer applied and every value checked."""
 
-from typing import Literal, NamedTuple
+from pysbx._typing import Literal, NamedTuple
 
 # "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
 Access = Literal["read", "write", "deny", "hidden", "private"]

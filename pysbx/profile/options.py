@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
 
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
+from pysbx._typing import Any, NamedTuple
 from pysbx.profile.paths import file_name_text
 
 _LARGEST = 2**62

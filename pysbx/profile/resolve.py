@@ -3,9 +3,9 @@
 import errno
 import os
 import stat
-from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
+from pysbx._typing import Literal, NamedTuple
 
 # A placeholder is known by its mode alone, so that runs which share nothing else agree on it.
 # Nobody gives this mode to a folder.

@@ -128,6 +128,7 @@ def test_run_leaves_the_slow_modules_alone(sbx):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "pysbx.launch.session" in imported
     assert not imported & {"rich", "subprocess", "pathlib", "dataclasses", "json", "tomllib"}
+    assert not imported & {"typing", "hashlib", "socket", "threading"}
 
 
 def test_a_closed_pipe_ends_the_command_quietly(sbx):
