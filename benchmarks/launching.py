@@ -11,14 +11,19 @@ from benchmarks import launchers
 from benchmarks.enforcement import Launcher, unsandboxed
 from benchmarks.rounds import Contender, Sampler, timed
 from benchmarks.scene import TRUE, Scene, succeed, timing
+from pysbx.plan.protections import PROTECTED_NAMES
 
 THREADS = 8
 BATCH = 48
 
 
 def launch(scene: Scene) -> dict[str, Contender]:
+    complete = scene.workspace.with_name(f"{scene.workspace.name}-complete")
+    for name in PROTECTED_NAMES:
+        (complete / name).mkdir(parents=True)
     return {
         "pysbx": scene.checked(launchers.cold),
+        "pysbx, no placeholders": scene.checked(launchers.cold, workspace=complete),
         "bare bwrap": scene.checked(launchers.bare_bwrap),
         "Codex's launcher": scene.checked(launchers.codex_launcher),
     }

@@ -51,7 +51,8 @@ def _compile_bubblewrap(pin: Pin, folder: Path, toolchain: Toolchain) -> None:
             f"-ffile-prefix-map={upstream}=bubblewrap",
         ]
         sources = _c_files(upstream.iterdir()) + _c_files(BWRAP_GLUE.iterdir())
-        toolchain.build_executable(folder / "bwrap", sources, flags)
+        # Each `pysbx run` hashes it, and a static libc would make it ten times the size.
+        toolchain.build_executable(folder / "bwrap", sources, flags, static=False)
         (folder / "bwrap.COPYING").write_bytes((upstream / "COPYING").read_bytes())
 
 

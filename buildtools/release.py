@@ -29,15 +29,15 @@ def _run_module(*arguments: str | Path) -> None:
 
 
 def _release_environment() -> dict[str, str]:
-    """Zig links the extension modules against an old glibc, whichever one this host has."""
+    """Zig links bwrap and the extension modules against an old glibc, whatever this host has."""
     target = f"{platform.machine()}-linux-gnu.{OLDEST_GLIBC}"
     zig_cc = shlex.join([sys.executable, "-m", "ziglang", "cc", "-target", target])
     return os.environ | {
         # Debian keeps pyconfig.h under /usr/include, which Zig does not search.
         "CC": f"{zig_cc} -idirafter /usr/include",
         "LDSHARED": f"{zig_cc} -shared",
-        # Static executables carry their own libc, and Zig has no static glibc.
-        "PYSBX_EXECUTABLE_CC": os.environ.get("CC", "cc"),
+        # Stage two carries its own libc, and Zig has no static glibc.
+        "PYSBX_STATIC_CC": os.environ.get("CC", "cc"),
         "PYSBX_REQUIRE_BUNDLE": "1",
         # auditwheel looks for patchelf on PATH.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),

@@ -25,6 +25,7 @@ COMMON_CFLAGS = (
 COMMON_LDFLAGS = ("-Wl,--gc-sections,-z,relro,-z,now,-z,noexecstack",)
 OWN_CODE_CFLAGS = ("-std=c11", "-Icsrc")
 STATIC_FLAGS = ("-fPIE", "-static-pie")
+DYNAMIC_FLAGS = ("-fPIE", "-pie")
 SANITIZER_FLAGS = (
     "-g",
     "-fsanitize=address,undefined",
@@ -33,7 +34,7 @@ SANITIZER_FLAGS = (
 )
 
 NO_STATIC_LIBC = (
-    "the C toolchain cannot link a static executable, and pysbx needs that for bwrap and init. "
+    "the C toolchain cannot link a static executable, and pysbx needs that for init. "
     "Install the static C library: libc6-dev on Debian and Ubuntu, glibc-static on Fedora and RHEL."
 )
 
@@ -41,6 +42,7 @@ NO_STATIC_LIBC = (
 @dataclass(frozen=True)
 class Toolchain:
     compiler: tuple[str, ...]
+    static_compiler: tuple[str, ...]
     stripper: tuple[str, ...]
     extra_cflags: tuple[str, ...]
     extra_ldflags: tuple[str, ...]
@@ -48,9 +50,10 @@ class Toolchain:
 
     @classmethod
     def from_environment(cls) -> "Toolchain":
-        python_compiler = sysconfig.get_config_var("CC")
+        compiler = _words("CC", default=sysconfig.get_config_var("CC"))
         return cls(
-            compiler=_words("PYSBX_EXECUTABLE_CC") or _words("CC", default=python_compiler),
+            compiler=compiler,
+            static_compiler=_words("PYSBX_STATIC_CC") or compiler,
             stripper=_words("STRIP", default="strip"),
             extra_cflags=_words("CPPFLAGS") + _words("CFLAGS"),
             extra_ldflags=_words("LDFLAGS"),
@@ -67,12 +70,16 @@ class Toolchain:
     def ldflags(self) -> list[str]:
         return [*COMMON_LDFLAGS, *(SANITIZER_FLAGS if self.sanitize else ()), *self.extra_ldflags]
 
-    def build_executable(self, target: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
-        """Static and stripped, except under the sanitizers, whose run-time is dynamic."""
-        command = [*self.compiler, *flags, *self.cflags, *map(str, sources), *self.ldflags]
-        if not self.sanitize:
+    def build_executable(
+        self, target: Path, sources: Sequence[Path], flags: Sequence[str], *, static: bool = True
+    ) -> None:
+        """Under the sanitizers, whose run-time is dynamic, it is neither static nor stripped."""
+        command = [*flags, *self.cflags, *map(str, sources), *self.ldflags]
+        if static and not self.sanitize:
             self._require_static_libc(target.with_suffix(".probe"))
-            command += STATIC_FLAGS
+            command = [*self.static_compiler, *command, *STATIC_FLAGS]
+        else:
+            command = [*self.compiler, *command, *DYNAMIC_FLAGS]
         # Only a finished file gets the target's name, and with it the look of being up to date.
         unfinished = target.with_suffix(".unfinished")
         _run([*command, "-o", str(unfinished)])
@@ -81,7 +88,15 @@ class Toolchain:
         unfinished.replace(target)
 
     def _require_static_libc(self, probe: Path) -> None:
-        command = [*self.compiler, "-xc", "-", *STATIC_FLAGS, *self.ldflags, "-o", str(probe)]
+        command = [
+            *self.static_compiler,
+            "-xc",
+            "-",
+            *STATIC_FLAGS,
+            *self.ldflags,
+            "-o",
+            str(probe),
+        ]
         done = subprocess.run(command, input="int main(void) {}", capture_output=True, text=True)
         probe.unlink(missing_ok=True)
         if done.returncode != 0:

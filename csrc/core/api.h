@@ -52,6 +52,8 @@ int sbx_memfd(const char *name);
 
 enum { SBX_CHANNEL_FD = 3, SBX_OWNER_FD = 4, SBX_MAX_PASSED_FDS = 250, SBX_GRACE_MS = 2000 };
 
+enum { SBX_MAX_REQUEST_TEXT = 32768 };
+
 /* A packet is this header, then text, with descriptors attached. */
 struct sbx_header {
     int32_t kind;
@@ -59,7 +61,8 @@ struct sbx_header {
 };
 
 enum sbx_request {
-    SBX_SPAWN = 1,  /* descriptors: the command's records, then its streams */
+    SBX_SPAWN = 1,  /* text: the command's records; descriptors: its streams, and then, if there
+                       is no text, a file of records that were too long for it */
     SBX_SIGNAL,     /* the signal; whether to the whole process group */
     SBX_END,        /* TERM to the tree, and KILL after this many milliseconds */
     SBX_FOREGROUND, /* give the command its terminal, and continue it */

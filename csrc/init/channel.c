@@ -49,17 +49,21 @@ void send_event(struct sbx_header header, const char *text, size_t length, int f
 bool receive_request(struct request *request)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof request->fds)];
-    struct iovec content = {&request->header, sizeof request->header};
+    struct iovec content[] = {
+        {&request->header, sizeof request->header}, {request->text, sizeof request->text}};
     struct msghdr message = {
-        .msg_iov = &content,
-        .msg_iovlen = 1,
+        .msg_iov = content,
+        .msg_iovlen = 2,
         .msg_control = control,
         .msg_controllen = CMSG_LEN(sizeof request->fds),
     };
 
     request->fd_count = 0;
-    if (recvmsg(SBX_CHANNEL_FD, &message, MSG_CMSG_CLOEXEC) != sizeof request->header)
+    ssize_t length = recvmsg(SBX_CHANNEL_FD, &message, MSG_CMSG_CLOEXEC);
+    if (length < (ssize_t)sizeof request->header || (message.msg_flags & MSG_TRUNC))
         return false;
+    request->text_length = (size_t)length - sizeof request->header;
+    request->lost_fds = message.msg_flags & MSG_CTRUNC;
     struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
     if (rights && rights->cmsg_type == SCM_RIGHTS) {
         request->fd_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);

@@ -9,6 +9,9 @@ struct request {
     struct sbx_header header;
     int fds[SBX_MAX_PASSED_FDS + 1];
     size_t fd_count;
+    bool lost_fds; /* we had no room for all of them */
+    char text[SBX_MAX_REQUEST_TEXT];
+    size_t text_length;
 };
 
 #define SEND(kind, ...) send_event((struct sbx_header){kind, {__VA_ARGS__}}, NULL, 0, -1)

@@ -16,6 +16,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -103,13 +104,27 @@ static int time_left(const struct job *job)
     return left > INT_MAX ? INT_MAX : (int)left;
 }
 
+static int read_command(const struct request *request, struct records *records)
+{
+    errno = EMFILE;
+    if (request->lost_fds)
+        return -1;
+    if (request->text_length == 0)
+        return request->fd_count ? read_records(request->fds[request->fd_count - 1], records) : -1;
+    char *bytes = malloc(request->text_length);
+    if (!bytes)
+        return -1;
+    return parse_records(memcpy(bytes, request->text, request->text_length), request->text_length,
+                         records);
+}
+
 static bool feed_stdin(struct keeper *keeper, struct request *request, const struct records *records)
 {
     if (!find_record(records, FEED))
         return true;
     errno = EMFILE;
-    return request->fd_count > 1 &&
-           open_feed(&keeper->feed, &request->fds[1], &keeper->watched[FEEDING]) >= 0;
+    return request->fd_count > 0 &&
+           open_feed(&keeper->feed, &request->fds[0], &keeper->watched[FEEDING]) >= 0;
 }
 
 static void start_job(struct keeper *keeper, struct request *request)
@@ -122,14 +137,12 @@ static void start_job(struct keeper *keeper, struct request *request)
         send_event((struct sbx_header){.kind = SBX_STALE}, fallen, strlen(fallen), -1);
         return;
     }
-    errno = EMFILE;
-    if (request->fd_count == 0 || read_records(request->fds[0], &records) < 0 ||
-        !feed_stdin(keeper, request, &records)) {
+    if (read_command(request, &records) < 0 || !feed_stdin(keeper, request, &records)) {
         SEND(SBX_NOT_STARTED, errno, SBX_AT_SETUP);
         return;
     }
     pid_t pid = spawn(&(struct command){
-        setup, &records, request->fds + 1, request->fd_count - 1, keeper->sandbox.terminal});
+        setup, &records, request->fds, request->fd_count, keeper->sandbox.terminal});
     if (pid < 0)
         return;
     keeper->job.pid = pid;

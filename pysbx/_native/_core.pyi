@@ -19,6 +19,7 @@ class _Library:
     SBX_OWNER_FD: int
     SBX_MAX_PASSED_FDS: int
     SBX_GRACE_MS: int
+    SBX_MAX_REQUEST_TEXT: int
     SBX_SPAWN: int
     SBX_SIGNAL: int
     SBX_END: int

@@ -21,6 +21,10 @@ exit status of run:
   126 not executable; 127 not found; 8 the bundled bwrap failed its digest"""
 
 
+# Our messages are English, and the search for translations of argparse's takes 2 ms at each start.
+argparse._ = lambda message: message  # type: ignore[attr-defined]
+
+
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
         # With a width given, argparse does not import shutil and three compression libraries.

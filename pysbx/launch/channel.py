@@ -40,13 +40,15 @@ class Channel:
     def tell_senders(self, wanted: bool) -> None:
         self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, wanted)
 
-    def send(self, kind: int, first: int = 0, second: int = 0, fds: Sequence[int] = ()) -> None:
+    def send(
+        self, kind: int, first: int = 0, second: int = 0, fds: Sequence[int] = (), text: bytes = b""
+    ) -> None:
         """A peer that is gone is no error here: the next `receive` tells."""
         rights = struct.pack(f"{len(fds)}i", *fds)
         control = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
         try:
             packet = _HEADER.pack(kind, first, second, 0, 0)
-            self._socket.sendmsg([packet], control, _socket.MSG_NOSIGNAL)
+            self._socket.sendmsg([packet, text], control, _socket.MSG_NOSIGNAL)
         except ConnectionError:
             pass
 

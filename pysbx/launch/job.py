@@ -73,8 +73,12 @@ class Job:
         made: list[int] = []
         try:
             streams, feed = guarded_streams(plan, command, made)
-            made.append(calls.memory_file(encode_command(plan, command, feed)))
-            self.channel.send(lib.SBX_SPAWN, fds=[made[-1], *streams])
+            records = encode_command(plan, command, feed)
+            if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
+                self.channel.send(lib.SBX_SPAWN, fds=streams, text=records)
+            else:
+                made.append(calls.memory_file(records))
+                self.channel.send(lib.SBX_SPAWN, fds=[*streams, made[-1]])
         finally:
             for fd in made:
                 os.close(fd)

@@ -141,3 +141,9 @@ def test_a_removed_current_folder_is_named(sbx):
     done = sbx.host("sh", "-c", "cd gone; rmdir ../gone; pysbx run -- true")
     assert (done.returncode, "has been removed" in done.stderr) == (125, True)
     assert not os.listdir(sbx.workspace)
+
+
+def test_a_long_command_arrives_whole(sbx):
+    words = ["x" * 100_000, "y" * 100_000]
+    done = sbx.run("--", "sh", "-c", 'cat; echo "$@"', "sh", *words, input="first ")
+    assert done.stdout.split() == ["first", *words]
