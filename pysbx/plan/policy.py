@@ -83,5 +83,7 @@ def may_change(path: str) -> bool:
         return os.access(path, os.W_OK) or (
             os.stat(path).st_uid == os.getuid() and not os.statvfs(path).f_flag & os.ST_RDONLY
         )
+    except FileNotFoundError:  # it has just gone, as placeholders do, so it can be made anew
+        return True
     except OSError:
         return False

@@ -120,13 +120,13 @@ class PolicyBuilder:
         """Enter a read or a deny, and see to it that a path which is not there stays so."""
         entries = self.policy.entries
         if closed := self.closed_folder_above(place.path):
-            entries[closed] = entry._replace(access="deny")
+            self._deny_on_the_way(closed, place, entry)
         elif place.kind in ("file", "folder"):
             is_folder = place.kind == "folder"
             entries[place.path] = entry._replace(is_folder=is_folder, placeholders=place.absent)
         elif place.kind == "unsearchable" and self._could_open_up(place, entry):
             # Its owner could chmod the folder in the way, so that folder takes the rule.
-            entries[place.reached] = entry._replace(access="deny")
+            self._deny_on_the_way(place.reached, place, entry)
         elif self.policy.access(place.path) != "write":
             self.skip(place.path, entry.origin, _why_absent(place))
         elif place.kind == "under a file":
@@ -138,6 +138,11 @@ class PolicyBuilder:
             # Nothing can be made in that folder, but another folder could take its place.
             self.policy.pinned.add(place.reached)
             self.skip(place.path, entry.origin, _why_absent(place))
+
+    def _deny_on_the_way(self, folder: str, place: Resolved, entry: Entry) -> None:
+        """The folder may be another user's placeholder, which would take the mask with it."""
+        held = tuple(path for path in place.absent if is_within(folder, path))
+        self.policy.entries[folder] = entry._replace(access="deny", placeholders=held)
 
     def closed_folder_above(self, path: str) -> str | None:
         """Root passes through any folder out here, but inside it has no capabilities, so nothing

@@ -1,5 +1,6 @@
 """A missing protected path cannot be created, and keeping it so leaves nothing behind."""
 
+import fcntl
 import os
 import stat
 
@@ -128,6 +129,43 @@ def test_runs_that_come_and_go_never_lose_their_protection(sbx):
             print(set(pool.map(run, range(60))))
     """)
     assert done.stdout == "{'held\\n'}\n"
+    assert tree(sbx.workspace) == []
+
+
+def test_a_placeholder_that_goes_in_the_middle_of_planning(sbx):
+    done = sbx.api("""
+        import os
+        from pysbx.plan import rules
+        os.mkdir("a")
+        os.chmod("a", 0o1744)
+        resolve = rules.resolve
+        def resolve_as_the_last_run_leaves(path):
+            place = resolve(path)
+            if path.endswith("/a/key"):
+                os.rmdir("a")
+            return place
+        rules.resolve = resolve_as_the_last_run_leaves
+        pysbx.Sandbox(deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
+    """)
+    assert done.stdout == "held\n"
+    assert tree(sbx.workspace) == []
+
+
+def test_another_users_placeholder_on_the_way_is_held_too(sbx):
+    if os.getuid() != 0:
+        pytest.skip("only root can make a folder for another user")
+    folder = sbx.workspace / "a"
+    folder.mkdir()
+    folder.chmod(0o1744)
+    os.chown(folder, 12345, 12345)
+    sbx.keeps_its_owner.add(str(folder))
+    run = Waiting(sbx, "-d", "a/key").ready()
+    assert run.attempt(mkdir("a/key/x")) == "EACCES"
+    fd = os.open(folder, os.O_RDONLY)
+    with pytest.raises(BlockingIOError):  # what the other user's run tries before it removes it
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.close(fd)
+    run.end()
     assert tree(sbx.workspace) == []
 
 

@@ -47,6 +47,7 @@ class Driver:
         }
         self.options = []  # given to every `pysbx run`, before the test's own
         self.prefix = []  # a program to start pysbx under, such as one that simulates a host
+        self.keeps_its_owner = set()  # paths that are not handed over to this user
         self._started = []
 
     def write(self, path, content=""):
@@ -138,8 +139,9 @@ class Driver:
         os.chown(self.root, self.uid, self.gid)
         for folder, folders, files in os.walk(self.root):
             for name in folders + files:
+                path = os.path.join(folder, name)
                 try:
-                    if os.lstat(path := os.path.join(folder, name)).st_uid != self.uid:
+                    if os.lstat(path).st_uid != self.uid and path not in self.keeps_its_owner:
                         os.lchown(path, self.uid, self.gid)
                 except OSError:  # a placeholder that has gone, or too long a path
                     pass
