@@ -96,6 +96,7 @@ def test_a_call_that_always_fails_in_bwrap(sbx):
     survived, fatal = inject(sbx, {}, program="bwrap", lasting=True)
     # bwrap has its own way to do without openat2, and the others tidy up or supervise.
     tolerated = {"openat2", "getcwd", "rt_sigaction", "wait4"}
+    tolerated |= {"access", "munmap"}  # the dynamic loader's
     # For root it also ignores a refused capset. Stage two drops and checks for itself.
     assert survived <= HARMLESS | tolerated | ({"capset"} if sbx.is_root else set())
     assert fatal >= {"clone", "mount", "pivot_root", "umount2", "setsid"}
