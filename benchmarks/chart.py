@@ -41,6 +41,8 @@ def _panel(outcome: Outcome) -> Iterator[str]:
     yield _text(_MARGIN, outcome.title, 'font-weight="bold"')
     scale = _LONGEST_BAR / max((figure.high for figure in outcome.figures.values()), default=1)
     for name, figure in sorted(outcome.figures.items(), key=lambda item: item[1].median):
+        if name.startswith("floor:"):
+            continue
         colour = "#0969da" if name.startswith("pysbx") else "#afb8c1"
         low, high = (_BARS_START + scale * value for value in (figure.low, figure.high))
         yield (

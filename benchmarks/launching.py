@@ -7,7 +7,7 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks import launchers
+from benchmarks import floors, launchers
 from benchmarks.enforcement import Launcher, unsandboxed
 from benchmarks.rounds import Contender, Sampler, timed
 from benchmarks.scene import TRUE, Scene, succeed, timing
@@ -24,22 +24,28 @@ def launch(scene: Scene) -> dict[str, Contender]:
     return {
         "pysbx": scene.checked(launchers.cold),
         "pysbx, no placeholders": scene.checked(launchers.cold, workspace=complete),
+        "floor: planned once": scene.checked(floors.planned_once, workspace=complete),
         "bare bwrap": scene.checked(launchers.bare_bwrap),
         "Codex's launcher": scene.checked(launchers.codex_launcher),
     }
 
 
 def command_line(scene: Scene) -> dict[str, Contender]:
+    def python(code: str) -> Contender:
+        return lambda: timing([sys.executable, "-c", code])(unsandboxed(scene.workspace))
+
     return {
         "pysbx run": scene.checked(launchers.command_line),
         "codex sandbox": scene.checked(launchers.codex_sandbox),
-        "an empty Python": lambda: timing([sys.executable, "-c", ""])(unsandboxed(scene.workspace)),
+        "an empty Python": python(""),
+        "floor: Python with argparse": python("import argparse"),
     }
 
 
 def warm(scene: Scene) -> dict[str, Contender]:
     return {
         "pysbx": scene.checked(launchers.warm),
+        "floor: encoded once": scene.checked(floors.encoded_once),
         "subprocess.run": lambda: timing(TRUE)(unsandboxed(scene.workspace)),
         "sandlock": scene.checked(launchers.sandlock),
         "nono-py": scene.checked(launchers.nono),

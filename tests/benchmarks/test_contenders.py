@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import launchers
+from benchmarks import floors, launchers
 from benchmarks.enforcement import Probe, unsandboxed
 from benchmarks.rounds import ContenderError, interleave
 from benchmarks.scene import Scene
@@ -18,7 +18,7 @@ def scene():
         yield scene
 
 
-@pytest.mark.parametrize("make", [launchers.cold, launchers.bare_bwrap])
+@pytest.mark.parametrize("make", [launchers.cold, launchers.bare_bwrap, floors.planned_once])
 def test_a_real_sandbox_passes_the_check_and_is_sampled(scene, make):
     assert scene.checked(make)()() > 0
 
