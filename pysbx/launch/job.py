@@ -15,7 +15,7 @@ from pysbx._records import Denial
 from pysbx.launch.channel import Channel, Event, describe_failure
 from pysbx.launch.instructions import Command, command_directory, encode_command
 from pysbx.launch.session import Session
-from pysbx.launch.streams import guarded_streams
+from pysbx.launch.streams import Copy, guarded_streams
 from pysbx.plan.syscall_denials import describe_call
 
 MAX_DENIALS = 64
@@ -47,6 +47,7 @@ class Job:
         self.directory = session.plan.directory
         self._on_finish = on_finish
         self._program = b""
+        self._copies: list[Copy] = []
         self._backstop: float | None = None
         self._sending = _thread.RLock()
 
@@ -70,18 +71,16 @@ class Job:
 
     def _send(self, command: Command) -> None:
         plan = self.session.plan
-        made: list[int] = []
+        streams, feed = guarded_streams(plan, command, self._copies)
+        records = encode_command(plan, command, feed)
+        if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
+            self.channel.send(lib.SBX_SPAWN, fds=streams, text=records)
+            return
+        file = calls.memory_file(records)
         try:
-            streams, feed = guarded_streams(plan, command, made)
-            records = encode_command(plan, command, feed)
-            if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
-                self.channel.send(lib.SBX_SPAWN, fds=streams, text=records)
-            else:
-                made.append(calls.memory_file(records))
-                self.channel.send(lib.SBX_SPAWN, fds=[*streams, made[-1]])
+            self.channel.send(lib.SBX_SPAWN, fds=[*streams, file])
         finally:
-            for fd in made:
-                os.close(fd)
+            os.close(file)
 
     def note_denial(self, denial: Denial) -> None:
         if len(self.denials) < MAX_DENIALS:
@@ -198,7 +197,11 @@ class Job:
                 return
             self.status = status
         self.session.denial_watchers.discard(self.note_denial)
-        self._on_finish(self)
+        try:
+            self._on_finish(self)
+        finally:
+            for copy in self._copies:
+                copy.close()
 
 
 def cold_job(session: Session) -> Job:

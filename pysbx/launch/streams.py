@@ -21,8 +21,8 @@ def checked_stream(fd: int, target: int) -> int:
     status = os.fstat(fd)
     if stat.S_ISDIR(status.st_mode):
         raise SandboxError(
-            f"{_NAMES.get(target, f'descriptor {fd}')} is a folder, and would lead out of the "
-            "sandbox.\ngrant the folder with --read or --write instead"
+            f"{_name_of(fd, target)} is a folder, and would lead out of the sandbox.\n"
+            "grant the folder with --read or --write instead"
         )
     return NULL if stat.S_ISCHR(status.st_mode) and status.st_rdev == _NULL_DEVICE else fd
 
@@ -36,11 +36,11 @@ def inherited_stream(fd: int) -> int:
     return NULL if is_ours else checked_stream(fd, fd)
 
 
-def guarded_streams(plan: Plan, command: Command, made: list[int]) -> tuple[list[int], bool]:
+def guarded_streams(plan: Plan, command: Command, copies: list["Copy"]) -> tuple[list[int], bool]:
     """The descriptors to send, and whether stage two must feed stdin through a pipe of its own.
 
     A command can open a descriptor again through /proc/self/fd, for writing too. The caller must
-    close what this adds to `made`.
+    close what this adds to `copies`, once the command has ended.
     """
     descriptors = []
     feed = False
@@ -54,28 +54,50 @@ def guarded_streams(plan: Plan, command: Command, made: list[int]) -> tuple[list
             continue
         status = os.fstat(fd)
         feed |= target == 0 and stat.S_ISFIFO(status.st_mode)
-        if stat.S_ISREG(status.st_mode) and (path := _path_unknown_to_landlock(plan, fd)):
-            made.append(_copy(fd, path, status.st_size))
-            descriptors[-1] = made[-1]
+        # A file with no name, such as a shell's here-document, is the caller's alone.
+        if stat.S_ISREG(status.st_mode) and (not status.st_nlink or _only_a_mount_guards(plan, fd)):
+            copies.append(Copy(fd, _name_of(fd, target), status.st_size))
+            descriptors[-1] = copies[-1].fd
     return descriptors, feed
 
 
-def _path_unknown_to_landlock(plan: Plan, fd: int) -> str | None:
-    """Landlock only grants, so inside a writable folder only a mount protects a file."""
+def _name_of(fd: int, target: int) -> str:
+    return _NAMES.get(target, f"descriptor {fd}")
+
+
+def _only_a_mount_guards(plan: Plan, fd: int) -> bool:
+    """Landlock only grants, so inside a writable folder it protects nothing."""
     if plan.backend != "bwrap":
-        return None
+        return False
     path = os.readlink(f"/proc/self/fd/{fd}")
     roots = (root for root, entry in plan.files.entries.items() if entry.access == "write")
-    is_protected = plan.files.access(path) in ("read", "deny")
-    return path if is_protected and any(is_within(path, root) for root in roots) else None
+    return plan.files.access(path) != "write" and any(is_within(path, root) for root in roots)
 
 
-def _copy(fd: int, path: str, size: int) -> int:
-    if size > MAX_COPIED_BYTES:
-        raise SandboxError(
-            f"{path} is protected, so the command can only be given a copy of it, and it is larger "
-            f"than {MAX_COPIED_BYTES >> 20} MiB.\npass it through a pipe"
-        )
-    copy = memory_file(os.pread(fd, size, 0))
-    os.lseek(copy, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
-    return copy
+class Copy:
+    """Stands in for a file that the command may read, but must not change."""
+
+    def __init__(self, original: int, name: str, size: int) -> None:
+        if size > MAX_COPIED_BYTES:
+            raise SandboxError(
+                f"{name} is a file that the command must not change, so it can only be given a "
+                f"copy, and it is larger than {MAX_COPIED_BYTES >> 20} MiB.\npass it through a pipe"
+            )
+        self._start = os.lseek(original, 0, os.SEEK_CUR)
+        self._size = size
+        self.fd = memory_file(os.pread(original, size, 0))
+        try:
+            os.lseek(self.fd, self._start, os.SEEK_SET)
+            self._original = os.dup(original)
+        except OSError:
+            os.close(self.fd)
+            raise
+
+    def close(self) -> None:
+        """The caller reads on from where the command stopped."""
+        try:
+            if (reached := min(os.lseek(self.fd, 0, os.SEEK_CUR), self._size)) > self._start:
+                os.lseek(self._original, reached, os.SEEK_SET)
+        finally:
+            os.close(self.fd)
+            os.close(self._original)

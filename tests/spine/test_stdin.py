@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 
 import pytest
 
@@ -54,3 +55,31 @@ def test_a_protected_file_in_the_workspace_is_read_but_not_changed(sbx, options)
         done = sbx.sh("cat; echo changed >> /proc/self/fd/0", *options, stdin=file)
     assert done.stdout == "kept\n"
     assert path.read_text() == ("kept\n" if options else "kept\nchanged\n")
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    "make", ["os.memfd_create('script')", "os.open('/tmp', os.O_TMPFILE | os.O_RDWR, 0o600)"]
+)
+def test_a_file_with_no_name_is_read_but_not_changed(sbx, backend, make):
+    """Such as the here-document from which a shell reads its script."""
+    done = sbx.api(f"""
+        import os, subprocess
+        box = pysbx.Sandbox(backend="{backend}", protect_metadata=False)
+        for run in (box.run, subprocess.run):
+            os.write(file := {make}, b"one two")
+            stdin = os.open(f"/proc/self/fd/{{file}}", os.O_RDONLY)
+            run("head -c 4; printf ' added' >> /proc/self/fd/0", shell=True, stdin=stdin)
+            print("and then", os.read(stdin, 100).decode(), flush=True)
+    """)
+    assert done.stdout == "one and then two\none and then two added\n"
+
+
+def test_a_file_behind_the_private_tmp_is_not_changed(sbx):
+    options = ("-w", "/", "--no-protect-metadata")
+    with tempfile.NamedTemporaryFile("r", dir="/tmp") as file:
+        os.chown(file.name, sbx.uid, sbx.gid)
+        for extra, content in (("--private-tmp", ""), ("--no-private-tmp", "added\n")):
+            with open(file.name) as stdin:
+                sbx.sh("echo added >> /proc/self/fd/0", *options, extra, stdin=stdin, check=True)
+            assert file.read() == content
