@@ -7,7 +7,7 @@ from pysbx import _native
 from pysbx.plan import git
 from pysbx.plan.policy import Entry
 from pysbx.plan.rules import PolicyBuilder
-from pysbx.profile.resolve import is_within, resolve
+from pysbx.profile.resolve import is_within, may_be_placeholder, resolve
 
 # Programs outside the sandbox take hooks, instructions or credential helpers from these.
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
@@ -41,15 +41,22 @@ def protect_metadata(builder: PolicyBuilder) -> None:
 
 
 def _has_content(path: str) -> bool:
-    """An empty one in a shared folder is likely another sandbox's placeholder, and soon gone."""
+    """Neither an empty path nor a placeholder counts: another sandbox may have made it."""
     try:
         status = os.lstat(path)
         if not stat.S_ISDIR(status.st_mode):
             return stat.S_ISREG(status.st_mode) and status.st_size > 0
         with os.scandir(path) as entries:
-            return any(entries)
+            return any(map(_is_lasting, entries))
     except OSError as error:
         return isinstance(error, PermissionError) and os.path.isdir(path)
+
+
+def _is_lasting(entry: os.DirEntry[str]) -> bool:
+    try:
+        return not may_be_placeholder(entry.stat(follow_symlinks=False).st_mode)
+    except FileNotFoundError:
+        return False
 
 
 def _is_metadata(path: str) -> bool:
@@ -69,9 +76,9 @@ def _protect_checkout(builder: PolicyBuilder, root: str, seen: set[str]) -> None
     checkouts = [root]
     for checkout in checkouts:
         dot_git = f"{checkout}/.git"
+        if checkout != root:
+            _protect_empty_submodule(builder, checkout, root)
         if not _may_exist(dot_git):
-            if checkout != root:
-                _protect_empty_submodule(builder, checkout, root)
             continue
         if checkout != root:
             _protect_unless_granted(builder, dot_git, "a submodule's .git is protected")
