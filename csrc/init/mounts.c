@@ -88,7 +88,7 @@ static void seal_proc(void)
     closedir(proc);
 }
 
-/* False if the path has vanished since the scan, so that there is nothing left to hide. */
+/* False if the path has vanished since it was planned. */
 static bool cover(const struct blanks *blanks, const char *path, int flags)
 {
     AUTO_CLOSE int target = sbx_open_exact(path, O_PATH | flags);
@@ -112,7 +112,9 @@ static void pin(const struct blanks *blanks, const char *path)
     errno = ENAMETOOLONG;
     if (snprintf(hidden, sizeof hidden, BACKSTAGE_VIEW "%s", path) >= (int)sizeof hidden)
         fail("pin", path);
-    cover(blanks, hidden, O_NOFOLLOW);
+    /* It may have been renamed, with all that should be masked inside it. */
+    if (!cover(blanks, hidden, O_NOFOLLOW))
+        fail("pin", path);
 }
 
 static struct blanks build_backstage(void)

@@ -69,7 +69,7 @@ def _preview(profile: Profile, passed_over: list[str]) -> Preview:
     assert probe.bwrap
     view = plan_view(plan, _traits_of(probe.bwrap), lib.SBX_OWNER_FD + 1)
     reports = probe.layers["seccomp"].complete
-    layers = enforced_layers(plan, probe.bwrap.old_version, view.fresh_proc, reports)
+    layers = enforced_layers(plan, probe.bwrap.old_version, view, reports)
     return Preview(plan, layers, probe.bwrap, view)
 
 
@@ -128,13 +128,16 @@ def _open_with(bwrap: Bwrap, plan: Plan, needs: Needs) -> Session:
             return Session(plan, needs, bwrap, traits)
         except SetupError as error:
             first_failure = error
+    # A setuid bwrap, or AppArmor, leaves stage two nothing to mount with. The mounts then go
+    # through bwrap's own arguments. That loses the pins on symlinks, so it takes proof.
+    with_a_mask = _simplest(plan, Rule("/dev/full", "deny", "the probe"))
+    if _failure_of(with_a_mask, bwrap, traits._replace(max_masks=0)):
+        traits = traits._replace(capabilities=False)
     try:
-        # A setuid bwrap, or AppArmor, leaves stage two nothing to mount with. The same mounts
-        # then go through bwrap's own arguments.
-        return Session(plan, needs, bwrap, traits._replace(capabilities=False))
+        return Session(plan, needs, bwrap, traits)
     except (SetupError, OSError) as error:
         message = f"cannot set up the sandbox: {first_failure}"
-        if str(error) != str(first_failure):
+        if not traits.capabilities and str(error) != str(first_failure):
             message += (
                 f"\nnor with every mount as an argument of bwrap: {error}\n"
                 "deny folders instead of many files, or use a bwrap that may keep capabilities"
@@ -150,11 +153,11 @@ def _failure_of(plan: Plan, bwrap: Bwrap, traits: Traits) -> str | None:
     return None
 
 
-def _simplest(plan: Plan) -> Plan:
+def _simplest(plan: Plan, *rules: Rule) -> Plan:
     """The same namespaces around a read-only root."""
     profile = plan.profile._replace(
         full_disk=False,
-        rules=(Rule("/", "read", "the probe"),),
+        rules=(Rule("/", "read", "the probe"), *rules),
         globs=(),
         network=Network("off" if plan.own_network else "on"),
         environment=Environment(),

@@ -36,7 +36,8 @@ def diagnose(failures: dict[str, str], passed_over: list[str]) -> HostError:
         ).as_error(*details)
     if all(failure.startswith(_NOT_EXECUTED) for failure in failures.values()):
         obstacle = _missing_proc() or Obstacle(
-            "bwrap cannot be executed", "reinstall it, on a file system that is not noexec"
+            "bwrap cannot be executed",
+            "reinstall it, on a file system that is not noexec, or install the system's bubblewrap",
         )
     elif any(failure.startswith(_FAILED_INSIDE) for failure in failures.values()):
         obstacle = Obstacle(

@@ -41,8 +41,7 @@ def view_records(plan: Plan, view: View) -> list[Record]:
     records += [("expect-mask", path) for path in view.bwrap_masks]
     records += [("seal-proc",) if path == PROC_ENTRIES else ("seal", path) for path in view.seals]
     records += [("pin", path) for path in view.pins]
-    entries = plan.files.entries
-    records += [("mask", path, int(entries[path].source == "glob")) for path in view.masks]
+    records += [("mask", path, int(path in plan.files.may_vanish)) for path in view.masks]
     if view.holds_capabilities:
         records.append(("drop-capabilities",))
     return records

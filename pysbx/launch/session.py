@@ -81,7 +81,7 @@ class Session:
 
     def layers_with(self, reports: bool) -> dict[str, Layer]:
         old = self.bwrap.old_version if self.bwrap else None
-        return enforced_layers(self.plan, old, self.view is None or self.view.fresh_proc, reports)
+        return enforced_layers(self.plan, old, self.view, reports)
 
     def _start(self, needs: Needs, traits: Traits, lent: list[int], log: int) -> None:
         def lend(fd: int) -> int:

@@ -2,17 +2,18 @@
 
 from pysbx._records import Layer
 from pysbx.plan.launch import Plan
+from pysbx.plan.view import View
 from pysbx.profile.model import ALL_SOCKETS
 
 BEST_EFFORT_ENDING = "no PID namespace: ending the whole tree is best effort"
 
 
 def enforced_layers(
-    plan: Plan, old_bwrap: str | None = None, fresh_proc: bool = True, reports: bool = True
+    plan: Plan, old_bwrap: str | None = None, view: View | None = None, reports: bool = True
 ) -> dict[str, Layer]:
     layers = {}
     if plan.backend == "bwrap":
-        layers["view"] = Layer._lacking(_view_lacks(plan, old_bwrap, fresh_proc))
+        layers["view"] = Layer._lacking(_view_lacks(plan, old_bwrap, view))
     if plan.ruleset:
         layers["landlock"] = Layer._lacking(list(plan.ruleset.lacks))
     if plan.filter:
@@ -25,13 +26,17 @@ def enforced_layers(
     return layers
 
 
-def _view_lacks(plan: Plan, old_bwrap: str | None, fresh_proc: bool) -> list[str]:
+def _view_lacks(plan: Plan, old_bwrap: str | None, view: View | None) -> list[str]:
     lacks = []
     if old_bwrap:
         lacks.append(
             f"bwrap {old_bwrap} is older than 0.12, and can follow a symlink during set-up"
         )
-    if not fresh_proc:
+    if view and view.loose_links:
+        lacks.append(
+            f"the symlink {view.loose_links[0]} can be replaced: this bwrap cannot pin symlinks"
+        )
+    if view and not view.fresh_proc:
         lacks.append("no fresh /proc: it is empty inside")
     elif plan.host.real_root and not plan.own_network and plan.profile.allow_ptrace:
         lacks.append("root can change the host's entries in /proc/net")

@@ -19,6 +19,7 @@ def deny_matches(builder: PolicyBuilder) -> None:
     origins = {glob: f"{glob.origin} {glob.pattern}" for glob in globs}
     file_entries = {glob: Entry("deny", origins[glob], "glob", is_folder=False) for glob in globs}
     folders = set()
+    named = set(policy.entries)
     for path, kind, glob in find_matches(globs, builder.profile.glob_depth, skip):
         if kind == "file" and not builder.closed_folder_above(path):
             policy.entries[path] = file_entries[glob]
@@ -36,6 +37,7 @@ def deny_matches(builder: PolicyBuilder) -> None:
         folders.add(place.path)
         # Without the link, the next scan would not find its target.
         policy.pinned_links.update(link for link, _ in place.links)
+    policy.may_vanish = policy.entries.keys() - named
     builder.drop_grants_within(folders, "a deny pattern covers it", only_writes=False)
 
 

@@ -37,6 +37,7 @@ class FilePolicy:
         self.links: dict[str, str] = {}  # the symlinks through which grants were named
         self.pinned: set[str] = set()  # folders that must keep their place, though writable
         self.pinned_links: set[str] = set()
+        self.may_vanish: set[str] = set()  # denied by a pattern alone, so free to be created
         self.skipped: list[Skipped] = []
         self.unrestricted = False
         # Where an earlier command may have written. It rests on nothing that one could have made.

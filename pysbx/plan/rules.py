@@ -132,7 +132,9 @@ class PolicyBuilder:
         elif place.kind == "under a file":
             # The file could give way to a folder, unless it is a mount point.
             entries[place.reached] = entry._replace(access="read", is_folder=False)
-        elif place.kind == "missing" and may_change(place.reached):
+        elif place.kind == "missing" and (
+            place.reached in place.absent or may_change(place.reached)
+        ):
             entries[place.path] = entry._replace(placeholders=place.absent)
         else:
             # Nothing can be made in that folder, but another folder could take its place.

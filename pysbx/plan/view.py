@@ -19,6 +19,7 @@ class Traits(NamedTuple):
     binds_descriptors: bool = True
     fresh_proc: bool = True
     capabilities: bool = True  # whether stage two may keep some, to mount
+    max_masks: int = MAX_MASKS_IN_BWRAP
 
 
 class Source(NamedTuple):
@@ -38,6 +39,7 @@ class View(NamedTuple):
     holds_capabilities: bool
     copies_init: bool
     fresh_proc: bool
+    loose_links: list[str]  # those that should be pinned, and cannot be
 
 
 def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> View:
@@ -55,7 +57,7 @@ def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> V
     pins = _pins(policy, on_the_way | pinned | _ancestors(list(pinned)), changes)
     # Sealing /proc binds each entry, which fails on a mask of bwrap's: that is a deleted file.
     waits_for_seal = plan.host.real_root and any(is_within(path, "/proc") for path in masks)
-    fits_bwrap = len(masks) + len(pins) <= MAX_MASKS_IN_BWRAP and not (waits_for_seal or link_pins)
+    fits_bwrap = len(masks) + len(pins) <= traits.max_masks and not (waits_for_seal or link_pins)
     if fits_bwrap or not traits.capabilities:
         masks, bwrap_pins, pins = [], pins, []
     else:
@@ -90,7 +92,7 @@ def plan_view(plan: Plan, traits: Traits, init_fd: int, warm: bool = False) -> V
         )
     return View(
         arguments, mounts.sources, mounts.masks, masks, pins, seals, bool(kept), copies_init,
-        fresh_proc,
+        fresh_proc, sorted(link_pins - pinned),
     )  # fmt: skip
 
 

@@ -52,6 +52,8 @@ def resolve(path: str) -> Resolved:
         elif name not in ("", "."):
             here = f"{steps[-1][0] if steps else ''}/{name}"
             mode, target = _inspect(here)
+            if steps and steps[-1][1] == -errno.ENOENT:
+                mode, target = -errno.ENOENT, None  # even if its folder has appeared since
             if target is None:
                 steps.append((here, mode))
                 continue

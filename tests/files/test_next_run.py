@@ -1,6 +1,7 @@
 """Nothing that one command leaves behind makes the next run enforce less."""
 
 import pytest
+from files.probes import Waiting
 
 
 def test_a_link_named_like_a_pattern_does_not_vouch_for_other_links(sbx):
@@ -71,13 +72,16 @@ def test_a_matching_link_cannot_be_renamed_to_free_its_target(sbx):
     assert sbx.attempt(renames) == ["ok"] * 2
 
 
-def test_no_repository_can_be_planted_in_a_submodule_that_is_not_checked_out(sbx):
+@pytest.mark.parametrize("other_run", [[], ["-d", "sub/.env"], ["-w", "sub"]])
+def test_no_repository_can_be_planted_in_a_submodule_that_is_not_checked_out(sbx, other_run):
     sbx.git("init", "-q")
     sbx.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},sub")
     sbx.write(".gitmodules", '[submodule "sub"]\n\tpath = sub\n')
     (sbx.workspace / "sub").mkdir()
-    plants = ["open('.gitmodules', 'a')", "os.mkdir('sub/.git')"]
+    plants = ["open('.gitmodules', 'a')", "os.makedirs('sub/.git/hooks')"]
+    placeholders = Waiting(sbx, *other_run).ready()
     assert sbx.attempt(plants) == ["EROFS"] * 2
+    placeholders.end()
     sbx.sh("git status", check=True)
     assert sbx.attempt(plants, "-w", ".git") == ["ok"] * 2
 
@@ -93,21 +97,3 @@ def test_a_pointer_file_does_not_clear_a_planted_bwrap(sbx):
     assert not (sbx.home / "ran").exists()
     sbx.run("true", check=True)
     assert (sbx.home / "ran").exists()
-
-
-def test_a_denied_file_that_vanishes_during_set_up_stops_the_launch(sbx):
-    for number in range(20):
-        sbx.write(f"{number}.key")
-    code = """
-        import os, pysbx.launch.session as session
-        spawn = session.spawn
-        for deny, victim in (("*.key", "0.key"), ([f"{n}.key" for n in range(1, 20)], "1.key")):
-            session.spawn = lambda *arguments: os.remove(victim) or spawn(*arguments)
-            try:
-                print(pysbx.run("true", deny=deny).returncode)
-            except pysbx.SandboxError as error:
-                print(error)
-    """
-    matched, named, *_ = sbx.api(code).stdout.splitlines()
-    assert matched == "0"
-    assert "1.key: No such file" in named

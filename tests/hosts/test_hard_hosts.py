@@ -185,6 +185,11 @@ def test_masks_hold_where_stage_two_gets_no_capabilities(user_sbx, treatment):
     assert outcomes == [*MASK_ATTEMPTS.values()]
     assert (user_sbx.root / "asked").exists()
 
+    (user_sbx.workspace / ".env").symlink_to(user_sbx.write("real"))
+    for bwrap, lacks in (("system", 1), ("bundled", 0)):
+        view = user_sbx.report("--bwrap", bwrap, "-d", "**/.env", "true")["layers"]["view"]
+        assert sum(".env can be replaced" in lack for lack in view["lacks"]) == lacks
+
 
 def test_too_many_masks_for_a_bwrap_without_capabilities(user_sbx):
     refuse = 'case "$*" in *--cap-add*) echo "not when setuid" >&2; exit 1;; esac'

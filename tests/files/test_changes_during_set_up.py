@@ -1,0 +1,80 @@
+"""The host may change a file between the plan and the mounts. No wall goes missing for it."""
+
+import os
+
+import pytest
+
+from pysbx.profile import resolve as resolving
+
+
+def launch(sbx, change, script, **policy):
+    """The output or the refusal, when `change` is made just before the first bwrap starts."""
+    done = sbx.api(f"""
+        import os, pysbx.launch.session as session
+        spawn = session.spawn
+        def change_and_spawn(*arguments):
+            session.spawn = spawn
+            os.system({change!r})
+            return spawn(*arguments)
+        session.spawn = change_and_spawn
+        try:
+            pysbx.run({script!r}, shell=True, **{policy!r})
+        except pysbx.SandboxError as error:
+            print(error)
+    """)
+    return done.stdout
+
+
+@pytest.fixture
+def keys(sbx):
+    """So many that stage two masks them."""
+    return [sbx.write(f"a/{number}.key", "secret") for number in range(20)]
+
+
+def test_a_match_may_vanish(sbx, keys):
+    assert launch(sbx, "rm a/0.key", "echo ran", deny="**/*.key") == "ran\n"
+
+
+@pytest.mark.parametrize("patterns", [[], ["**/*.key"]])
+def test_a_file_that_is_denied_by_name_may_not(sbx, keys, patterns):
+    deny = [*map(str, keys), *patterns]
+    assert "0.key: No such file" in launch(sbx, "rm a/0.key", "touch a/0.key", deny=deny)
+    assert not keys[0].exists()
+
+
+def test_renaming_the_folder_of_a_match_stops_the_launch(sbx, keys):
+    assert "try again" in launch(sbx, "mv a b", "cat b/0.key", deny="**/*.key")
+
+
+def test_a_second_attempt_keeps_the_pins_on_links(sbx):
+    sbx.write("conf")
+    (sbx.workspace / ".env").symlink_to(sbx.write("real"))
+    save, script = "touch new; mv new conf", "rm .env && echo removed || echo pinned"
+    assert launch(sbx, save, script, read="conf", deny="**/.env") == "pinned\n"
+    assert launch(sbx, save, script, read="conf") == "removed\n"
+
+
+def test_what_lies_below_a_missing_folder_is_missing_even_if_it_appears(tmp_path, monkeypatch):
+    inspect = resolving._inspect
+
+    def inspect_as_it_appears(path):
+        found = inspect(path)
+        os.makedirs(path + "/key" * path.endswith("/a"), exist_ok=True)
+        return found
+
+    monkeypatch.setattr(resolving, "_inspect", inspect_as_it_appears)
+    place = resolving.resolve(f"{tmp_path}/a/key")
+    assert (place.kind, place.reached) == ("missing", str(tmp_path))
+
+
+def test_another_users_placeholder_that_goes_and_comes_back(user_sbx):
+    done = user_sbx.api("""
+        import os
+        from pysbx.plan import rules
+        os.mkdir("a")
+        os.chmod("a", 0o1744)
+        rules.may_change = lambda path: False  # by now it is the other user's again
+        with pysbx.Sandbox(deny=["a/key"]).start() as live:
+            live.run("mkdir -p a/key/x || echo held", shell=True)
+    """)
+    assert done.stdout == "held\n"
