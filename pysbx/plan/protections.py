@@ -103,9 +103,10 @@ def _may_exist(path: str) -> bool:
 def _protect_empty_submodule(builder: PolicyBuilder, folder: str, root: str) -> None:
     """`git status` would obey the configuration of a repository made there. A placeholder for its
     `.git` would make git fail, so the whole folder is read-only, like the list that names it."""
+    if _has_content(folder) or _is_granted(builder, f"{root}/.git") or _is_granted(builder, folder):
+        return
     place = resolve(folder)
-    is_empty = place.kind == "folder" and not place.links and not _has_content(folder)
-    if is_empty and not _is_granted(builder, f"{root}/.git") and not _is_granted(builder, folder):
+    if place.kind == "folder" and not place.links:
         _protect_unless_granted(builder, folder, "a submodule that is not checked out is protected")
         if os.path.lexists(listing := f"{root}/.gitmodules"):
             _protect_unless_granted(
