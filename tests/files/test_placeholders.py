@@ -132,12 +132,13 @@ def test_runs_that_come_and_go_never_lose_their_protection(sbx):
     assert tree(sbx.workspace) == []
 
 
-def test_a_placeholder_that_goes_in_the_middle_of_planning(sbx):
-    done = sbx.api("""
+@pytest.mark.parametrize("mode", [0o1744, 0o755], ids=["placeholder", "ordinary"])
+def test_a_folder_that_goes_in_the_middle_of_planning(sbx, mode):
+    done = sbx.api(f"""
         import os
         from pysbx.plan import rules
         os.mkdir("a")
-        os.chmod("a", 0o1744)
+        os.chmod("a", {mode})
         resolve = rules.resolve
         def resolve_as_the_last_run_leaves(path):
             place = resolve(path)
@@ -145,9 +146,15 @@ def test_a_placeholder_that_goes_in_the_middle_of_planning(sbx):
                 os.rmdir("a")
             return place
         rules.resolve = resolve_as_the_last_run_leaves
-        pysbx.Sandbox(deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
+        try:
+            pysbx.Sandbox(deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
+        except pysbx.SandboxError as error:
+            print(error)
     """)
-    assert done.stdout == "held\n"
+    if mode == 0o755:  # it was not pysbx's to make again
+        assert done.stdout.startswith(f"cannot keep the missing {sbx.workspace}/a/key from")
+    else:
+        assert done.stdout == "held\n"
     assert tree(sbx.workspace) == []
 
 

@@ -83,3 +83,12 @@ def test_a_file_behind_the_private_tmp_is_not_changed(sbx):
             with open(file.name) as stdin:
                 sbx.sh("echo added >> /proc/self/fd/0", *options, extra, stdin=stdin, check=True)
             assert file.read() == content
+
+
+def test_a_protected_file_that_is_too_large_to_copy_is_refused(user_sbx):
+    path = user_sbx.write("input")
+    for size, status in ((64 * 2**20, 0), (64 * 2**20 + 1, 125)):
+        os.truncate(path, size)
+        with path.open() as file:
+            done = user_sbx.run("-r", "input", "true", stdin=file)
+        assert (done.returncode, "larger than 64 MiB" in done.stderr) == (status, status != 0)
