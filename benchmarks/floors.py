@@ -9,12 +9,12 @@ from pathlib import Path
 
 from benchmarks.enforcement import Launcher
 from pysbx._native._core import lib
-from pysbx.launch.backends import open_session, preview
+from pysbx.launch.choice import open_session, preview
 from pysbx.launch.instructions import Command, encode_command
 from pysbx.launch.job import cold_job
 from pysbx.launch.pool import Pool
 from pysbx.launch.session import Needs, Session
-from pysbx.plan.view import Traits
+from pysbx.plan.files.view import Traits
 from pysbx.profile.load import load_profile
 
 _STREAMS = {0: 0, 1: 1, 2: 2}

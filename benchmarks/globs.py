@@ -11,7 +11,7 @@ from benchmarks import launchers
 from benchmarks.enforcement import Probe
 from benchmarks.rounds import Contender, ContenderError, Sampler, timed
 from benchmarks.scene import Scene
-from pysbx.plan.scan import find_matches
+from pysbx.plan.files.scan import find_matches
 from pysbx.profile.model import Glob
 
 _ONE_PATTERN = ["**/*.key"]

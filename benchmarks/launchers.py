@@ -13,10 +13,10 @@ from typing import Unpack
 
 import pysbx
 from benchmarks.enforcement import Launcher
-from pysbx.launch.backends import preview
+from pysbx.launch.choice import preview
 from pysbx.launch.spawn import spawn
-from pysbx.plan.protections import PROTECTED_NAMES
-from pysbx.plan.view import Traits, plan_view
+from pysbx.plan.files.protections import PROTECTED_NAMES
+from pysbx.plan.files.view import Traits, plan_view
 from pysbx.profile.load import load_profile
 from pysbx.sandbox.keywords import PolicyKeywords
 

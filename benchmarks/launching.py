@@ -11,7 +11,7 @@ from benchmarks import floors, launchers
 from benchmarks.enforcement import Launcher, unsandboxed
 from benchmarks.rounds import Contender, Sampler, timed
 from benchmarks.scene import TRUE, Scene, succeed, timing
-from pysbx.plan.protections import PROTECTED_NAMES
+from pysbx.plan.files.protections import PROTECTED_NAMES
 
 THREADS = 8
 BATCH = 48

@@ -6,10 +6,10 @@ import os
 from pysbx._errors import ProfileError
 from pysbx.cli.parser import Parser
 from pysbx.cli.run import run_command
-from pysbx.launch.foreground import Foreground, exit_status
-from pysbx.plan.launch import starting_directory
+from pysbx.plan.build import starting_directory
 from pysbx.profile.codex import managed_network
 from pysbx.profile.load import load_codex_profile
+from pysbx.relay.foreground import Foreground, exit_status
 
 _INTERNAL = "it belongs to Codex's own second stage"
 _REFUSED = {

@@ -25,7 +25,7 @@ def _pysbx(words: list[str]) -> int:
 
     arguments = parse(words)
     if arguments.action == "doctor":
-        from pysbx.cli.doctor import doctor
+        from pysbx.cli.doctor.command import doctor
 
         return doctor(arguments.json)
 
@@ -33,7 +33,7 @@ def _pysbx(words: list[str]) -> int:
 
     profile = load_profile(arguments.profile, arguments.workspace, arguments.settings)
     if arguments.action == "explain":
-        from pysbx.cli.explain import explain
+        from pysbx.cli.explain.command import explain
 
         return explain(profile, arguments.paths, arguments.json)
 

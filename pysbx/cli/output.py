@@ -5,7 +5,7 @@ import os
 from pysbx._errors import DigestError, SandboxError
 from pysbx._records import Layer
 from pysbx._text import printable
-from pysbx.launch.tap import write_all
+from pysbx.relay.tap import write_all
 
 JSON_VERSION = 1
 EXIT_FAILED = 125

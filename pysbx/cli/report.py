@@ -8,11 +8,11 @@ from pysbx._errors import SandboxError
 from pysbx._native.calls import open_exact
 from pysbx._records import Denial
 from pysbx.cli.output import JSON_VERSION, layers_as_json, status_of
-from pysbx.launch.foreground import exit_status
 from pysbx.launch.job import Job
+from pysbx.paths.resolve import resolve
+from pysbx.paths.typed import from_current_folder
 from pysbx.profile.model import Profile
-from pysbx.profile.paths import from_current_folder
-from pysbx.profile.resolve import resolve
+from pysbx.relay.foreground import exit_status
 
 
 class Report:

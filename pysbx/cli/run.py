@@ -8,11 +8,11 @@ import sys
 from pysbx._errors import SandboxError
 from pysbx._records import Denial
 from pysbx.cli.output import NotExecutableError, NotFoundError, say
-from pysbx.launch.foreground import Foreground, exit_status
 from pysbx.launch.job import MAX_DENIALS, Job
-from pysbx.launch.tap import KEPT_BYTES
-from pysbx.plan.file_denials import infer_denials
 from pysbx.profile.model import Profile
+from pysbx.relay.foreground import Foreground, exit_status
+from pysbx.relay.tap import KEPT_BYTES
+from pysbx.report.file_denials import infer_denials
 
 _MAX_HINTS = 5
 

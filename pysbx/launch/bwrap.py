@@ -10,9 +10,9 @@ from pysbx._errors import DigestError
 from pysbx._native.calls import memory_file
 from pysbx._typing import NamedTuple
 from pysbx.launch.spawn import read_all, reap, spawn
-from pysbx.plan.launch import Plan
-from pysbx.plan.policy import FilePolicy, may_change
-from pysbx.profile.resolve import is_within, resolve
+from pysbx.paths.resolve import is_within, resolve
+from pysbx.plan.build import Plan
+from pysbx.plan.files.policy import FilePolicy, may_change
 
 FIRST_SAFE_VERSION = (0, 12)
 

@@ -10,10 +10,10 @@ from pysbx._native._core import lib
 from pysbx._native.calls import checked, open_exact
 from pysbx._records import Layer
 from pysbx.launch.instructions import stream_rights
-from pysbx.plan.bpf import compile_filter
+from pysbx.plan.build import Plan
 from pysbx.plan.landlock import ALL_THREADS_ABI, Ruleset
-from pysbx.plan.launch import Plan
-from pysbx.plan.layers import BEST_EFFORT_ENDING, enforced_layers
+from pysbx.plan.seccomp.bpf import compile_filter
+from pysbx.report.layers import BEST_EFFORT_ENDING, enforced_layers
 
 # Every thread or none, and a failure is an errno rather than a thread's id.
 _SECCOMP_ALL_THREADS = 1 | 16

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from pysbx._typing import NamedTuple
 from pysbx.plan import landlock
-from pysbx.plan.bpf import compile_filter
+from pysbx.plan.build import Plan
 from pysbx.plan.environment import Variables
-from pysbx.plan.launch import Plan
-from pysbx.plan.view import INIT_COPY, PROC_ENTRIES, View
+from pysbx.plan.files.view import INIT_COPY, PROC_ENTRIES, View
+from pysbx.plan.seccomp.bpf import compile_filter
 
 Record = tuple[str | int, ...]
 

@@ -16,7 +16,7 @@ from pysbx.launch.channel import Channel, Event, describe_failure
 from pysbx.launch.instructions import Command, command_directory, encode_command
 from pysbx.launch.session import Session
 from pysbx.launch.streams import Copy, guarded_streams
-from pysbx.plan.syscall_denials import describe_call
+from pysbx.report.syscall_denials import describe_call
 
 MAX_DENIALS = 64
 KILLED = 9  # the wait status of a command that went down with its sandbox

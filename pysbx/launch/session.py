@@ -20,9 +20,9 @@ from pysbx.launch.channel import Channel, Event, describe_failure, socket_pair
 from pysbx.launch.instructions import Record
 from pysbx.launch.placeholders import Placeholders
 from pysbx.launch.spawn import read_all, reap, spawn
-from pysbx.plan.launch import Plan
-from pysbx.plan.layers import enforced_layers
-from pysbx.plan.view import Traits, View, plan_view
+from pysbx.plan.build import Plan
+from pysbx.plan.files.view import Traits, View, plan_view
+from pysbx.report.layers import enforced_layers
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -7,8 +7,8 @@ import stat
 from pysbx._errors import SandboxError
 from pysbx._native.calls import memory_file
 from pysbx.launch.instructions import NULL, Command
-from pysbx.plan.launch import Plan
-from pysbx.profile.resolve import is_within
+from pysbx.paths.resolve import is_within
+from pysbx.plan.build import Plan
 
 MAX_COPIED_BYTES = 2**26
 

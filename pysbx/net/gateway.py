@@ -16,7 +16,7 @@ from pysbx._records import Denial
 from pysbx.net.loop import NEVER, READ, Loop, Slots
 from pysbx.net.relay import relay
 from pysbx.net.stream import Stream, descriptor_limit, dial, family_of, open_stream
-from pysbx.plan.network import LOOPBACK_ADDRESSES, Endpoint, NetworkPlan
+from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, NetworkPlan
 
 MAX_CONNECTIONS = 512
 

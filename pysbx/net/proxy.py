@@ -15,7 +15,7 @@ from pysbx.net.relay import relay
 from pysbx.net.router import Router
 from pysbx.net.rules import RefusedError
 from pysbx.net.stream import Stream, handshake_deadline
-from pysbx.plan.network import ProxyPlan
+from pysbx.plan.network.model import ProxyPlan
 
 
 class Proxy:

@@ -8,7 +8,7 @@ from pysbx.net.resolver import Resolver
 from pysbx.net.rules import RefusedError, Rules, fixed_addresses, skips_upstream
 from pysbx.net.stream import Stream, dial, handshake_deadline
 from pysbx.net.upstream import open_tunnel
-from pysbx.plan.network import LOOPBACK_ADDRESSES, ProxyPlan, Upstream
+from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan, Upstream
 
 
 class Router:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
-from pysbx.plan.network import LOOPBACK_ADDRESSES, ProxyPlan
+from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
 from pysbx.profile.domains import Address, address_of, join_authority, parse_pattern
 
 # Spelled out, because what ipaddress calls private changes between Python releases.

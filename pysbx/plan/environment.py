@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 
 from pysbx._typing import NamedTuple
+from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.limits import java_options
-from pysbx.plan.network import NetworkPlan
-from pysbx.plan.policy import FilePolicy
+from pysbx.plan.network.model import NetworkPlan
 from pysbx.profile.model import Profile
 
 Variables = dict[bytes, bytes]

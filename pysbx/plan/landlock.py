@@ -2,7 +2,7 @@
 
 from pysbx._errors import HostError, ProfileError
 from pysbx._typing import NamedTuple
-from pysbx.plan.policy import Entry, FilePolicy
+from pysbx.plan.files.policy import Entry, FilePolicy
 from pysbx.profile.model import Profile
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3

@@ -8,9 +8,9 @@ import os
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
 from pysbx._typing import TYPE_CHECKING, Any
+from pysbx.paths.typed import deny_rules, file_name_text
 from pysbx.profile.builtin import Base, system_rules, tmpdir_rules
 from pysbx.profile.model import ALL_SOCKETS, Access, Glob, Network, Rule
-from pysbx.profile.paths import deny_rules, file_name_text
 
 if TYPE_CHECKING:
     from typing import TypeVar

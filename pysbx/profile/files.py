@@ -6,10 +6,10 @@ import stat
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
 from pysbx._typing import NamedTuple
+from pysbx.paths.typed import absolute, file_name_text, from_current_folder
 from pysbx.profile import builtin
 from pysbx.profile.builtin import Base
 from pysbx.profile.options import Setting, check_settings
-from pysbx.profile.paths import absolute, file_name_text, from_current_folder
 
 MAX_PROFILE_BYTES = 2**20
 

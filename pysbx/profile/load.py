@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable
 
 from pysbx._errors import ProfileError
+from pysbx.paths.resolve import Resolved, is_within, resolve
+from pysbx.paths.typed import from_current_folder
 from pysbx.profile.builtin import Base
+from pysbx.profile.file_rules import deny_rules, grant_rule
 from pysbx.profile.files import Chain, profile_folder, read_chain
 from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
 from pysbx.profile.network import settle_network
 from pysbx.profile.options import Setting, check_settings
-from pysbx.profile.paths import deny_rules, from_current_folder, grant_rule
-from pysbx.profile.resolve import Resolved, is_within, resolve
 
 PathLike = str | os.PathLike[str]
 Options = Iterable[tuple[str, object]]

@@ -1,10 +1,10 @@
 """Settle the network mode from the layers' network settings."""
 
 from pysbx._errors import ProfileError
+from pysbx.paths.typed import absolute
 from pysbx.profile.builtin import Base
 from pysbx.profile.model import ALL_SOCKETS, Network, NetworkMode
 from pysbx.profile.options import Setting
-from pysbx.profile.paths import absolute
 
 _MODES_FOR: dict[str, tuple[NetworkMode, ...]] = {
     "allow_domains": ("proxy",),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pysbx._errors import ProfileError
 from pysbx._text import suggestion
 from pysbx._typing import Any, NamedTuple
-from pysbx.profile.paths import file_name_text
+from pysbx.paths.typed import file_name_text
 
 _LARGEST = 2**62
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}

@@ -3,14 +3,14 @@
 from typing import Any, NoReturn, Self, Unpack
 
 from pysbx._records import Layer
-from pysbx.launch.backends import open_session, preview
+from pysbx.launch.choice import open_session, preview
 from pysbx.launch.job import Job, cold_job
 from pysbx.launch.pool import Pool
 from pysbx.launch.session import Needs
 from pysbx.launch.streams import inherited_stream
-from pysbx.plan.words import describe
 from pysbx.profile.load import PathLike, load_profile
 from pysbx.profile.options import BY_KEY
+from pysbx.report.words import describe
 from pysbx.sandbox.call import Call, RunKeywords
 from pysbx.sandbox.keywords import PolicyAndRunKeywords, PolicyKeywords
 from pysbx.sandbox.process import Process

@@ -13,15 +13,15 @@ from typing import NoReturn, Unpack
 from pysbx import _native
 from pysbx._errors import HostError, ProfileError, SandboxError
 from pysbx._records import Layer
-from pysbx.launch.foreground import Foreground, exit_status
 from pysbx.launch.in_place import require_all_threads, restrict_this_process
+from pysbx.plan.build import Plan, plan_launch
 from pysbx.plan.host import current_host
 from pysbx.plan.landlock import OR_BWRAP
-from pysbx.plan.launch import Plan, plan_launch
 from pysbx.profile.files import read_chain
 from pysbx.profile.load import PathLike, load_profile
 from pysbx.profile.model import Profile
 from pysbx.profile.options import Setting, check_settings
+from pysbx.relay.foreground import Foreground, exit_status
 from pysbx.sandbox.keywords import PolicyKeywords
 
 _PROOF_VARIABLE = "PYSBX_CONFINED_FD"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pysbx._records import Denial
 from pysbx.launch.job import MAX_DENIALS, Job
-from pysbx.plan.file_denials import infer_denials
+from pysbx.report.file_denials import infer_denials
 from pysbx.sandbox.capture import Capture
 from pysbx.sandbox.request import Pipes
 

@@ -16,7 +16,7 @@ from codex.profiles import (
 )
 
 from pysbx import ProfileError
-from pysbx.plan.files import plan_files
+from pysbx.plan.files.build import plan_files
 from pysbx.profile.codex import managed_network
 from pysbx.profile.load import load_codex_profile, load_profile
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.driver import Driver
 
-from pysbx.plan.view import MAX_MASKS_IN_BWRAP
+from pysbx.plan.files.view import MAX_MASKS_IN_BWRAP
 
 pytest.register_assert_rewrite("files.probes")
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pysbx.profile import resolve as resolving
+from pysbx.paths import resolve as resolving
 
 
 def launch(sbx, change, script, **policy):
@@ -70,7 +70,7 @@ def test_what_lies_below_a_missing_folder_is_missing_even_if_it_appears(tmp_path
 def test_another_users_placeholder_that_goes_and_comes_back(user_sbx):
     done = user_sbx.api("""
         import os
-        from pysbx.plan import rules
+        from pysbx.plan.files import rules
         os.mkdir("a")
         os.chmod("a", 0o1744)
         rules.may_change = lambda path: False  # by now it is the other user's again

@@ -136,7 +136,7 @@ def test_runs_that_come_and_go_never_lose_their_protection(sbx):
 def test_a_folder_that_goes_in_the_middle_of_planning(sbx, mode):
     done = sbx.api(f"""
         import os
-        from pysbx.plan import rules
+        from pysbx.plan.files import rules
         os.mkdir("a")
         os.chmod("a", {mode})
         resolve = rules.resolve

@@ -9,7 +9,7 @@ import atheris
 
 with atheris.instrument_imports(include=["pysbx.profile.globs"]):
     from pysbx import ProfileError
-    from pysbx.plan.scan import find_matches
+    from pysbx.plan.files.scan import find_matches
     from pysbx.profile.globs import is_pattern, split_pattern
     from pysbx.profile.model import Glob
 

@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["pysbx.net", "pysbx.profile.domains", "
     from pysbx.net.proxy import Proxy
     from pysbx.net.rules import fixed_addresses
     from pysbx.net.stream import Stream
-    from pysbx.plan.network import Endpoint, ProxyPlan, Upstream
+    from pysbx.plan.network.model import Endpoint, ProxyPlan, Upstream
 
 SEPARATOR = b"~~"
 SERVER, UPSTREAM, FORBIDDEN = "192.0.2.1", "192.0.2.2", "192.0.2.3"

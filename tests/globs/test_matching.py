@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from pysbx.plan.scan import find_matches
+from pysbx.plan.files.scan import find_matches
 from pysbx.profile.model import Glob
 
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pysbx._errors import ProfileError, SandboxError
-from pysbx.plan.scan import MAX_MATCHES, find_matches
+from pysbx.plan.files.scan import MAX_MATCHES, find_matches
 from pysbx.profile.model import Glob
 
 NOBODY = 65534
@@ -257,7 +257,7 @@ def test_the_limit(tmp_path, folders):
 
 
 def test_the_walk_stops_at_the_limit(large_tree, monkeypatch):
-    monkeypatch.setattr("pysbx.plan.scan.MAX_MATCHES", 10)
+    monkeypatch.setattr("pysbx.plan.files.scan.MAX_MATCHES", 10)
 
     def overflow():
         with pytest.raises(ProfileError):

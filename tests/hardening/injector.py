@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 # Imported once here, not again in each fork.
 import pysbx.launch.diagnosis
 import pysbx.net.gateway
-import pysbx.plan.scan
+import pysbx.plan.files.scan
 import pysbx.sandbox.box
 from pysbx import _native
 

@@ -8,7 +8,7 @@ import pytest
 from support.install import OLD_BWRAP
 
 from pysbx.plan.host import ABI_VARIABLE, current_host
-from pysbx.plan.syscalls import AUDIT_ARCHITECTURES
+from pysbx.plan.seccomp.syscalls import AUDIT_ARCHITECTURES
 
 LANDLOCK = ("--backend", "landlock", "--no-protect-metadata")
 KERNEL_ABI = current_host().landlock_abi
@@ -17,7 +17,7 @@ KERNEL_ABI = current_host().landlock_abi
 _REFUSING = """
 import json, os, sys
 from pysbx._native._core import lib
-from pysbx.plan.bpf import assemble
+from pysbx.plan.seccomp.bpf import assemble
 architecture, refusals = json.loads(sys.argv[1])
 operations = [(lib.SBX_LOAD_NUMBER, 0, 0)]
 for label, (number, error) in enumerate(refusals):

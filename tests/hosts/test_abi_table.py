@@ -3,10 +3,10 @@
 import pytest
 
 from pysbx._errors import HostError
+from pysbx.plan.build import plan_launch
 from pysbx.plan.host import ABI_VARIABLE, Host, current_host
-from pysbx.plan.launch import plan_launch
-from pysbx.plan.layers import enforced_layers
 from pysbx.profile.load import load_profile
+from pysbx.report.layers import enforced_layers
 
 # The kernel's own numbers: the file rights and the scopes that each ABI knows.
 KNOWN = {

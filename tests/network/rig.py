@@ -6,7 +6,7 @@ import socket
 from network.servers import connect, listen, read_exactly, read_head
 
 from pysbx.net.gateway import Gateway
-from pysbx.plan.network import plan_network
+from pysbx.plan.network.build import plan_network
 
 
 class Rig:

@@ -27,7 +27,7 @@ from pysbx._errors import SandboxError
 from pysbx.net import gateway as gateway_module
 from pysbx.net import loop
 from pysbx.net.gateway import Gateway
-from pysbx.plan.network import plan_network
+from pysbx.plan.network.build import plan_network
 from pysbx.profile.model import Network
 
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from pysbx._errors import ProfileError
-from pysbx.plan.network import Endpoint, Listener, Upstream, plan_network
+from pysbx.plan.network.build import plan_network
+from pysbx.plan.network.model import Endpoint, Listener, Upstream
 from pysbx.profile.model import Network
 
 TOKEN = "CODEX_NETWORK_PROXY_ATTRIBUTION"

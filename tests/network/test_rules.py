@@ -3,7 +3,7 @@
 import pytest
 
 from pysbx.net.rules import RefusedError, Rules, is_local, skips_upstream
-from pysbx.plan.network import ProxyPlan
+from pysbx.plan.network.model import ProxyPlan
 
 PUBLIC = "93.184.215.14"
 LOCAL = [

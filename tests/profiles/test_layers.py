@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pysbx.plan.files import plan_files
+from pysbx.plan.files.build import plan_files
 from pysbx.profile.load import load_profile
 from pysbx.profile.model import Environment, Limits, Network
 from pysbx.profile.options import BY_KEY

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from pysbx.plan.files import plan_files
+from pysbx.plan.files.build import plan_files
 
 PROFILE = """\
 extends = "workspace"  # déjà vu

@@ -4,7 +4,7 @@ import pytest
 from support.bpf import AARCH64, ALLOW, ERRNO, I386, X86_64, Filter
 
 from pysbx._native._core import lib
-from pysbx.plan.bpf import assemble
+from pysbx.plan.seccomp.bpf import assemble
 
 LOAD = (lib.SBX_LOAD_NUMBER, 0, 0)
 PASS = (lib.SBX_RETURN, ALLOW, 0)

@@ -11,8 +11,8 @@ import pytest
 from support.bpf import AARCH64, ALLOW, ARM, ERRNO, I386, KILL, NOTIFY, X86_64, Filter
 
 from pysbx import SandboxError
-from pysbx.plan.bpf import compile_filter
-from pysbx.plan.syscalls import FilterMode
+from pysbx.plan.seccomp.bpf import compile_filter
+from pysbx.plan.seccomp.syscalls import FilterMode
 
 EPERM, ENOSYS = ERRNO | errno.EPERM, ERRNO | errno.ENOSYS
 HIGH_BITS = 0xDEAD << 32

@@ -1,0 +1,1 @@
+"""`pysbx doctor`: examine this host, and try each wall."""

@@ -1,0 +1,1 @@
+"""`pysbx explain`: show what a launch would do."""

@@ -1,0 +1,1 @@
+"""Paths as people type them, and as the kernel follows them. Private."""

@@ -1,0 +1,114 @@
+"""The whole plan: what a profile means on this host, as plain data."""
+
+import os
+import stat
+
+from pysbx._errors import ProfileError
+from pysbx._typing import Literal, NamedTuple
+from pysbx.plan import landlock
+from pysbx.plan.environment import EnvironmentPlan, plan_environment
+from pysbx.plan.files.build import plan_files
+from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.host import Host
+from pysbx.plan.landlock import Ruleset
+from pysbx.plan.limits import Rlimit, plan_limits
+from pysbx.plan.network.build import plan_network
+from pysbx.plan.network.model import NetworkPlan
+from pysbx.plan.seccomp.syscalls import FilterMode
+from pysbx.profile.model import ALL_SOCKETS, Profile
+
+# Unrestricted files need neither backend: "seccomp" closes the network, and "none" does nothing.
+Backend = Literal["bwrap", "landlock", "seccomp", "none"]
+
+_FIRST_UNPRIVILEGED_PORT = 1024
+
+
+class Plan(NamedTuple):
+    profile: Profile
+    host: Host
+    backend: Backend
+    files: FilePolicy
+    ruleset: Ruleset | None
+    filter: FilterMode | None
+    network: NetworkPlan
+    environment: EnvironmentPlan
+    limits: tuple[Rlimit, ...]
+    directory: str  # where a command starts, unless it names a place
+
+    @property
+    def own_network(self) -> bool:
+        return self.filter is not None and self.filter.own_network
+
+    @property
+    def binds_low_port(self) -> bool:
+        return any(each.port < _FIRST_UNPRIVILEGED_PORT for each in self.network.listeners)
+
+
+def plan_launch(profile: Profile, host: Host, use_landlock: bool) -> Plan:
+    if use_landlock:
+        landlock.refuse_what_needs_a_view(profile)
+    files = plan_files(profile, has_view=not use_landlock)
+    mode = profile.network.mode
+    backend: Backend = "landlock" if use_landlock else "bwrap"
+    if files.unrestricted and mode in ("off", "on"):
+        backend = "none" if mode == "on" else "seccomp"
+        files = plan_files(profile, has_view=False)
+
+    ruleset = filter_mode = None
+    if backend != "none":
+        abi = host.landlock_abi
+        own_network = backend == "bwrap" and mode != "on"
+        sockets = _granted_sockets(profile, files, abi)
+        if backend == "landlock":
+            ruleset = landlock.backend_ruleset(profile, files, sockets, abi)
+        else:
+            ruleset = landlock.backing_ruleset(files, sockets, own_network, abi)
+        refuse_unix = sockets is not None and abi < landlock.UNIX_SOCKETS_ABI
+        filter_mode = FilterMode(mode, own_network, profile.allow_ptrace, refuse_unix)
+
+    def is_readable(path: str) -> bool:
+        return files.access(os.path.realpath(path)) in ("read", "write")
+
+    environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
+    network = plan_network(profile.network, environ, is_readable)
+    plan = Plan(
+        profile,
+        host,
+        backend,
+        files,
+        ruleset,
+        filter_mode,
+        network,
+        plan_environment(profile, network, files),
+        plan_limits(profile.limits, host.real_root, has_user_namespace=backend == "bwrap"),
+        starting_directory(files, profile.workspace),
+    )
+    if plan.binds_low_port and os.getuid() != 0:
+        raise ProfileError(
+            f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.\n"
+            "forward the service to a higher port on the host, and allow that one"
+        )
+    return plan
+
+
+def starting_directory(files: FilePolicy, wanted: str) -> str:
+    return wanted if files.access(wanted) in ("read", "write") else "/"
+
+
+def _granted_sockets(profile: Profile, files: FilePolicy, abi: int) -> list[str] | None:
+    named = profile.network.allow_sockets
+    if ALL_SOCKETS in named:
+        return None
+    for path in named:
+        refusal = f"cannot grant the socket {path}"
+        if abi < landlock.UNIX_SOCKETS_ABI:
+            raise ProfileError(
+                f"{refusal}: singling one out takes Landlock ABI {landlock.UNIX_SOCKETS_ABI}, "
+                f"and this kernel has {abi or 'none'}.\n"
+                "pass --allow-socket '*' to grant them all, and --deny those that must stay closed"
+            )
+        if not (os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode)):
+            raise ProfileError(f"{refusal}: there is no socket there.\nstart its server first")
+        if (entry := files.deciding(os.path.realpath(path))[1]).access == "deny":
+            raise ProfileError(f"{refusal}: it is denied ({entry.origin}).\ndrop one of the two")
+    return [os.path.realpath(path) for path in named]

@@ -1,0 +1,1 @@
+"""What the file rules mean on this host, and the mounts that enforce them."""

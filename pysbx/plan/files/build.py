@@ -1,0 +1,83 @@
+"""What a profile's file rules mean on this host, at this moment."""
+
+import os
+
+from pysbx.paths.resolve import is_within
+from pysbx.plan.files import protections
+from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy
+from pysbx.plan.files.rules import PolicyBuilder
+from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
+
+# The sandbox's own /dev has these, so that a deny has something to cover.
+_DEV_CONTENT = (*DEVICES, "/dev/shm", "/dev/pts")
+
+
+def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
+    builder = PolicyBuilder(profile, has_view)
+    rules = list(profile.rules)
+    if has_view and profile.full_disk:
+        rules.insert(0, Rule("/dev/shm", "write", "unrestricted files", True, if_present=True))
+    builder.add_rules(rules)
+    policy = builder.policy
+    if not policy.unrestricted:
+        if has_view:
+            builder.require_way_into_workspace()
+        else:
+            _grant_what_any_program_needs(policy)
+        _show_what_the_network_needs(builder)
+        if profile.protect_metadata:
+            protections.protect_metadata(builder)
+        protections.protect_own_files(builder)
+        if has_view:
+            protections.hide_ways_out(builder)
+        if profile.globs:
+            from pysbx.plan.files.matches import deny_matches
+
+            deny_matches(builder)
+        _drop_needless_denies(builder)
+        # The next run trusts a symlink in the workspace's place, so none may get there.
+        policy.pinned.add(profile.workspace)
+        policy.pinned_links.update(link for link, _ in profile.trusted_links)
+        for link, target in profile.trusted_links:
+            if _leads_into_view(policy, os.path.realpath(link)):
+                policy.links[link] = target
+    return policy
+
+
+def _grant_what_any_program_needs(policy: FilePolicy) -> None:
+    """Without a view, the host's /proc and devices stand in for the sandbox's own."""
+    origin = "every program needs it"
+    if policy.access("/proc") == "hidden":
+        policy.entries["/proc"] = Entry("read", origin, "view")
+    for device in filter(os.path.exists, DEVICES):
+        if policy.access(device) != "deny":
+            policy.entries[device] = Entry("write", origin, "view", is_folder=False)
+
+
+def _leads_into_view(policy: FilePolicy, folder: str) -> bool:
+    shown = (path for path, entry in policy.entries.items() if entry.access in ("read", "write"))
+    return policy.access(folder) in ("read", "write") or any(
+        is_within(path, folder) for path in shown
+    )
+
+
+def _show_what_the_network_needs(builder: PolicyBuilder) -> None:
+    network = builder.profile.network
+    for path in network.allow_sockets:
+        if path != ALL_SOCKETS:
+            builder.show(path, "--allow-socket")
+    # Often a link into /run, which a view of the system folders lacks.
+    if network.mode == "on" and builder.policy.access("/etc/resolv.conf") == "read":
+        builder.show("/etc/resolv.conf", "--network on")
+
+
+def _drop_needless_denies(builder: PolicyBuilder) -> None:
+    """A mask on what is not in the view anyway would only give its name away."""
+    policy = builder.policy
+    for path, entry in sorted(policy.entries.items()):
+        if entry.access != "deny" or path in _DEV_CONTENT or is_within(path, "/proc"):
+            continue
+        if policy.surrounding(path) in ("hidden", "private"):
+            del policy.entries[path]
+            if entry.source == "rule":
+                builder.skip(path, entry.origin, "it is not in the view anyway")

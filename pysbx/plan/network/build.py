@@ -1,0 +1,40 @@
+"""Plan the network. Every launch imports this, so what only `proxy` needs is in proxy.py."""
+
+from collections.abc import Callable, Mapping
+
+from pysbx._errors import ProfileError
+from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
+from pysbx.profile.model import Network
+
+
+def plan_network(
+    network: Network,
+    environ: Mapping[str, str],
+    is_readable: Callable[[str], bool] = lambda path: True,
+) -> NetworkPlan:
+    """Plan the network from the profile and the launcher's environment.
+
+    `is_readable` says whether the command can read a host path. Node is told to preload a file
+    of this package only if it can, since Node does not start when a preload is missing.
+    """
+    if network.mode in ("off", "on"):
+        return NetworkPlan((), (), {}, (), {})
+    for port in network.allow_ports:
+        if port in network.publish_ports:
+            raise ProfileError(
+                f"port {port} is both allowed and published, so it would lead back to itself.\n"
+                f"keep --allow-port {port} for a server on the host, "
+                f"or --publish-port {port} for one inside"
+            )
+    listeners = tuple(
+        Listener(host, port, host == "::1", Endpoint(LOOPBACK_ADDRESSES, port))
+        for port in dict.fromkeys(network.allow_ports)
+        for host in LOOPBACK_ADDRESSES
+    )
+    plan = NetworkPlan(listeners, tuple(dict.fromkeys(network.publish_ports)), {}, (), {})
+    if network.mode == "loopback":
+        return plan
+
+    from pysbx.plan.network.proxy import add_proxy
+
+    return add_proxy(plan, network, environ, is_readable)

@@ -1,0 +1,74 @@
+"""A network plan as data: the listeners inside the sandbox, and where each one leads."""
+
+from collections.abc import Mapping
+
+from pysbx._typing import Literal, NamedTuple
+
+LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")
+
+
+class Endpoint(NamedTuple):
+    """A server that the launcher dials."""
+
+    hosts: tuple[str, ...]  # tried in order
+    port: int
+    preamble: bytes = b""  # sent first on each connection; a secret
+
+
+class Listener(NamedTuple):
+    """A socket that stage two binds in the sandbox's namespace and hands out."""
+
+    host: str
+    port: int
+    optional: bool  # skipped if the namespace has no such address
+    leads_to: Endpoint | None  # None is the built-in proxy
+
+
+class Upstream(NamedTuple):
+    """The caller's own proxy, which the built-in one chains to."""
+
+    protocol: Literal["http", "socks5"]
+    endpoint: Endpoint
+    credentials: tuple[bytes, bytes] | None
+
+
+class ProxyPlan(NamedTuple):
+    """The settings of the built-in proxy."""
+
+    allow_domains: tuple[str, ...]
+    deny_domains: tuple[str, ...]
+    allow_ports: tuple[int, ...]
+    http_upstream: Upstream | None  # for plain HTTP
+    tunnel_upstream: Upstream | None  # for CONNECT and SOCKS5
+    no_proxy: str  # the hosts that skip the upstream
+
+
+class NetworkPlan(NamedTuple):
+    listeners: tuple[Listener, ...]
+    publish_ports: tuple[int, ...]
+    set_env: Mapping[str, str]
+    unset_env: tuple[str, ...]  # never names one of set_env
+    append_env: Mapping[str, str]  # joined with a space to the command's own value
+    notes: tuple[str, ...] = ()
+    proxy: ProxyPlan | None = None
+
+    def summary(self) -> dict[str, object]:
+        """Return the plan as JSON data, without credentials or the values of variables."""
+        return {
+            "listeners": [
+                {
+                    "host": listener.host,
+                    "port": listener.port,
+                    "optional": listener.optional,
+                    "leads_to": f"port {listener.leads_to.port} of the host's loopback"
+                    if listener.leads_to
+                    else "the built-in proxy",
+                }
+                for listener in self.listeners
+            ],
+            "publish_ports": list(self.publish_ports),
+            "set_env": sorted(self.set_env),
+            "unset_env": sorted(self.unset_env),
+            "append_env": sorted(self.append_env),
+            "notes": list(self.notes),
+        }

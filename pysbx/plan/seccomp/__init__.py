@@ -1,0 +1,1 @@
+"""Which system calls are refused, and the filter that refuses them."""

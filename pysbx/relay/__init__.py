@@ -1,0 +1,1 @@
+"""Stand in for a command as a process: its terminal, signals and stderr. Private."""

@@ -1,0 +1,1 @@
+"""Put a launch, and what its walls stopped, into words. Private."""

@@ -1,0 +1,107 @@
+"""A plan in plain sentences."""
+
+import os
+
+from pysbx._records import Layer
+from pysbx._text import printable
+from pysbx.plan.build import Plan
+from pysbx.profile.model import ALL_SOCKETS
+
+_MAX_LISTED = 12
+
+
+def describe(plan: Plan, layers: dict[str, Layer], warm: bool) -> str:
+    if plan.backend == "none":
+        return " ".join(["Files and the network are unrestricted.", *_limits(plan)])
+    sentences = ["Commands run in a sandbox.", *_files(plan), *network_sentences(plan)]
+    sentences += _limits(plan)
+    if warm:
+        sentences.append("Background processes keep running between commands.")
+    else:
+        sentences.append("Background processes end when the command does.")
+    if lacks := [lack for layer in layers.values() for lack in layer.lacks]:
+        sentences.append(f"On this host: {'; '.join(lacks)}.")
+    return " ".join(sentences)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(printable, names[:_MAX_LISTED])) + more
+
+
+def _files(plan: Plan) -> list[str]:
+    policy = plan.files
+    if policy.unrestricted:
+        return ["Files are unrestricted."]
+    paths: dict[str, list[str]] = {"read": [], "write": [], "deny": [], "private": [], "kept": []}
+    reopened = []
+    for path, entry in policy.changes():
+        # A command chooses the names that a pattern matches, so they stay out of a prompt.
+        if entry.source not in ("glob", "view"):
+            is_kept = entry.access == "read" and policy.surrounding(path) == "write"
+            paths["kept" if is_kept else entry.access].append(path)
+            if policy.surrounding(path) == "deny":
+                reopened.append(path)
+    paths["deny"] += [
+        os.path.join(os.path.normpath(glob.base), glob.pattern) for glob in plan.profile.globs
+    ]
+    if policy.access("/") == "hidden":
+        sentences = [f"Only these paths can be read: {_listed(paths['read'] + paths['write'])}."]
+    else:
+        sentences = ["Files can be read anywhere" + (" except as below." if paths["deny"] else ".")]
+    if paths["write"]:
+        sentences.append(f"Only these paths can be written: {_listed(paths['write'])}.")
+    else:
+        sentences.append("No file of the host can be written.")
+    if paths["kept"]:
+        sentences.append(f"Within them, these stay read-only: {_listed(paths['kept'])}.")
+    if paths["deny"]:
+        but = f", except {_listed(reopened)}" if reopened else ""
+        sentences.append(f"These can be neither read nor written: {_listed(paths['deny'])}{but}.")
+    if paths["private"]:
+        sentences.append("/tmp is private, writable and starts empty.")
+    return sentences
+
+
+def network_sentences(plan: Plan) -> list[str]:
+    network = plan.profile.network
+    if network.allow_domains:
+        hosts = _listed([*network.allow_domains])
+        proxy = f"Only these hosts can be reached, through a proxy: {hosts}."
+    elif plan.network.proxy or network.proxy_ports == ():
+        proxy = "No host can be reached."
+    else:
+        proxy = "The network can be reached only through the proxy that the environment names."
+    sentences = {
+        "off": ["There is no network, not even localhost."],
+        "loopback": ["There is no network, apart from a private localhost."],
+        "proxy": [proxy],
+        "on": ["The network is open."],
+    }[network.mode]
+    for items, lead in (
+        (network.deny_domains, "These hosts are refused"),
+        (network.allow_ports, "These ports of the host's localhost are reachable"),
+        (network.publish_ports, "The host can reach servers on these ports"),
+    ):
+        if items:
+            sentences.append(f"{lead}: {_listed([str(item) for item in items])}.")
+    if plan.filter is None or ALL_SOCKETS in network.allow_sockets:
+        return [*sentences, "The host's Unix sockets are open."]
+    if plan.filter.refuse_unix:
+        return [*sentences, "Named Unix sockets do not work."]
+    granted = f", except {_listed([*network.allow_sockets])}" if network.allow_sockets else ""
+    return [*sentences, f"The host's Unix sockets are closed{granted}."]
+
+
+def _limits(plan: Plan) -> list[str]:
+    limits = plan.profile.limits
+    return [
+        sentence.format(value)
+        for value, sentence in (
+            (limits.max_process_memory, "Each process may use {:,} bytes of memory."),
+            (limits.max_cpu_seconds, "Each process may use {:,} seconds of CPU time."),
+            (limits.max_processes, "At most {:,} processes and threads may run."),
+            (limits.max_file_size, "A file may grow to {:,} bytes."),
+        )
+        if value
+    ]
