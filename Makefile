@@ -53,7 +53,7 @@ tools: test-packages $(CODEX) $(OLD_BWRAP) $(WHEELHOUSE)
 
 clean:
 	rm -rf build dist *.egg-info
-	rm -f pysbx/_native/*.so pysbx/_native/init pysbx/_native/bwrap pysbx/_native/bwrap.*
+	rm -f pysbx/_native/*.so pysbx/_native/stage-two pysbx/_native/bwrap pysbx/_native/bwrap.*
 
 build-packages:
 	@bash .ci/install-packages $(BUILD_PACKAGES)

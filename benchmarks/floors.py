@@ -9,47 +9,44 @@ from pathlib import Path
 
 from benchmarks.enforcement import Launcher
 from pysbx._native._core import lib
+from pysbx.launch import events
+from pysbx.launch.blocking import drive
 from pysbx.launch.choice import open_session, preview
+from pysbx.launch.execution import cold_execution
 from pysbx.launch.instructions import Command, encode_command
-from pysbx.launch.job import cold_job
 from pysbx.launch.pool import Pool
-from pysbx.launch.session import Needs, Session
-from pysbx.plan.files.view import Traits
+from pysbx.launch.session import Session
 from pysbx.profile.load import load_profile
 
 _STREAMS = {0: 0, 1: 1, 2: 2}
 
 
 def planned_once(workspace: Path) -> Launcher:
-    plan, _, bwrap, view = preview(load_profile("workspace", workspace))
-    assert bwrap
-    assert view
-    traits = Traits(bwrap.binds_descriptors, view.fresh_proc)
+    spec = preview(load_profile("workspace", workspace))
 
     def launch(command: list[str]) -> int:
-        job = cold_job(Session(plan, Needs(), bwrap, traits))
-        job.start(Command(list(map(os.fsencode, command)), _STREAMS))
-        job.wait()
-        return job.returncode or 0
+        execution = cold_execution(Session(spec))
+        execution.start(Command(list(map(os.fsencode, command)), _STREAMS))
+        drive(execution)
+        return execution.job.returncode or 0
 
     return launch
 
 
 def encoded_once(workspace: Path) -> Launcher:
     """One packet to a warm sandbox's keeper, and its answer."""
-    job = Pool(open_session(load_profile("workspace", workspace), Needs(warm=True))).new_job()
+    keeper = Pool(open_session(load_profile("workspace", workspace), warm=True)).new_execution()
 
     @cache
     def packet(*command: str) -> bytes:
         arguments = list(map(os.fsencode, command))
-        return encode_command(job.session.plan, Command(arguments, _STREAMS), feed=False)
+        return encode_command(keeper.session.plan, Command(arguments, _STREAMS), feed=False)
 
     def launch(command: list[str]) -> int:
-        job.channel.send(lib.SBX_SPAWN, fds=list(_STREAMS), text=packet(*command))
-        while (event := job.channel.receive()) and event.kind == lib.SBX_DENIED:
+        keeper.channel.send(lib.SBX_SPAWN, fds=list(_STREAMS), text=packet(*command))
+        while isinstance(event := keeper.channel.receive(), events.Denied):
             pass
-        assert event
-        assert event.kind == lib.SBX_EXITED
-        return os.waitstatus_to_exitcode(event.numbers[0])
+        assert isinstance(event, events.Exited)
+        return os.waitstatus_to_exitcode(event.status)
 
     return launch

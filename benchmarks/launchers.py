@@ -13,10 +13,10 @@ from typing import Unpack
 
 import pysbx
 from benchmarks.enforcement import Launcher
+from pysbx._native.calls import spawn
 from pysbx.launch.choice import preview
-from pysbx.launch.spawn import spawn
+from pysbx.plan.files.mounts import Mount
 from pysbx.plan.files.protections import PROTECTED_NAMES
-from pysbx.plan.files.view import Traits, plan_view
 from pysbx.profile.load import load_profile
 from pysbx.sandbox.keywords import PolicyKeywords
 
@@ -50,13 +50,13 @@ def bare_bwrap(workspace: Path) -> Launcher:
     twin = workspace.with_name(f"{workspace.name}-bare")
     for name in PROTECTED_NAMES:
         (twin / name).mkdir(parents=True)
-    plan, _, bwrap, planned = preview(load_profile("workspace", twin))
+    spec = preview(load_profile("workspace", twin))
+    bwrap = spec.bwrap
     assert bwrap
-    assert planned
-    view = plan_view(plan, Traits(bwrap.binds_descriptors, planned.fresh_proc), init_fd=3)
-    paths = [os.devnull, *(source.path or os.devnull for source in view.sources)]
+    mounts = [subject for _, subject in spec.descriptors if isinstance(subject, Mount)]
+    paths = [os.devnull] * (spec.kept - 2) + [mount.source or os.devnull for mount in mounts]
     descriptors = [0, 1, 2, *(os.open(path, os.O_RDONLY) for path in paths)]
-    options = [*view.arguments[: view.arguments.index("--chdir")], "--chdir", str(twin)]
+    options = [*spec.arguments[: spec.arguments.index("--chdir")], "--chdir", str(twin)]
 
     def launch(command: list[str]) -> int:
         pid = spawn(bwrap.path, ["bwrap", *options, "--", *command], descriptors)

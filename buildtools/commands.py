@@ -11,14 +11,14 @@ from setuptools.command.sdist import sdist
 from buildtools import executables
 from buildtools.bubblewrap_source import obtain_tarball
 from buildtools.extensions import ready_to_compile
-from buildtools.pin import read_pin
 from buildtools.toolchain import Toolchain
+from buildtools.upstream import read_upstream
 
 NATIVE_PACKAGE = Path("pysbx/_native")
 
 
 class BuildNative(build_ext):
-    """Builds bwrap and init as well as the extension modules, skipping what is up to date."""
+    """Builds bwrap and stage two as well as the extension modules, skipping what is up to date."""
 
     def run(self) -> None:
         self.toolchain = Toolchain.from_environment()
@@ -33,7 +33,7 @@ class BuildNative(build_ext):
         built.mkdir(parents=True, exist_ok=True)
         record.parent.mkdir(parents=True, exist_ok=True)
         executables.build_bundle(built, self.toolchain, force=bool(self.force))
-        executables.build_init(built, self.toolchain, force=bool(self.force))
+        executables.build_stage_two(built, self.toolchain, force=bool(self.force))
         super().run()
         record.write_text(settings)
 
@@ -49,7 +49,7 @@ class SdistWithBubblewrap(sdist):
     """Puts bubblewrap's tarball in vendor/ first, so that the sdist builds offline."""
 
     def run(self) -> None:
-        obtain_tarball(read_pin())
+        obtain_tarball(read_upstream())
         super().run()
 
 

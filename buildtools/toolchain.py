@@ -34,7 +34,7 @@ SANITIZER_FLAGS = (
 )
 
 NO_STATIC_LIBC = (
-    "the C toolchain cannot link a static executable, and pysbx needs that for init. "
+    "the C toolchain cannot link a static executable, and pysbx needs that for stage two. "
     "Install the static C library: libc6-dev on Debian and Ubuntu, glibc-static on Fedora and RHEL."
 )
 

@@ -1,20 +1,57 @@
-"""What a result says about the walls: which ones stood, and what they stopped."""
+"""What a result says about the walls: which ones stood, and what they stopped.
 
-from pysbx._typing import NamedTuple
+Callers unpack these records, so each keeps its fields for good. Whatever is added later is an
+attribute beside the tuple, as in `os.stat_result`.
+"""
+
+from collections import namedtuple
+
+from pysbx._typing import TYPE_CHECKING, NamedTuple, Self
+
+if TYPE_CHECKING:
+
+    class _Layer(NamedTuple):
+        complete: bool
+        lacks: tuple[str, ...]
+
+    class _Denial(NamedTuple):
+        layer: str
+        operation: str
+        target: str
+        hint: str | None
+        inferred: bool = False
+
+else:
+    _Layer = namedtuple("Layer", "complete lacks")
+    _Denial = namedtuple("Denial", "layer operation target hint inferred", defaults=[False])
 
 
-class Layer(NamedTuple):
+class Remedy(NamedTuple):
+    """One option that would allow what was blocked."""
+
+    hint: str  # for a shell
+    keywords: dict[str, object]  # for `Sandbox(...)`
+
+
+class Layer(_Layer):
     """One wall that was applied, and what this host left out of it."""
 
     complete: bool
     lacks: tuple[str, ...]
 
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """A fixed name for each sentence of `lacks`, in the same order."""
+        return tuple(vars(self).get("codes", ()))
+
     @classmethod
-    def _lacking(cls, lacks: list[str]) -> "Layer":
-        return cls(not lacks, tuple(lacks))
+    def _lacking(cls, lacks: list[str], codes: list[str]) -> Self:
+        layer = cls(not lacks, tuple(lacks))
+        vars(layer)["codes"] = codes
+        return layer
 
 
-class Denial(NamedTuple):
+class Denial(_Denial):
     """One thing that a wall stopped.
 
     `hint` is the smallest option that would allow it, quoted for a shell, or None if no option
@@ -25,4 +62,17 @@ class Denial(NamedTuple):
     operation: str
     target: str
     hint: str | None
-    inferred: bool = False
+    inferred: bool
+
+    @property
+    def remedy(self) -> dict[str, object]:
+        """The hint as keywords that `Sandbox(...)` takes. It is empty if there is no hint."""
+        return dict(vars(self).get("remedy", {}))
+
+    @classmethod
+    def _of(
+        cls, layer: str, operation: str, target: str, remedy: Remedy | None, inferred: bool = False
+    ) -> Self:
+        denial = cls(layer, operation, target, remedy.hint if remedy else None, inferred)
+        vars(denial)["remedy"] = remedy.keywords if remedy else {}
+        return denial

@@ -1,5 +1,6 @@
 """Putting other people's text into our messages."""
 
+import shlex
 from collections.abc import Iterable
 
 
@@ -11,14 +12,12 @@ def printable(text: str) -> str:
 
 
 def as_option(flag: str, value: str) -> str:
-    """An option that can be pasted into a shell."""
-    import shlex
-
+    """Return an option that can be pasted into a shell."""
     return f"{flag} {shlex.quote(value)}"
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:
-    """The fix for a misspelt word: the nearest valid one, or else all of them."""
+    """Return the fix for a misspelt word: the nearest valid one, or else all of them."""
     import difflib
 
     choices = list(valid)

@@ -22,6 +22,8 @@ else:
                 setattr(cls, name, property(itemgetter(index)))
 
         def __new__(cls, *values, **named):
+            if not named and len(values) == len(cls._fields):
+                return tuple.__new__(cls, values)
             defaults = cls._field_defaults
             try:
                 for name in cls._fields[len(values) :]:

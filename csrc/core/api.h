@@ -47,6 +47,16 @@ int sbx_lower_limit(int resource, uint64_t soft, uint64_t hard);
 int sbx_open_exact(const char *path, int flags);
 int sbx_pidfd_of_self(void);
 int sbx_memfd(const char *name);
+int sbx_eventfd(void);
+
+/* Starts a program in a new session, with an empty environment, and returns its pid. Each of
+ * `descriptors` gets its index as its number. */
+int sbx_spawn(const char *program, char *const arguments[], const int *descriptors, int count);
+
+/* Copy a signal's action to and from `saved`, which has room for SBX_ACTION_SIZE bytes. */
+enum { SBX_ACTION_SIZE = 256 };
+int sbx_save_action(int signal, void *saved);
+int sbx_restore_action(int signal, const void *saved);
 
 /* ---- The channel between the launcher and stage two ---- */
 
@@ -67,13 +77,14 @@ enum sbx_request {
     SBX_END,        /* TERM to the tree, and KILL after this many milliseconds */
     SBX_FOREGROUND, /* give the command its terminal, and continue it */
     SBX_DISCARD,    /* descriptors: pipes that leftover processes still write to */
-    SBX_NEW_KEEPER  /* descriptor: the new keeper's channel */
+    SBX_NEW_KEEPER, /* descriptor: the new keeper's channel */
+    SBX_OPEN_PTY    /* make a pty in the view's /dev/pts, for the next command */
 };
 
 enum sbx_event {
     SBX_FAILED = 1, /* errno; text: the step, NUL, the path */
     SBX_LISTENER,   /* descriptor, unless it was optional and could not be bound */
-    SBX_TERMINAL,   /* descriptor: the master side */
+    SBX_PTY,        /* descriptor: the master side */
     SBX_READY,      /* whether denied syscalls will be reported */
     SBX_STALE,      /* text: the path whose mount has fallen off */
     SBX_PID,        /* the sender's credentials are the command's */

@@ -3,9 +3,9 @@
 #include "core/syscalls.h"
 
 #include <fcntl.h>
-#include <linux/memfd.h>
+#include <sys/eventfd.h>
 
-enum { RESOLVE_WITHOUT_SYMLINKS = 0x04 };
+enum { RESOLVE_WITHOUT_SYMLINKS = 0x04, MEMFD_CLOEXEC = 1 };
 
 int sbx_open_exact(const char *path, int flags)
 {
@@ -23,5 +23,10 @@ int sbx_pidfd_of_self(void)
 
 int sbx_memfd(const char *name)
 {
-    return (int)syscall(SYS_memfd_create, name, MFD_CLOEXEC);
+    return (int)syscall(SYS_memfd_create, name, MEMFD_CLOEXEC);
+}
+
+int sbx_eventfd(void)
+{
+    return eventfd(0, EFD_CLOEXEC);
 }

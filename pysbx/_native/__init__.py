@@ -4,6 +4,6 @@ import os
 
 FOLDER = os.path.dirname(os.path.realpath(__file__))
 PACKAGE = os.path.dirname(FOLDER)
-INIT = f"{FOLDER}/init"
+STAGE_TWO = f"{FOLDER}/stage-two"
 BWRAP = f"{FOLDER}/bwrap"
 BWRAP_DIGEST = f"{FOLDER}/bwrap.sha256"

@@ -26,9 +26,11 @@ class _Library:
     SBX_FOREGROUND: int
     SBX_DISCARD: int
     SBX_NEW_KEEPER: int
+    SBX_OPEN_PTY: int
+    SBX_ACTION_SIZE: int
     SBX_FAILED: int
     SBX_LISTENER: int
-    SBX_TERMINAL: int
+    SBX_PTY: int
     SBX_READY: int
     SBX_STALE: int
     SBX_PID: int
@@ -55,6 +57,12 @@ class _Library:
     def sbx_open_exact(self, path: bytes, flags: int, /) -> int: ...
     def sbx_pidfd_of_self(self) -> int: ...
     def sbx_memfd(self, name: bytes, /) -> int: ...
+    def sbx_eventfd(self) -> int: ...
+    def sbx_spawn(
+        self, program: bytes, arguments: object, descriptors: list[int], count: int, /
+    ) -> int: ...
+    def sbx_save_action(self, signal: int, saved: object, /) -> int: ...
+    def sbx_restore_action(self, signal: int, saved: object, /) -> int: ...
 
 ffi: FFI
 lib: _Library

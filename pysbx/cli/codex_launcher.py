@@ -9,7 +9,7 @@ from pysbx.cli.run import run_command
 from pysbx.plan.build import starting_directory
 from pysbx.profile.codex import managed_network
 from pysbx.profile.load import load_codex_profile
-from pysbx.relay.foreground import Foreground, exit_status
+from pysbx.relay.foreground import Foreground
 
 _INTERNAL = "it belongs to Codex's own second stage"
 _REFUSED = {
@@ -26,7 +26,9 @@ class _Refuse(argparse.Action):
     def __call__(
         self, parser: object, namespace: object, _: object, flag: str | None = None
     ) -> None:
-        raise ProfileError(f"{flag} is not implemented: {_REFUSED[str(flag)]}.\ndrop the flag")
+        raise ProfileError(
+            f"{flag} is not implemented: {_REFUSED[str(flag)]}.", fix="drop the flag"
+        )
 
 
 def launch(words: list[str]) -> int:
@@ -45,7 +47,8 @@ def launch(words: list[str]) -> int:
     with Foreground(profile) as foreground:
         wanted = os.path.realpath(arguments.command_cwd or ".")
         directory = starting_directory(foreground.session.plan.files, wanted)
-        return exit_status(run_command(foreground, command, directory, None))
+        run_command(foreground, command, directory, None)
+    return foreground.exit_status
 
 
 def _parser() -> Parser:

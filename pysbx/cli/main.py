@@ -31,7 +31,13 @@ def _pysbx(words: list[str]) -> int:
 
     from pysbx.profile.load import load_profile
 
-    profile = load_profile(arguments.profile, arguments.workspace, arguments.settings)
+    *earlier, name = arguments.profiles or ["workspace"]
+    if dropped := [each for each in dict.fromkeys(earlier) if each != name]:
+        say(
+            f"only the last --profile applies, so the rules of {', '.join(dropped)} are dropped.",
+            "to combine profiles, have one name the other in its `extends`",
+        )
+    profile = load_profile(name, arguments.workspace, arguments.settings)
     if arguments.action == "explain":
         from pysbx.cli.explain.command import explain
 
@@ -56,7 +62,7 @@ def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
         if sys.stdout:
             sys.stdout.flush()
     except SandboxError as error:
-        say(str(error))
+        say(*error._lines())
         status = status_of(error)
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
@@ -70,7 +76,7 @@ def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise a file that we open would take the number, and our messages would go into it."""
+    """Open /dev/null on each closed standard stream, so that no file of ours takes its number."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(fd)

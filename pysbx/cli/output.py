@@ -5,7 +5,7 @@ import os
 from pysbx._errors import DigestError, SandboxError
 from pysbx._records import Layer
 from pysbx._text import printable
-from pysbx.relay.tap import write_all
+from pysbx.relay.output import write_all
 
 JSON_VERSION = 1
 EXIT_FAILED = 125
@@ -24,11 +24,11 @@ def status_of(error: SandboxError) -> int:
     return statuses.get(type(error), EXIT_FAILED)
 
 
-def say(message: str) -> None:
-    """Messages quote paths and host names that a command may have chosen."""
-    lines = "".join(f"pysbx: {printable(line)}\n" for line in message.split("\n"))
+def say(*lines: str, deadline: float | None = None) -> None:
+    """Print lines on stderr, escaped, since they quote names that a command may have chosen."""
+    message = "".join(f"pysbx: {printable(line)}\n" for line in lines)
     try:
-        write_all(2, os.fsencode(lines))
+        write_all(2, os.fsencode(message), deadline)
     except (OSError, UnicodeError):
         pass
 

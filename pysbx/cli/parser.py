@@ -36,7 +36,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(formatter_class=_Formatter, allow_abbrev=False, **keywords)
 
     def error(self, message: str) -> NoReturn:
-        raise ProfileError(f"{message}.\nsee {self.prog} --help")
+        raise ProfileError(f"{message}.", fix=f"see {self.prog} --help")
 
     def command_from(self, words: list[str]) -> list[str]:
         command = words[1:] if words[:1] == ["--"] else words
@@ -102,7 +102,8 @@ def _add_policy(parser: Parser) -> None:
     policy.add_argument(
         "-p",
         "--profile",
-        default="workspace",
+        action="append",
+        dest="profiles",
         metavar="NAME|FILE",
         help="workspace (default), read-only, minimal, full-access, a stored name, or a file",
     )

@@ -3,16 +3,16 @@
 import json
 import os
 import stat
+from contextlib import suppress
 
 from pysbx._errors import SandboxError
 from pysbx._native.calls import open_exact
 from pysbx._records import Denial
-from pysbx.cli.output import JSON_VERSION, layers_as_json, status_of
-from pysbx.launch.job import Job
+from pysbx.cli.output import JSON_VERSION, layers_as_json, say, status_of
 from pysbx.paths.resolve import resolve
 from pysbx.paths.typed import from_current_folder
 from pysbx.profile.model import Profile
-from pysbx.relay.foreground import exit_status
+from pysbx.relay.foreground import Foreground
 
 
 class Report:
@@ -25,9 +25,9 @@ class Report:
         # An earlier command may have planted a link, to have us overwrite its target.
         for link in place.links:
             if link not in profile.trusted_links:
-                raise SandboxError(f"{refusal}: {link[0]} is a symlink.\nname a real path")
+                raise SandboxError(f"{refusal}: {link[0]} is a symlink.", fix="name a real path")
         if self.path in map(os.path.realpath, profile.control_files):
-            raise SandboxError(f"{refusal}: that is the profile.\nname another file")
+            raise SandboxError(f"{refusal}: that is the profile.", fix="name another file")
         try:
             self._fd = open_exact(self.path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY)
         except OSError as error:
@@ -36,19 +36,22 @@ class Report:
             raise SandboxError(f"{refusal}: it is not a regular file.")
         os.ftruncate(self._fd, 0)
 
-    def write(self, job: Job, denials: list[Denial]) -> None:
+    def write(self, foreground: Foreground, denials: list[Denial]) -> None:
+        job = foreground.execution.job
         self._write(
-            exit_status=exit_status(job),
+            foreground.output_deadline,
+            exit_status=foreground.exit_status,
             returncode=job.returncode,
             timed_out=job.timed_out,
             error=None,
-            backend=job.session.plan.backend,
-            layers=layers_as_json(job.layers),
+            backend=foreground.session.plan.backend.name,
+            layers=layers_as_json(foreground.execution.layers),
             denials=[denial._asdict() for denial in denials],
         )
 
     def write_failure(self, error: SandboxError) -> None:
         self._write(
+            None,
             exit_status=status_of(error),
             returncode=None,
             timed_out=False,
@@ -58,7 +61,14 @@ class Report:
             denials=[],
         )
 
-    def _write(self, **fields: object) -> None:
-        os.ftruncate(self._fd, 0)
-        with open(self._fd, "wb") as file:
-            file.write(json.dumps({"version": JSON_VERSION, **fields}, indent=2).encode() + b"\n")
+    def _write(self, deadline: float | None, **fields: object) -> None:
+        """Write the report. A failure is only mentioned, so that the exit status stays true."""
+        content = json.dumps({"version": JSON_VERSION, **fields}, indent=2).encode() + b"\n"
+        try:
+            os.ftruncate(self._fd, 0)
+            with open(self._fd, "wb", closefd=False) as file:
+                file.write(content)
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._fd, 0)  # half a report could pass for a whole one
+            say(f"cannot write the report to {self.path}: {error.strerror}.", deadline=deadline)

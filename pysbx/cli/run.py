@@ -2,17 +2,14 @@
 
 import errno
 import gc
-import shlex  # noqa: F401  # for the hints, which come after imports have been shut off
 import sys
 
-from pysbx._errors import SandboxError
+from pysbx._errors import SHORTAGES, SandboxError, shortage
 from pysbx._records import Denial
 from pysbx.cli.output import NotExecutableError, NotFoundError, say
-from pysbx.launch.job import MAX_DENIALS, Job
+from pysbx.plan.backends import LANDLOCK
 from pysbx.profile.model import Profile
-from pysbx.relay.foreground import Foreground, exit_status
-from pysbx.relay.tap import KEPT_BYTES
-from pysbx.report.file_denials import infer_denials
+from pysbx.relay.foreground import Foreground
 
 _MAX_HINTS = 5
 
@@ -26,39 +23,37 @@ def run(profile: Profile, command: list[str], timeout: float | None, report_to: 
         profile = profile._replace(control_files=(*profile.control_files, report.path))
     try:
         with Foreground(profile, tap=True) as foreground:
-            if profile.backend == "auto" and foreground.session.plan.backend == "landlock":
+            if profile.backend == "auto" and foreground.session.plan.backend is LANDLOCK:
                 say("bwrap cannot start here, so Landlock enforces the policy")
-            job = run_command(foreground, command, None, timeout)
+            run_command(foreground, command, None, timeout)
     except SandboxError as error:
         if report:
             report.write_failure(error)
         raise
 
-    denials = list(job.denials)
-    output = foreground.error_output
-    if len(output) >= KEPT_BYTES:
-        output = output.partition(b"\n")[2]  # half a line would hold half a path
-    if output and (exit_status(job) or report):
-        denials += infer_denials(job.session.plan, output, job.directory)
+    status, output = foreground.exit_status, foreground.error_output
+    denials = foreground.execution.denials(output) if status or report else []
     if report:
-        report.write(job, denials[:MAX_DENIALS])
-    if job.timed_out:
-        say(f"timed out after {timeout:g} s")
-    if exit_status(job):
-        _hint([denial for denial in denials if not _is_routine(denial, output)])
-    return exit_status(job)
+        report.write(foreground, denials)
+    lines = [f"timed out after {timeout:g} s"] if foreground.execution.job.timed_out else []
+    if status:
+        lines += _hints([denial for denial in denials if not _is_routine(denial, output)])
+    say(*lines, deadline=foreground.output_deadline)
+    return status
 
 
 def run_command(
     foreground: Foreground, command: list[str], directory: str | None, timeout: float | None
-) -> Job:
+) -> None:
     # From here on, a module on the path may be one that the command has written.
     sys.meta_path.clear()
     gc.freeze()
     gc.enable()
     try:
-        return foreground.run(command, directory, timeout)
+        foreground.run(command, directory, timeout)
     except OSError as error:
+        if error.errno in SHORTAGES:
+            raise shortage(error.errno, "start the command") from None
         if error.filename != command[0]:
             place = f"cannot start in {error.filename}" if error.filename else "cannot start"
             raise SandboxError(f"{place}: {error.strerror}") from None
@@ -68,20 +63,22 @@ def run_command(
 
 
 def _is_routine(denial: Denial, output: bytes) -> bool:
-    """glibc tries a Unix socket whenever it looks up a user, and goes on quietly without one."""
+    """Say whether this is only glibc, which tries a Unix socket whenever it looks up a user."""
     complained = b"not permitted" in output or b"EPERM" in output
     return (denial.operation, denial.target) == ("socket", "AF_UNIX") and not complained
 
 
-def _hint(denials: list[Denial]) -> None:
+def _hints(denials: list[Denial]) -> list[str]:
     by_remedy: dict[str, Denial] = {}
     for denial in denials:
         by_remedy.setdefault(denial.hint or denial.target, denial)
+    lines = []
     for denial in list(by_remedy.values())[:_MAX_HINTS]:
         verdict = "probably blocked" if denial.inferred else "blocked"
         remedy = f"; allow it with {denial.hint}" if denial.hint else ""
-        if denial.hint == "--network loopback":
+        if denial.remedy == {"network": "loopback"}:
             remedy += ", or reach a host with --allow-domain"
-        say(f"{verdict} {denial.operation}: {denial.target}{remedy}".replace("\n", "\\n"))
+        lines.append(f"{verdict} {denial.operation}: {denial.target}{remedy}")
     if len(by_remedy) > _MAX_HINTS:
-        say(f"and {len(by_remedy) - _MAX_HINTS} more; --report FILE lists them")
+        lines.append(f"and {len(by_remedy) - _MAX_HINTS} more; --report FILE lists them")
+    return lines

@@ -7,35 +7,20 @@ from functools import lru_cache
 
 from pysbx import _native
 from pysbx._errors import DigestError
-from pysbx._native.calls import memory_file
-from pysbx._typing import NamedTuple
-from pysbx.launch.spawn import read_all, reap, spawn
+from pysbx._native.calls import memory_file, read_log, reap, spawn
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.plan.build import Plan
-from pysbx.plan.files.policy import FilePolicy, may_change
-
-FIRST_SAFE_VERSION = (0, 12)
+from pysbx.plan.files.policy import PathTable, may_change
+from pysbx.plan.host import Bwrap
 
 _Identity = tuple[int, ...]
 _verified: _Identity | None = None
 
 
-class Bwrap(NamedTuple):
-    path: str
-    bundled: bool
-    version: str = ""
-    binds_descriptors: bool = True
-
-    @property
-    def old_version(self) -> str | None:
-        numbers = tuple(int(part) for part in self.version.split(".")[:2] if part.isdecimal())
-        return None if self.bundled or numbers >= FIRST_SAFE_VERSION else self.version
-
-
 def candidates(choice: str, plan: Plan, passed_over: list[str]) -> Iterator[Bwrap]:
     """Yield each bwrap to try, and note in `passed_over` why others are not worth trying."""
     system = _find_system(plan, passed_over) if choice != "bundled" else None
-    waits = system is not None and system.old_version and choice == "auto"
+    waits = system is not None and system.is_old and choice == "auto"
     if waits and system:
         passed_over.append(f"{system.path} is version {system.version}, older than 0.12")
     elif system:
@@ -76,8 +61,11 @@ def _is_under_current_folder(path: str) -> bool:
     return current != "/" and is_within(path, current)
 
 
-def _could_be_planted(named: str, path: str, policy: FilePolicy) -> bool:
-    """A planted link counts too: it could choose any program to run outside the walls."""
+def _could_be_planted(named: str, path: str, policy: PathTable) -> bool:
+    """Say whether a command could have written this bwrap, or a link on the way to it.
+
+    Either would let it choose a program to run outside the walls.
+    """
     places = [path, *(link for link, _ in resolve(named).links)]
     is_writable = policy.access(path) == "write" and may_change(path)
     return is_writable or any(map(policy.can_replace, places))
@@ -100,7 +88,7 @@ def _ask(path: str, _: _Identity, option: str) -> str:
     output = memory_file()
     try:
         reap(spawn(path, ["bwrap", option], [output] * 3))
-        return read_all(output)
+        return read_log(output)
     except (PermissionError, FileNotFoundError):
         return ""
     finally:
@@ -142,6 +130,6 @@ def _check_digest(fd: int) -> None:
         found = sha256(file.read()).hexdigest()
     if found != recorded_digest():
         raise DigestError(
-            f"{_native.BWRAP} has the SHA-256 {found}, but the build recorded "
-            f"{recorded_digest()}.\nreinstall pysbx"
+            f"{_native.BWRAP} has the SHA-256 {found}, but the build recorded {recorded_digest()}.",
+            fix="reinstall pysbx",
         )

@@ -2,24 +2,17 @@
 
 # The socket module costs several milliseconds to import, and nothing here needs what it adds.
 import _socket
-import os
 import select
 import struct
 from collections.abc import Sequence
 
-from pysbx._typing import NamedTuple
+from pysbx._interrupts import interruptibly
+from pysbx.launch import events
 
 _HEADER = struct.Struct("5i")
 _MAX_PACKET = 8192
+_RECEIVING = _socket.MSG_CMSG_CLOEXEC | _socket.MSG_DONTWAIT
 _CONTROL_SPACE = _socket.CMSG_SPACE(4) + _socket.CMSG_SPACE(12)
-
-
-class Event(NamedTuple):
-    kind: int
-    numbers: tuple[int, ...]
-    text: bytes
-    fd: int | None  # the receiver owns it
-    sender: int | None  # a pid, if the channel asks for it
 
 
 def socket_pair() -> tuple[_socket.socket, _socket.socket]:
@@ -43,7 +36,7 @@ class Channel:
     def send(
         self, kind: int, first: int = 0, second: int = 0, fds: Sequence[int] = (), text: bytes = b""
     ) -> None:
-        """A peer that is gone is no error here: the next `receive` tells."""
+        """Send a request. A peer that is gone is no error here: the next `receive` tells."""
         rights = struct.pack(f"{len(fds)}i", *fds)
         control = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
         try:
@@ -59,15 +52,26 @@ class Channel:
         poller.register(self._socket, select.POLLHUP)
         return bool(poller.poll(patience_ms))
 
-    def receive(self) -> Event | None:
-        """Wait for the next event. None is the end of the channel."""
+    def has_event(self, patience_ms: int | None) -> bool:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return bool(interruptibly(poller.poll, patience_ms))
+
+    def receive(self) -> events.Event:
+        """Wait for the next event."""
+        while (event := self.receive_now()) is None:
+            self.has_event(None)
+        return event
+
+    def receive_now(self) -> events.Event | None:
+        """Return the next event, or None if none is waiting."""
         try:
-            packet, control, _, _ = self._socket.recvmsg(
-                _MAX_PACKET, _CONTROL_SPACE, _socket.MSG_CMSG_CLOEXEC
-            )
+            packet, control, _, _ = self._socket.recvmsg(_MAX_PACKET, _CONTROL_SPACE, _RECEIVING)
+        except BlockingIOError:
+            return None
         except ConnectionResetError:
             # The peer left with a request unread. What it sent before that is still queued.
-            return self.receive()
+            return self.receive_now()
         fd = sender = None
         for _, kind, content in control:
             if kind == _socket.SCM_RIGHTS and content:
@@ -75,12 +79,5 @@ class Channel:
             elif kind == _socket.SCM_CREDENTIALS:
                 sender = struct.unpack_from("i", content)[0]
         if len(packet) < _HEADER.size:
-            return None
-        header = _HEADER.unpack_from(packet)
-        return Event(header[0], header[1:], packet[_HEADER.size :], fd, sender)
-
-
-def describe_failure(event: Event) -> str:
-    step, _, path = os.fsdecode(event.text).partition("\0")
-    action = f"{step or 'start a process'} {path}".rstrip()
-    return f"the sandbox could not {action}: {os.strerror(event.numbers[0])}."
+            return events.Ended()
+        return events.decode(_HEADER.unpack_from(packet), packet[_HEADER.size :], fd, sender)

@@ -1,181 +1,146 @@
-"""Choose the backend and the bwrap by really launching. A healthy host pays for one launch."""
+"""Choose the backend and the bwrap, and open a session with them.
 
-import errno
+A launch assumes a healthy host, so that such a host pays for nothing else. After a failure, and
+for a preview, pysbx.launch.probe finds out what this host can really do.
+"""
 
-from pysbx._errors import DigestError, HostError, ProfileError, SandboxError
-from pysbx._native._core import lib
-from pysbx._records import Layer
-from pysbx._typing import NamedTuple
-from pysbx.launch.bwrap import Bwrap, candidates
-from pysbx.launch.session import Needs, Session, SetupError
+from collections.abc import Callable, Sequence
+
+from pysbx._errors import SHORTAGES, DigestError, HostError, ProfileError, SandboxError, shortage
+from pysbx._native.calls import access_mode
+from pysbx._typing import TYPE_CHECKING
+from pysbx.launch import probe
+from pysbx.launch.bwrap import candidates
+from pysbx.launch.failures import SetupError
+from pysbx.launch.session import Session
+from pysbx.plan.backends import BWRAP, LANDLOCK
 from pysbx.plan.build import Plan, plan_launch
-from pysbx.plan.files.view import Traits, View, plan_view
-from pysbx.plan.host import current_host
-from pysbx.plan.landlock import OR_BWRAP
-from pysbx.profile.model import Environment, Limits, Network, Profile, Rule
-from pysbx.report.layers import enforced_layers
+from pysbx.plan.host import Bwrap, Traits, current_host
+from pysbx.plan.spec import LaunchSpec, Needs, specify
+from pysbx.profile.model import Profile
 
-_without_fresh_proc: set[Bwrap] = set()
+if TYPE_CHECKING:
+    from typing import TypeVar
 
-
-class _Unusable(Exception):  # noqa: N818
-    """This bwrap cannot start even the simplest sandbox here."""
+    _T = TypeVar("_T")
 
 
-class Preview(NamedTuple):
-    plan: Plan
-    layers: dict[str, Layer]
-    bwrap: Bwrap | None = None
-    view: View | None = None
+def open_session(
+    profile: Profile, streams: Sequence[int] = (), warm: bool = False, pty: bool = False
+) -> Session:
+    """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
+    needs = Needs(warm, tuple(map(access_mode, streams)), pty)
 
-
-def open_session(profile: Profile, needs: Needs) -> Session:
-    try:
-        if profile.backend == "landlock":
-            return _open(plan_launch(profile, current_host(), use_landlock=True), needs)
+    def launch(plan: Plan, bwrap: Bwrap | None) -> Session:
+        assumed = probe.remembered(plan, bwrap) or Traits()
         try:
-            return _open(plan_launch(profile, current_host(), use_landlock=False), needs)
-        except HostError as error:
-            if profile.backend != "auto":
+            return Session(specify(plan, needs, bwrap, assumed), streams)
+        except SetupError as error:
+            if bwrap is None:
                 raise
-            return _open(_plan_fallback(profile, error), needs)
-    except (SandboxError, OSError) as error:
-        raise _explained(error) from None
+            first_failure = error
+        # Is it the host or the policy? bwrap's wording changes between versions, so try and see.
+        traits = probe.examine(plan, bwrap)
+        try:
+            return Session(specify(plan, needs, bwrap, traits), streams)
+        except SetupError as error:
+            raise _refusal(first_failure, error, traits) from None
+
+    return _choose(profile, launch, [])
 
 
-def preview(profile: Profile, passed_over: list[str] | None = None) -> Preview:
-    """What a launch would do. This starts only an empty sandbox, so nothing changes on disk.
+def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpec:
+    """Return what a launch would do now. It starts only empty sandboxes, and writes nothing.
 
     `passed_over` receives the reason why each other bwrap is not used.
     """
+
+    def look(plan: Plan, bwrap: Bwrap | None) -> LaunchSpec:
+        if bwrap is None:
+            Session(specify(plan, Needs(probe=True), None, Traits())).close()
+            return specify(plan, Needs(), None, Traits())
+        traits = probe.remembered(plan, bwrap) or probe.examine(plan, bwrap)
+        return specify(plan, Needs(), bwrap, traits)
+
+    return _choose(profile, look, [] if passed_over is None else passed_over)
+
+
+def _choose(
+    profile: Profile, use: "Callable[[Plan, Bwrap | None], _T]", passed_over: list[str]
+) -> "_T":
+    """Call `use` with the best plan and bwrap that can start here."""
     try:
-        return _preview(profile, [] if passed_over is None else passed_over)
+        if profile.backend == LANDLOCK.name:
+            return use(_plan_for_landlock(profile), None)
+        try:
+            plan = plan_launch(profile, current_host(), BWRAP)
+            return (
+                _with_a_bwrap(plan, use, passed_over) if plan.backend.has_view else use(plan, None)
+            )
+        except HostError as error:
+            if profile.backend == BWRAP.name:
+                raise
+            return use(_plan_fallback(profile, error), None)
     except (SandboxError, OSError) as error:
+        if isinstance(error, HostError):
+            probe.forget()  # so that the fix which the error names takes effect
         raise _explained(error) from None
 
 
-def _preview(profile: Profile, passed_over: list[str]) -> Preview:
-    plan = plan_launch(profile, current_host(), use_landlock=profile.backend == "landlock")
-    if plan.backend != "bwrap":
-        return Preview(plan, enforced_layers(plan))
-    try:
-        probe = _open_under_bwrap(_simplest(plan), Needs(probe=True), plan, passed_over)
-    except HostError as error:
-        if profile.backend != "auto":
-            raise
-        plan = _plan_fallback(profile, error)
-        return Preview(plan, enforced_layers(plan))
-    probe.close()
-    assert probe.bwrap
-    view = plan_view(plan, _traits_of(probe.bwrap), lib.SBX_OWNER_FD + 1)
-    reports = probe.layers["seccomp"].complete
-    layers = enforced_layers(plan, probe.bwrap.old_version, view, reports)
-    return Preview(plan, layers, probe.bwrap, view)
-
-
-def _open(plan: Plan, needs: Needs) -> Session:
-    if plan.backend == "bwrap":
-        return _open_under_bwrap(plan, needs, plan, [])
-    return Session(plan, needs, None, Traits())
-
-
-def _plan_fallback(profile: Profile, bwrap_error: HostError) -> Plan:
-    try:
-        return plan_launch(profile, current_host(), use_landlock=True)
-    except (ProfileError, HostError) as error:
-        cause, _, fix = str(error).partition("\n")
-        fix = fix.removesuffix(OR_BWRAP)
-        raise HostError(
-            f"no backend can enforce this policy here: {cause}\n{fix}, or make bwrap work:\n"
-            f"{bwrap_error}"
-        ) from None
-
-
-def _open_under_bwrap(plan: Plan, needs: Needs, chooser: Plan, passed_over: list[str]) -> Session:
-    """`chooser` is the plan whose writable places no bwrap may come from."""
-    failures: dict[str, str] = {}
-    for bwrap in candidates(plan.profile.bwrap, chooser, passed_over):
+def _with_a_bwrap(
+    plan: Plan, use: "Callable[[Plan, Bwrap | None], _T]", passed_over: list[str]
+) -> "_T":
+    failures: dict[str, SetupError] = {}
+    for bwrap in candidates(plan.profile.bwrap, plan, passed_over):
         try:
-            return _open_with(bwrap, plan, needs)
-        except _Unusable as failure:
-            failures[bwrap.path] = str(failure)
-            passed_over.append(f"{bwrap.path} cannot start a sandbox: {failure}")
+            return use(plan, bwrap)
+        except probe.CannotStartError as unusable:
+            failures[bwrap.path] = unusable.failure
+            passed_over.append(f"{bwrap.path} cannot start a sandbox: {unusable.failure.cause}")
 
     from pysbx.launch.diagnosis import diagnose
 
     raise diagnose(failures, passed_over)
 
 
-def _traits_of(bwrap: Bwrap) -> Traits:
-    return Traits(bwrap.binds_descriptors, fresh_proc=bwrap not in _without_fresh_proc)
-
-
-def _open_with(bwrap: Bwrap, plan: Plan, needs: Needs) -> Session:
-    traits = _traits_of(bwrap)
+def _plan_for_landlock(profile: Profile) -> Plan:
     try:
-        return Session(plan, needs, bwrap, traits)
-    except SetupError as error:
-        first_failure = error
+        return plan_launch(profile, current_host(), LANDLOCK)
+    except SandboxError as error:
+        if error.kind != "backend":
+            raise
+        raise error._reworded(fix=f"{error.fix}, or use --backend bwrap") from None
 
-    # Is it the host or the policy? bwrap's wording changes between versions, so try and see.
-    simplest = _simplest(plan)
-    if failure := _failure_of(simplest, bwrap, traits):
-        traits = traits._replace(fresh_proc=False)
-        if _failure_of(simplest, bwrap, traits):
-            raise _Unusable(failure)
-        _without_fresh_proc.add(bwrap)
-        try:
-            return Session(plan, needs, bwrap, traits)
-        except SetupError as error:
-            first_failure = error
-    # A setuid bwrap, or AppArmor, leaves stage two nothing to mount with. The mounts then go
-    # through bwrap's own arguments. That loses the pins on symlinks, so it takes proof.
-    with_a_mask = _simplest(plan, Rule("/dev/full", "deny", "the probe"))
-    if _failure_of(with_a_mask, bwrap, traits._replace(max_masks=0)):
-        traits = traits._replace(capabilities=False)
+
+def _plan_fallback(profile: Profile, bwrap_error: HostError) -> Plan:
     try:
-        return Session(plan, needs, bwrap, traits)
-    except (SetupError, OSError) as error:
-        message = f"cannot set up the sandbox: {first_failure}"
-        if not traits.capabilities and str(error) != str(first_failure):
-            message += (
-                f"\nnor with every mount as an argument of bwrap: {error}\n"
-                "deny folders instead of many files, or use a bwrap that may keep capabilities"
-            )
-        raise SandboxError(message) from None
+        return plan_launch(profile, current_host(), LANDLOCK)
+    except (ProfileError, HostError) as error:
+        raise HostError(
+            f"no backend can enforce this policy here: {error.cause}",
+            fix=f"{error.fix}, or make bwrap work:",
+            details=bwrap_error._lines(),
+        ) from None
 
 
-def _failure_of(plan: Plan, bwrap: Bwrap, traits: Traits) -> str | None:
-    try:
-        Session(plan, Needs(probe=True), bwrap, traits).close()
-    except SetupError as error:
-        return str(error)
-    return None
-
-
-def _simplest(plan: Plan, *rules: Rule) -> Plan:
-    """The same namespaces around a read-only root."""
-    profile = plan.profile._replace(
-        full_disk=False,
-        rules=(Rule("/", "read", "the probe"), *rules),
-        globs=(),
-        network=Network("off" if plan.own_network else "on"),
-        environment=Environment(),
-        limits=Limits(),
+def _refusal(first: SetupError, second: SetupError, traits: Traits) -> SandboxError:
+    if traits.capabilities or first.cause == second.cause:
+        return SandboxError(f"cannot set up the sandbox: {second.cause}")
+    return SandboxError(
+        f"cannot set up the sandbox with every mount as an argument of bwrap: {second.cause}",
+        fix="deny folders instead of many files, or use a bwrap that may keep capabilities",
     )
-    return plan_launch(profile, plan.host, use_landlock=False)
 
 
 def _explained(error: SandboxError | OSError) -> Exception:
-    """A host that lacks the basics can fail at any step, with an error that does not say so."""
-    is_foreign = isinstance(error, OSError) and error.errno is None  # from a signal handler
-    if is_foreign or isinstance(error, ProfileError | DigestError):
+    """Return the error to raise. A host that lacks the basics can fail at any step, unclearly."""
+    if isinstance(error, OSError):
+        if error.errno is None:  # from a signal handler
+            return error
+        if error.errno in SHORTAGES:
+            return shortage(error.errno, "set up the sandbox")
+    elif isinstance(error, ProfileError | DigestError) or error.kind == "resources":
         return error
-    if isinstance(error, OSError) and error.errno == errno.EMFILE:  # so nothing can be imported
-        return SandboxError(
-            f"cannot set up the sandbox: {error.strerror}.\n"
-            "close some files, or raise the limit with ulimit -n"
-        )
 
     from pysbx.launch.diagnosis import obstacle_to_every_backend
 

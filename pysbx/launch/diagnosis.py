@@ -8,12 +8,11 @@ from pysbx import _native
 from pysbx._errors import HostError
 from pysbx._native import calls
 from pysbx._typing import NamedTuple
+from pysbx.launch.failures import NotExecutedError, SetupError, StageTwoError
 from pysbx.plan.host import current_host
 
 _OLDEST_KERNEL = (5, 9)  # for close_range
 _OTHER_WAY = "or do without bwrap: --backend landlock --no-protect-metadata"
-# How pysbx itself words a failure that comes before bwrap runs, and one after it is done.
-_NOT_EXECUTED, _FAILED_INSIDE = "cannot execute ", "the sandbox could not "
 
 
 class Obstacle(NamedTuple):
@@ -21,12 +20,12 @@ class Obstacle(NamedTuple):
     fix: str
 
     def as_error(self, *details: str) -> HostError:
-        return HostError("\n".join([f"{self.cause}.", self.fix, *details]))
+        return HostError(f"{self.cause}.", fix=self.fix, details=details)
 
 
-def diagnose(failures: dict[str, str], passed_over: list[str]) -> HostError:
-    """`failures` says how each bwrap that was tried failed to start the simplest sandbox."""
-    details = [f"{path}: {failure}" for path, failure in failures.items()]
+def diagnose(failures: dict[str, SetupError], passed_over: list[str]) -> HostError:
+    """Name the cause and the fix, given how each bwrap failed to start the simplest sandbox."""
+    details = [f"{path}: {failure.cause}" for path, failure in failures.items()]
     if current_host().landlock_abi:
         details.insert(0, _OTHER_WAY)
     if not failures:
@@ -34,12 +33,12 @@ def diagnose(failures: dict[str, str], passed_over: list[str]) -> HostError:
             f"there is no bwrap to use: {'; '.join(passed_over)}",
             "install bubblewrap 0.12 or later, or a pysbx wheel, which bundles it",
         ).as_error(*details)
-    if all(failure.startswith(_NOT_EXECUTED) for failure in failures.values()):
+    if all(isinstance(failure, NotExecutedError) for failure in failures.values()):
         obstacle = _missing_proc() or Obstacle(
             "bwrap cannot be executed",
             "reinstall it, on a file system that is not noexec, or install the system's bubblewrap",
         )
-    elif any(failure.startswith(_FAILED_INSIDE) for failure in failures.values()):
+    elif any(isinstance(failure, StageTwoError) for failure in failures.values()):
         obstacle = Obstacle(
             "bwrap starts, but this host refuses a step inside the sandbox",
             "allow the step named below in the container or security module around pysbx",
@@ -70,9 +69,9 @@ def obstacle_to_every_backend() -> Obstacle | None:
                     f"this host refuses the system call {name}",
                     "update the container runtime, or allow the call in its seccomp profile",
                 )
-    if not os.access(_native.INIT, os.X_OK):
+    if not os.access(_native.STAGE_TWO, os.X_OK):
         return Obstacle(
-            f"{_native.INIT} cannot be executed",
+            f"{_native.STAGE_TWO} cannot be executed",
             "reinstall pysbx, on a file system that is not noexec",
         )
     return None

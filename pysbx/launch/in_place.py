@@ -1,19 +1,19 @@
 """Apply a plan that needs no view to the calling process, as stage two would to itself."""
 
 import errno
-import fcntl
 import os
 import stat
 
 from pysbx._errors import HostError, SandboxError
 from pysbx._native._core import lib
-from pysbx._native.calls import checked, open_exact
+from pysbx._native.calls import access_mode, checked, open_exact
 from pysbx._records import Layer
-from pysbx.launch.instructions import stream_rights
 from pysbx.plan.build import Plan
-from pysbx.plan.landlock import ALL_THREADS_ABI, Ruleset
-from pysbx.plan.seccomp.bpf import compile_filter
-from pysbx.report.layers import BEST_EFFORT_ENDING, enforced_layers
+from pysbx.plan.gaps import Gap
+from pysbx.plan.host import Traits
+from pysbx.plan.landlock import ALL_THREADS_ABI, Ruleset, stream_rights
+from pysbx.plan.spec import LaunchSpec, Needs, specify
+from pysbx.report.layers import word_layers
 
 # Every thread or none, and a failure is an errno rather than a thread's id.
 _SECCOMP_ALL_THREADS = 1 | 16
@@ -22,31 +22,30 @@ _SECCOMP_ALL_THREADS = 1 | 16
 def require_all_threads(plan: Plan) -> None:
     if plan.ruleset and plan.host.landlock_abi < ALL_THREADS_ABI and _is_threaded():
         raise HostError(
-            f"other threads are running, and confining them takes Landlock ABI {ALL_THREADS_ABI}.\n"
-            "call confine before any thread starts"
+            f"other threads are running, and confining them takes Landlock ABI {ALL_THREADS_ABI}.",
+            fix="call confine before any thread starts",
         )
 
 
 def restrict_this_process(plan: Plan) -> dict[str, Layer]:
     threaded = _is_threaded()
-    layers = enforced_layers(plan)
-    if plan.filter:
-        lacks = [lack for lack in layers["seccomp"].lacks if lack != BEST_EFFORT_ENDING]
-        if threaded and lib.sbx_holds_capabilities():
-            lacks.append("threads that were already running keep their capabilities")
-        layers["seccomp"] = Layer._lacking(lacks)
+    spec = specify(plan, Needs(), None, Traits())
+    gaps = [gap for gap in spec.gaps if gap.code != "no-pid-namespace"]  # there is no tree to end
+    if threaded and lib.sbx_holds_capabilities():
+        gaps.append(Gap("seccomp", "threads-keep-capabilities"))
     try:
-        _apply(plan, threaded)
+        _apply(spec, threaded)
     except OSError as error:
         raise SandboxError(
-            f"cannot confine this process: {error}.\nit may be partly confined, so do not go on"
+            f"cannot confine this process: {error}.",
+            fix="it may be partly confined, so do not go on",
         ) from None
     variables = plan.environment.apply(None, plan.directory)
     variables.pop(b"PWD", None)
     for name in set(os.environb) - set(variables) - {b"PWD"}:
         del os.environb[name]
     os.environb.update(variables)
-    return layers
+    return word_layers(spec.walls, tuple(gaps))
 
 
 def _is_threaded() -> bool:
@@ -56,12 +55,12 @@ def _is_threaded() -> bool:
         return True
 
 
-def _apply(plan: Plan, threaded: bool) -> None:
+def _apply(spec: LaunchSpec, threaded: bool) -> None:
+    plan, program = spec.plan, spec.filter
     for limit in plan.limits:
         checked(lib.sbx_lower_limit(*limit))
-    if plan.filter is None:
+    if program is None:
         return
-    program = compile_filter(plan.filter, plan.host.machine, can_report=False)
     checked(lib.sbx_no_new_privs())
     if plan.ruleset:
         _enforce(plan, plan.ruleset, threaded)
@@ -90,8 +89,8 @@ def _grant_stream(plan: Plan, ruleset: int, fd: int) -> None:
     """Keep /dev/stdout and its kin working. A grant on a folder would cover all below it."""
     try:
         if os.get_inheritable(fd) and not stat.S_ISDIR(os.fstat(fd).st_mode):
-            mode = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH)
-            checked(lib.sbx_landlock_grant(ruleset, fd, stream_rights(plan, mode)))
+            rights = stream_rights(plan.ruleset, access_mode(fd))
+            checked(lib.sbx_landlock_grant(ruleset, fd, rights))
     except OSError as error:
         if error.errno not in (errno.EBADF, errno.EBADFD):  # closed, or a pipe or a socket
             raise

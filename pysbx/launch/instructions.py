@@ -1,24 +1,18 @@
-"""Stage two's instructions. csrc/init/records.h defines them."""
+"""Stage two's instructions. csrc/stage_two/records.h defines them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from pysbx._typing import NamedTuple
-from pysbx.plan import landlock
 from pysbx.plan.build import Plan
 from pysbx.plan.environment import Variables
-from pysbx.plan.files.view import INIT_COPY, PROC_ENTRIES, View
-from pysbx.plan.seccomp.bpf import compile_filter
+from pysbx.plan.files.mounts import MASKS, Mount, View
+from pysbx.plan.spec import Descriptor, LaunchSpec
 
 Record = tuple[str | int, ...]
 
 NULL, TERMINAL = -1, -2  # the sources of a stream that are no descriptor of the launcher's
 _SOURCE_CODES = {NULL: 1, TERMINAL: 2}
-_STREAM_RIGHTS = {
-    os.O_RDONLY: landlock.READ_FILE,
-    os.O_WRONLY: landlock.WRITE_FILE | landlock.TRUNCATE,
-    os.O_RDWR: landlock.READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE | landlock.IOCTL_DEV,
-}
 
 
 class Command(NamedTuple):
@@ -32,42 +26,62 @@ class Command(NamedTuple):
     private_stdin: bool = False  # nobody else reads it
 
 
-def encode(records: Iterable[Record]) -> bytes:
+def encode_setup(spec: LaunchSpec, sources: Mapping[Mount, os.stat_result]) -> bytes:
+    """Return the instructions for a launch. `sources` says which file each bind must show."""
+    records: list[Record] = [("keep-below", spec.kept), *_network_records(spec)]
+    records += [("limit", *limit) for limit in spec.plan.limits]
+    if spec.view:
+        records += _view_records(spec, spec.view, sources)
+    records += _wall_records(spec)
+    if spec.needs.warm:
+        records.append(("warm",))
     return os.fsencode("".join([f"{field}\0" for record in records for field in record]))
 
 
-def view_records(plan: Plan, view: View) -> list[Record]:
-    records: list[Record] = [("unlink", INIT_COPY)] if view.copies_init else []
-    records += [("expect-mask", path) for path in view.bwrap_masks]
-    records += [("seal-proc",) if path == PROC_ENTRIES else ("seal", path) for path in view.seals]
-    records += [("pin", path) for path in view.pins]
-    records += [("mask", path, int(path in plan.files.may_vanish)) for path in view.masks]
-    if view.holds_capabilities:
+def _network_records(spec: LaunchSpec) -> list[Record]:
+    network = spec.plan.network
+    records: list[Record] = [
+        ("listen", 6 if ":" in listener.host else 4, listener.port, int(listener.optional))
+        for listener in network.listeners
+    ]
+    if network.publish_ports:
+        records.append(("dialer", spec.descriptors.index(Descriptor("dialer"))))
+    return records
+
+
+def _view_records(
+    spec: LaunchSpec, view: View, sources: Mapping[Mount, os.stat_result]
+) -> list[Record]:
+    records: list[Record] = [("unlink", spec.stage_two_copy)] if spec.stage_two_copy else []
+    for mount in view.by_bwrap:
+        if mount.kind in MASKS:
+            records.append(("expect-mask", mount.target))
+        elif mount.kind in ("read", "write", "device"):
+            file, read_only = sources[mount], int(mount.kind == "read")
+            records.append(("expect-bind", mount.target, file.st_dev, file.st_ino, read_only))
+    may_vanish = spec.plan.files.may_vanish
+    for mount in view.by_stage_two:
+        if mount.kind in MASKS:
+            records.append(("mask", mount.target, int(mount.target in may_vanish)))
+        else:
+            is_proc = mount.kind == "seal-entries"
+            records.append(("seal-proc",) if is_proc else (mount.kind, mount.target))
+    return records
+
+
+def _wall_records(spec: LaunchSpec) -> list[Record]:
+    if spec.filter is None:
+        return [("unconfined",)]
+    records: list[Record] = [("filter", spec.filter.hex())]
+    if ruleset := spec.plan.ruleset:
+        records.append(("landlock", ruleset.handled, ruleset.scoped))
+        records += [("grant", path, rights) for path, rights in ruleset.grants]
+        records += [("grant-fd", spec.descriptors.index(name), to) for name, to in spec.grants]
+    if spec.reports_calls:
+        records.append(("report-denials",))
+    if spec.capabilities or not spec.view:  # otherwise bwrap has dropped them all
         records.append(("drop-capabilities",))
     return records
-
-
-def wall_records(plan: Plan, warm: bool) -> list[Record]:
-    records: list[Record] = [("limit", *limit) for limit in plan.limits]
-    for listener in plan.network.listeners:
-        version = 6 if ":" in listener.host else 4
-        records.append(("listen", version, listener.port, int(listener.optional)))
-    if plan.filter is None:
-        return [*records, ("unconfined",)]
-    if plan.ruleset:
-        records.append(("landlock", plan.ruleset.handled, plan.ruleset.scoped))
-        records += [("grant", path, rights) for path, rights in plan.ruleset.grants]
-    # Outside a PID namespace a command can outlive its listener, and would then get ENOSYS.
-    can_report = plan.backend == "bwrap"
-    mode = plan.filter._replace(cold=can_report and not warm)
-    records.append(("filter", compile_filter(mode, plan.host.machine, can_report).hex()))
-    records.append(("report-denials",) if can_report else ("drop-capabilities",))
-    return records
-
-
-def stream_rights(plan: Plan, access_mode: int) -> int:
-    """What Landlock must grant, for /dev/stdout and its kin to open as the descriptor did."""
-    return _STREAM_RIGHTS.get(access_mode, 0) & plan.ruleset.handled if plan.ruleset else 0
 
 
 def command_directory(plan: Plan, command: Command) -> str:
@@ -76,7 +90,8 @@ def command_directory(plan: Plan, command: Command) -> str:
     return os.path.join(plan.profile.workspace, command.directory)
 
 
-def encode_command(plan: Plan, command: Command, feed: bool) -> bytes:
+def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = None) -> bytes:
+    """Return the instructions for one command. `pty` is its place among the descriptors sent."""
     directory = command_directory(plan, command)
     variables = plan.environment.apply(command.variables, directory)
     program = command.arguments[0]
@@ -96,6 +111,8 @@ def encode_command(plan: Plan, command: Command, feed: bool) -> bytes:
         fields += (b"timeout", b"%d" % max(1, min(command.timeout * 1000, 2**50)))
     if feed:
         fields.append(b"feed")
+    if pty is not None:
+        fields += (b"terminal", b"%d" % pty)
     if command.background:
         fields.append(b"background")
     if command.announce:

@@ -9,6 +9,7 @@ import errno
 import fcntl
 import os
 import time
+from collections.abc import Sequence
 
 from pysbx._errors import SandboxError
 from pysbx._native.calls import open_exact
@@ -22,23 +23,19 @@ _MAX_JOURNAL_BYTES = 2**22
 
 class Placeholders:
     def __init__(self) -> None:
-        self._held: list[tuple[str, int]] = []
-        self._journal: tuple[str, int] | None = None
+        # Stage two holds these too, so that the locks last as long as the sandbox does.
+        self.locks: dict[str, int] = {}
+        self.journal: tuple[str, int] | None = None
 
-    @property
-    def descriptors(self) -> list[int]:
-        """Stage two holds these too, so that the locks last as long as the sandbox does."""
-        return [fd for _, fd in (*self._held, *([self._journal] if self._journal else []))]
-
-    def hold(self, paths: list[str]) -> None:
-        """`paths` has parents first. After an interruption, `release` undoes what was done."""
+    def hold(self, paths: Sequence[str]) -> None:
+        """Make or join a placeholder at each path, parents first. `release` undoes any part."""
         _reclaim()
         if paths:
-            self._journal = _write_journal(paths)
+            self.journal = _write_journal(paths)
         for path in paths:
             try:
                 if (fd := _lock(path)) is not None:
-                    self._held.append((path, fd))
+                    self.locks[path] = fd
             except OSError as error:
                 self.release()
                 _remove_abandoned(paths)  # the last one may have been made, but not locked
@@ -46,14 +43,16 @@ class Placeholders:
                 if error.errno == errno.EMFILE:
                     fix = "each missing path takes a descriptor: raise the limit with ulimit -n"
                 raise SandboxError(
-                    f"cannot keep the missing {path} from being created: {error.strerror}.\n{fix}"
+                    f"cannot keep the missing {path} from being created: {error.strerror}.",
+                    fix=fix,
+                    kind="resources" if error.errno == errno.EMFILE else "setup",
                 ) from None
 
     def release(self) -> None:
-        while self._held:
-            _remove_if_last(*self._held.pop())
-        if self._journal:
-            (path, fd), self._journal = self._journal, None
+        while self.locks:
+            _remove_if_last(*self.locks.popitem())
+        if self.journal:
+            (path, fd), self.journal = self.journal, None
             _unlink(path)
             os.close(fd)
 
@@ -127,7 +126,7 @@ def _remove_or_adopt(parent: int, name: str, fd: int) -> None:
             os.fchmod(fd, os.fstat(parent).st_mode & 0o2755 | 0o700)
 
 
-def _write_journal(paths: list[str]) -> tuple[str, int] | None:
+def _write_journal(paths: Sequence[str]) -> tuple[str, int] | None:
     """The journal is only a hint, so a host without /dev/shm goes without."""
     path = f"{journal_folder()}/{os.urandom(8).hex()}"
     try:
@@ -170,7 +169,7 @@ def _reclaim() -> None:
             continue
 
 
-def _remove_abandoned(paths: list[str]) -> None:
+def _remove_abandoned(paths: Sequence[str]) -> None:
     for path in reversed(paths):
         try:
             fd = open_exact(path, _FOLDER)

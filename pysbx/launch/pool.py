@@ -1,14 +1,15 @@
 """The keepers of a warm sandbox. Each runs one command at a time, over a channel of its own."""
 
 import os
-import select
 import signal
 import threading
 
 from pysbx._errors import SandboxError
 from pysbx._native._core import lib
-from pysbx.launch.channel import Channel, describe_failure, socket_pair
-from pysbx.launch.job import Job
+from pysbx.launch import events
+from pysbx.launch.channel import Channel, socket_pair
+from pysbx.launch.execution import Execution
+from pysbx.launch.failures import stage_two_error
 from pysbx.launch.session import Session
 
 _MAX_IDLE = 16
@@ -29,13 +30,14 @@ class Pool:
             session.close()
             raise
 
-    def new_job(self) -> Job:
+    def new_execution(self) -> Execution:
         if self.session.owner != os.getpid():
             raise SandboxError(
-                "a warm sandbox serves only the process that started it.\n"
-                "call start() again after the fork"
+                "a warm sandbox serves only the process that started it.",
+                fix="call start() again after the fork",
+                kind="closed",
             )
-        return Job(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
+        return Execution(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
 
     def close(self) -> None:
         if self.session.owner != os.getpid():
@@ -59,9 +61,7 @@ class Pool:
                     return None
                 channel = self._idle.pop()
             # An idle keeper says nothing, unless a command has killed it.
-            poller = select.poll()
-            poller.register(channel, select.POLLIN)
-            if not poller.poll(0):
+            if channel.receive_now() is None:
                 return channel
             channel.close()
 
@@ -71,31 +71,35 @@ class Pool:
         try:
             with self._lock:
                 if self._closed or self.session.channel.fileno() < 0:
-                    raise SandboxError("this sandbox has been closed.\nstart a new one")
+                    raise SandboxError(
+                        "this sandbox has been closed.", fix="start a new one", kind="closed"
+                    )
                 self.session.channel.send(lib.SBX_NEW_KEEPER, fds=[theirs.fileno()])
             theirs.close()
             self.session.signal_stage_two(signal.SIGCONT)
             event = channel.receive()
-            if event is None:
-                raise SandboxError("this sandbox has ended.\nstart a new one")
-            if event.kind != lib.SBX_READY:
-                raise SandboxError(describe_failure(event))
+            if isinstance(event, events.Failed):
+                raise stage_two_error(event)
+            if not isinstance(event, events.Ready):
+                raise SandboxError("this sandbox has ended.", fix="start a new one", kind="closed")
         except BaseException:
             theirs.close()
             channel.close()
             raise
-        self.session.layers = self.session.layers_with(reports=bool(event.numbers[0]))
+        self.session.note_ready(event)
         return channel
 
-    def _take_back(self, job: Job) -> None:
+    def _take_back(self, execution: Execution) -> None:
+        job, channel = execution.job, execution.channel
+        is_reusable = job.emptied and not execution.had_pty  # a keeper takes only one terminal
         with self._lock:
-            if job.reusable and not self._closed and len(self._idle) < self._max_idle:
-                self._idle.append(job.channel)
+            if is_reusable and not self._closed and len(self._idle) < self._max_idle:
+                self._idle.append(channel)
                 return
         try:
             # Hanging up kills a command that is still running.
-            job.channel.hang_up(_DYING_MS if job.lost else 0)
+            channel.hang_up(_DYING_MS if job.lost else 0)
         finally:
-            job.channel.close()
+            channel.close()
         if job.lost:
             self._dismiss_idle()  # if they were killed too, they look alive for a moment longer

@@ -4,185 +4,79 @@ from __future__ import annotations
 
 import atexit
 import errno
-import fcntl
 import os
-import select
 import signal
+from contextlib import ExitStack, suppress
 
 from pysbx import _native
-from pysbx._errors import SandboxError
+from pysbx._errors import SHORTAGES, SandboxError
 from pysbx._native import calls
-from pysbx._native._core import lib
-from pysbx._typing import TYPE_CHECKING, NamedTuple
-from pysbx.launch import instructions
-from pysbx.launch.bwrap import Bwrap, open_bundled
-from pysbx.launch.channel import Channel, Event, describe_failure, socket_pair
-from pysbx.launch.instructions import Record
+from pysbx._native.calls import spawn
+from pysbx._typing import TYPE_CHECKING
+from pysbx.launch import events
+from pysbx.launch.bwrap import open_bundled
+from pysbx.launch.channel import Channel, socket_pair
+from pysbx.launch.failures import NotExecutedError, SetupError, stage_two_error
+from pysbx.launch.instructions import encode_setup
 from pysbx.launch.placeholders import Placeholders
-from pysbx.launch.spawn import read_all, reap, spawn
-from pysbx.plan.build import Plan
-from pysbx.plan.files.view import Traits, View, plan_view
-from pysbx.report.layers import enforced_layers
+from pysbx.plan.files.mounts import Mount
+from pysbx.plan.spec import Descriptor, LaunchSpec
+from pysbx.report.layers import word_layers
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
-    from pysbx._records import Denial, Layer
-    from pysbx.net.gateway import Gateway
+    from pysbx._records import Denial
 
 
 _LAST_WORDS_MS = 5000
 _SETUP_CHECK_MS = 100
 
 
-class Needs(NamedTuple):
-    """What must be settled when a sandbox is set up, before any command is known."""
-
-    warm: bool = False
-    terminal: bool = False
-    streams: tuple[int, ...] = ()  # host files that the command may reopen as /dev/stdout and so on
-    probe: bool = False  # no command will run, so nothing on disk may change
-
-
-class SetupError(SandboxError):
-    """The launch failed in a way that may be this host's doing, or this bwrap's."""
-
-
 class Session:
-    """A sandbox whose stage two is ready for a command."""
+    """Carries a LaunchSpec out. Once made, its stage two is ready for a command.
 
-    def __init__(self, plan: Plan, needs: Needs, bwrap: Bwrap | None, traits: Traits) -> None:
-        self.plan = plan
-        self.bwrap = bwrap
-        self.view: View | None = None
-        self.terminal: int | None = None  # the pty's master side, which the caller must close
+    `streams` are the host files that the spec's needs speak of. They stay the caller's.
+    """
+
+    def __init__(self, spec: LaunchSpec, streams: Sequence[int] = ()) -> None:
+        self.spec = spec
+        self.plan = spec.plan
+        self.layers = word_layers(spec.walls, spec.gaps)
         self.denial_watchers: set[Callable[[Denial], None]] = set()
         self.owner = os.getpid()
-        self._placeholders = Placeholders()
-        self._gateway: Gateway | None = None
+        # Outside a PID namespace, a command can stop stage two.
+        self.can_be_stopped = not spec.view
         self._pid: int | None = None
-        self._dialer: int | None = None
-        ours, theirs = socket_pair()
-        self.channel = Channel(ours)
+        self._granted_pty: list[int] = []
+        self._placeholders = Placeholders()
+        self._owned = ExitStack()
         _open_sessions.add(self)
-        lent = [theirs.detach()]  # what stage two inherits, and we close
         try:
-            log = calls.memory_file()
-            try:
-                self._start(needs, traits, lent, log)
-                reports = self._wait_until_ready(log)
-            finally:
-                os.close(log)
+            self._start(streams)
         except BaseException:
-            _close_all(lent)
             self.close()
             raise
-        self.layers = self.layers_with(reports)
 
-    def layers_with(self, reports: bool) -> dict[str, Layer]:
-        old = self.bwrap.old_version if self.bwrap else None
-        return enforced_layers(self.plan, old, self.view, reports)
+    def note_ready(self, ready: events.Ready) -> None:
+        """Correct the spec if a keeper could not have the seccomp listener that it plans."""
+        if self.spec.reports_calls and not ready.reports_calls:
+            self.spec = self.spec._replace(traits=self.spec.traits._replace(listener=False))
+            self.layers = word_layers(self.spec.walls, self.spec.gaps)
 
-    def _start(self, needs: Needs, traits: Traits, lent: list[int], log: int) -> None:
-        def lend(fd: int) -> int:
-            lent.append(fd)
-            return fd
-
-        plan = self.plan
-        channel = lent[0]
-        if not needs.probe:
-            self._placeholders.hold(plan.files.placeholders())
-        # stdin is replaced below, once the instructions are complete.
-        descriptors = [log, log, log, channel, lend(calls.pidfd_of_self())]
-        descriptors += self._placeholders.descriptors
-        records = instructions.wall_records(plan, needs.warm)
-        if plan.network.listeners or plan.network.publish_ports:
-            from pysbx.net.gateway import Gateway
-
-            self._gateway = Gateway(plan.network, self._report_denial)
-        if plan.network.publish_ports:
-            self._dialer, theirs = (end.detach() for end in socket_pair())
-            records.append(("dialer", len(descriptors)))
-            descriptors.append(lend(theirs))
-        for fd in needs.streams:
-            mode = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH)
-            if rights := instructions.stream_rights(plan, mode):
-                records.append(("grant-fd", len(descriptors), rights))
-                descriptors.append(fd)
-        if needs.terminal:
-            records.append(("terminal", instructions.stream_rights(plan, os.O_RDWR)))
-        if needs.warm:
-            records.append(("warm",))
-        records.append(("keep-below", len(descriptors)))
-
-        program, arguments = _native.INIT, ["pysbx-init"]
-        if self.bwrap:
-            self.view = plan_view(plan, traits, len(descriptors), needs.warm)
-            descriptors.append(lend(os.open(_native.INIT, os.O_RDONLY)))
-            records += instructions.view_records(plan, self.view)
-            records += _open_sources(self.view, descriptors, lend)
-            program, arguments = self.bwrap.path, ["bwrap", *self.view.arguments]
-            if self.bwrap.bundled:
-                program = f"/proc/self/fd/{len(descriptors)}"
-                descriptors.append(lend(open_bundled()))
-        descriptors[0] = lend(calls.memory_file(instructions.encode(records)))
-        try:
-            self._pid = spawn(program, arguments, descriptors)
-        except OSError as error:
-            if error.errno in (errno.EMFILE, errno.EBADF, errno.EINVAL, errno.EAGAIN):
-                raise
-            name = self.bwrap.path if self.bwrap else program
-            raise SetupError(f"cannot execute {name}: {error.strerror}.") from None
-        _close_all(lent)
-
-    def _wait_until_ready(self, log: int) -> bool:
-        listeners: list[int | None] = []
-        try:
-            while (event := self._next_setup_event()) and event.kind != lib.SBX_READY:
-                if event.kind == lib.SBX_LISTENER:
-                    listeners.append(event.fd)
-                elif event.kind == lib.SBX_TERMINAL:
-                    self.terminal = event.fd
-                else:
-                    raise _stage_two_error(event)
-            if event is None:
-                raise SetupError(read_all(log) or "the sandbox ended before it was ready.")
-            for planned, fd in zip(self.plan.network.listeners, listeners, strict=True):
-                if fd is None and not planned.optional:
-                    raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        except BaseException:
-            _close_all([fd for fd in (*listeners, self.terminal) if fd is not None])
-            raise
-        if self._gateway:
-            dialer, self._dialer = self._dialer, None
-            self._gateway.start(listeners, dialer)
-        return bool(event.numbers[0])
-
-    def _next_setup_event(self) -> Event | None:
-        """A setuid bwrap that dies early leaves its child waiting, with the channel open."""
-        assert self._pid
-        poller = select.poll()
-        poller.register(self.channel, select.POLLIN)
-        while not poller.poll(_SETUP_CHECK_MS):
-            if _has_ended(self._pid):
-                try:
-                    os.killpg(self._pid, signal.SIGKILL)
-                except OSError:
-                    pass
-                return None
-        return self.channel.receive()
-
-    def _report_denial(self, denial: Denial) -> None:
-        for watcher in tuple(self.denial_watchers):
-            watcher(denial)
+    def take_host_pty(self) -> tuple[int, int] | None:
+        """Return both sides of a pty of the host's, or None if the view has ptys of its own."""
+        if self.spec.view:
+            return None
+        master, terminal = self._granted_pty or os.openpty()
+        self._granted_pty.clear()
+        return master, terminal
 
     def signal_stage_two(self, number: int) -> None:
-        """Needed only outside a PID namespace, where a command can stop stage two."""
-        if (pid := self._pid) and not self.bwrap:
-            try:
+        """Signal stage two if a command can have stopped it. Otherwise there is no need."""
+        if (pid := self._pid) and self.can_be_stopped:
+            with suppress(ProcessLookupError):
                 os.kill(pid, number)
-            except ProcessLookupError:
-                pass
 
     def close(self, emptied: bool = False) -> None:
         """End everything inside, and wait until it has ended. Only the first call does anything.
@@ -193,52 +87,164 @@ class Session:
             _open_sessions.remove(self)
         except KeyError:
             return
-        if self.owner != os.getpid():
-            return
+        if self.owner == os.getpid():
+            with self._owned:
+                # The placeholders must outlast every process that they keep out. After that they
+                # can go while the kernel takes the namespaces down.
+                if emptied:
+                    self._placeholders.release()
+
+    def _start(self, streams: Sequence[int]) -> None:
+        network, gateway = self.plan.network, None
+        if network.listeners or network.publish_ports:
+            from pysbx.net.gateway import Gateway
+
+            gateway = Gateway(network, self._report_denial)
+            self._owned.callback(gateway.close)
+        self._owned.callback(self._placeholders.release)
+        if not self.spec.needs.probe:
+            self._placeholders.hold(self.spec.placeholders)
+        self._owned.callback(_close_all, self._granted_pty)
+
+        with ExitStack() as during_setup:
+            log = calls.memory_file()
+            during_setup.callback(os.close, log)
+            sockets: list[int | None] = []  # for the gateway: any dialer, and then the listeners
+            during_setup.callback(_close_all, sockets)
+            self._spawn(streams, log, sockets)
+            self._wait_until_ready(log, sockets)
+            if gateway:
+                dialer = sockets.pop(0) if network.publish_ports else None
+                listeners, sockets[:] = sockets[:], []
+                gateway.start(listeners, dialer)
+
+    def _spawn(self, streams: Sequence[int], log: int, sockets: list[int | None]) -> None:
+        spec = self.spec
+        lent: dict[Descriptor, int] = {}  # opened only for the first process to inherit
         try:
-            # The placeholders must outlast every process that they keep out. After that they
-            # can go while the kernel takes the namespaces down.
-            if emptied:
-                self._placeholders.release()
+            for name in spec.descriptors:
+                if (fd := self._open(name, sockets)) is not None:
+                    lent[name] = fd
+            identities = {
+                name.subject: os.fstat(fd)
+                for name, fd in lent.items()
+                if isinstance(name.subject, Mount) and name.subject.source
+            }
+            lent[Descriptor("instructions")] = calls.memory_file(encode_setup(spec, identities))
+            self._execute(
+                [
+                    lent[name] if name in lent else self._borrow(name, streams, log)
+                    for name in spec.descriptors
+                ]
+            )
+        finally:
+            _close_all(list(lent.values()))
+
+    def _open(self, name: Descriptor, sockets: list[int | None]) -> int | None:
+        """Open a descriptor that only the sandbox keeps. Return None for any other."""
+        match name:
+            case ("source", Mount() as mount):
+                return _open_source(mount)
+            case ("channel", _):
+                ours, theirs = socket_pair()
+                self.channel = Channel(ours)
+                self._owned.callback(self._end_stage_two)
+                return theirs.detach()
+            case ("owner", _):
+                return calls.pidfd_of_self()
+            case ("dialer", _):
+                ours, theirs = socket_pair()
+                sockets.append(ours.detach())
+                return theirs.detach()
+            case ("stage-two", _):
+                return os.open(_native.STAGE_TWO, os.O_RDONLY)
+            case ("bwrap", _):
+                return open_bundled()
+        return None
+
+    def _borrow(self, name: Descriptor, streams: Sequence[int], log: int) -> int:
+        """Return a descriptor that the launcher keeps too. The log fills in for an absent lock."""
+        match name:
+            case ("stream", int(index)):
+                return streams[index]
+            case ("pty", _):
+                self._granted_pty += os.openpty()
+                return self._granted_pty[1]
+            case ("placeholder", str(path)):
+                return self._placeholders.locks.get(path, log)
+            case ("journal", _) if self._placeholders.journal:
+                return self._placeholders.journal[1]
+        return log
+
+    def _execute(self, descriptors: list[int]) -> None:
+        bwrap = self.spec.bwrap
+        path, arguments = _native.STAGE_TWO, ["pysbx-stage-two"]
+        if bwrap:
+            path, arguments = bwrap.path, ["bwrap", *self.spec.arguments]
+        # The bundled one runs from the descriptor that was hashed, which is the last.
+        program = f"/proc/self/fd/{len(descriptors) - 1}" if bwrap and bwrap.bundled else path
+        try:
+            self._pid = spawn(program, arguments, descriptors)
+        except OSError as error:
+            if error.errno in (errno.EBADF, errno.EINVAL):  # a number would be past the limit
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE)) from None
+            if error.errno in SHORTAGES:
+                raise
+            raise NotExecutedError(f"cannot execute {path}: {error.strerror}.") from None
+
+    def _wait_until_ready(self, log: int, sockets: list[int | None]) -> None:
+        planned = iter(self.plan.network.listeners)
+        while isinstance(event := self._next_setup_event(), events.Listening):
+            sockets.append(event.fd)
+            if not next(planned).optional and event.fd is None:
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        if isinstance(event, events.Failed):
+            raise stage_two_error(event)
+        if not isinstance(event, events.Ready):
+            said = "; ".join(calls.read_log(log).splitlines())
+            raise SetupError(said or "the sandbox ended before it was ready.")
+        if not self.spec.needs.warm:  # there each keeper has a listener of its own
+            self.note_ready(event)
+
+    def _next_setup_event(self) -> events.Event:
+        assert self._pid
+        while not self.channel.has_event(_SETUP_CHECK_MS):
+            # A setuid bwrap that dies early leaves its child waiting, with the channel open.
+            if _has_ended(self._pid):
+                with suppress(OSError):
+                    os.killpg(self._pid, signal.SIGKILL)
+                return events.Ended()
+        return self.channel.receive()
+
+    def _end_stage_two(self) -> None:
+        try:
             if self._pid and not self.channel.hang_up(_LAST_WORDS_MS):
                 self.signal_stage_two(signal.SIGKILL)
             if self._pid:
-                reap(self._pid)
+                calls.reap(self._pid)
         finally:
             self._pid = None
             self.channel.close()
-            self._placeholders.release()
-            if self._dialer is not None:
-                os.close(self._dialer)
-            if self._gateway:
-                self._gateway.close()
+
+    def _report_denial(self, denial: Denial) -> None:
+        for watcher in tuple(self.denial_watchers):
+            watcher(denial)
 
 
-def _open_sources(view: View, descriptors: list[int], lend: Callable[[int], int]) -> list[Record]:
-    """Open each source once, following no link, and have stage two check that it was mounted."""
-    records: list[Record] = []
-    for path, read_only in view.sources:
-        if path is None:
-            descriptors.append(lend(os.open(os.devnull, os.O_RDONLY)))
-            continue
-        try:
-            descriptors.append(lend(calls.open_exact(path)))
-        except OSError as error:
-            if error.errno == errno.EMFILE:
-                raise
-            raise SandboxError(
-                f"{path} changed while the sandbox was being set up: {error.strerror}.\ntry again"
-            ) from None
-        if read_only is not None:
-            status = os.fstat(descriptors[-1])
-            records.append(("expect-bind", path, status.st_dev, status.st_ino, int(read_only)))
-    return records
-
-
-def _stage_two_error(event: Event) -> SandboxError:
-    if event.numbers[0] in (errno.ESTALE, errno.ELOOP, errno.ENOENT):
-        return SandboxError(f"{describe_failure(event)}\nit changed during set-up; try again")
-    return SetupError(describe_failure(event))
+def _open_source(mount: Mount) -> int:
+    """Open what bwrap is to mount, following no link. Stage two checks that it got this file."""
+    if mount.source is None:
+        return os.open(os.devnull, os.O_RDONLY)
+    try:
+        return calls.open_exact(mount.source)
+    except OSError as error:
+        if error.errno in SHORTAGES:
+            raise
+        raise SandboxError(
+            f"{mount.source} changed while the sandbox was being set up: {error.strerror}.",
+            fix="try again",
+            kind="changed",
+        ) from None
 
 
 def _has_ended(pid: int) -> bool:
@@ -248,9 +254,10 @@ def _has_ended(pid: int) -> bool:
         return True
 
 
-def _close_all(descriptors: list[int]) -> None:
-    while descriptors:
-        os.close(descriptors.pop())
+def _close_all(descriptors: Sequence[int | None]) -> None:
+    for fd in descriptors:
+        if fd is not None:
+            os.close(fd)
 
 
 _open_sessions: set[Session] = set()

@@ -1,11 +1,12 @@
 """Which of the launcher's descriptors a command may be given."""
 
-import fcntl
 import os
 import stat
+import warnings
+from contextlib import ExitStack
 
 from pysbx._errors import SandboxError
-from pysbx._native.calls import memory_file
+from pysbx._native.calls import access_mode, memory_file
 from pysbx.launch.instructions import NULL, Command
 from pysbx.paths.resolve import is_within
 from pysbx.plan.build import Plan
@@ -17,18 +18,21 @@ _NAMES = {0: "stdin", 1: "stdout", 2: "stderr"}
 
 
 def checked_stream(fd: int, target: int) -> int:
-    """The source for the command's descriptor `target`."""
+    """Return the source for the command's descriptor `target`."""
     status = os.fstat(fd)
     if stat.S_ISDIR(status.st_mode):
         raise SandboxError(
-            f"{_name_of(fd, target)} is a folder, and would lead out of the sandbox.\n"
-            "grant the folder with --read or --write instead"
+            f"{_name_of(fd, target)} is a folder, and would lead out of the sandbox.",
+            fix="grant the folder with --read or --write instead",
         )
     return NULL if stat.S_ISCHR(status.st_mode) and status.st_rdev == _NULL_DEVICE else fd
 
 
 def inherited_stream(fd: int) -> int:
-    """A standard stream that was closed at start-up may since have become any file of ours."""
+    """Return the source for a standard stream that the command inherits.
+
+    One that was closed at start-up may since have become any file of ours, so it becomes NULL.
+    """
     try:
         is_ours = not os.get_inheritable(fd)
     except OSError:
@@ -36,11 +40,11 @@ def inherited_stream(fd: int) -> int:
     return NULL if is_ours else checked_stream(fd, fd)
 
 
-def guarded_streams(plan: Plan, command: Command, copies: list["Copy"]) -> tuple[list[int], bool]:
-    """The descriptors to send, and whether stage two must feed stdin through a pipe of its own.
+def guarded_streams(plan: Plan, command: Command, owned: ExitStack) -> tuple[list[int], bool]:
+    """Return the descriptors to send, and whether the keeper must feed stdin through its own pipe.
 
-    A command can open a descriptor again through /proc/self/fd, for writing too. The caller must
-    close what this adds to `copies`, once the command has ended.
+    A command can open a descriptor again through /proc/self/fd, for writing too, so some input is
+    replaced by a copy. Close `owned` once the command has ended.
     """
     descriptors = []
     feed = False
@@ -48,30 +52,45 @@ def guarded_streams(plan: Plan, command: Command, copies: list["Copy"]) -> tuple
         if fd < 0:
             continue
         descriptors.append(fd)
-        if plan.backend == "none" or (target == 0 and command.private_stdin):
+        if not plan.backend.has_filter or (target == 0 and command.private_stdin):
             continue
-        if fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH) != os.O_RDONLY:
+        mode = access_mode(fd)
+        if mode != os.O_RDONLY and (target, mode) != (0, os.O_RDWR):
             continue
         status = os.fstat(fd)
-        feed |= target == 0 and stat.S_ISFIFO(status.st_mode)
-        # A file with no name, such as a shell's here-document, is the caller's alone.
-        if stat.S_ISREG(status.st_mode) and (not status.st_nlink or _only_a_mount_guards(plan, fd)):
-            copies.append(Copy(fd, _name_of(fd, target), status.st_size))
-            descriptors[-1] = copies[-1].fd
+        feed |= target == 0 and mode == os.O_RDONLY and stat.S_ISFIFO(status.st_mode)
+        if stat.S_ISREG(status.st_mode) and _needs_a_copy(plan, fd, target, mode, status):
+            copy = Copy(fd, _name_of(fd, target), status.st_size)
+            owned.callback(copy.close)
+            descriptors[-1] = copy.fd
+            if target:
+                _warn_of_copy(_name_of(fd, target))
     return descriptors, feed
+
+
+def _needs_a_copy(plan: Plan, fd: int, target: int, mode: int, status: os.stat_result) -> bool:
+    if not status.st_nlink:
+        return target == 0  # such as the here-document from which a shell reads its script
+    # Landlock stops a file from being opened again for writing, unless a grant lies above it.
+    if mode == os.O_RDONLY and not plan.backend.has_view:
+        return False
+    path = os.readlink(f"/proc/self/fd/{fd}")
+    if plan.files.access(path) == "write":
+        return False
+    grants = (root for root, entry in plan.files.entries.items() if entry.access == "write")
+    return mode == os.O_RDWR or any(is_within(path, root) for root in grants)
+
+
+def _warn_of_copy(name: str) -> None:
+    warnings.warn(
+        f"{name} is a file that the policy protects, so the command gets a copy of it",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 def _name_of(fd: int, target: int) -> str:
     return _NAMES.get(target, f"descriptor {fd}")
-
-
-def _only_a_mount_guards(plan: Plan, fd: int) -> bool:
-    """Landlock only grants, so inside a writable folder it protects nothing."""
-    if plan.backend != "bwrap":
-        return False
-    path = os.readlink(f"/proc/self/fd/{fd}")
-    roots = (root for root, entry in plan.files.entries.items() if entry.access == "write")
-    return plan.files.access(path) != "write" and any(is_within(path, root) for root in roots)
 
 
 class Copy:
@@ -81,7 +100,8 @@ class Copy:
         if size > MAX_COPIED_BYTES:
             raise SandboxError(
                 f"{name} is a file that the command must not change, so it can only be given a "
-                f"copy, and it is larger than {MAX_COPIED_BYTES >> 20} MiB.\npass it through a pipe"
+                f"copy, and it is larger than {MAX_COPIED_BYTES >> 20} MiB.",
+                fix="pass it through a pipe",
             )
         self._start = os.lseek(original, 0, os.SEEK_CUR)
         self._size = size
@@ -94,7 +114,7 @@ class Copy:
             raise
 
     def close(self) -> None:
-        """The caller reads on from where the command stopped."""
+        """Close the copy, and move the caller's position on to where the command stopped."""
         try:
             if (reached := min(os.lseek(self.fd, 0, os.SEEK_CUR), self._size)) > self._start:
                 os.lseek(self._original, reached, os.SEEK_SET)

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from pysbx._errors import SandboxError
+from pysbx._errors import SandboxError, shortage
 from pysbx._records import Denial
 from pysbx.net.loop import NEVER, READ, Loop, Slots
 from pysbx.net.relay import relay
@@ -47,7 +47,7 @@ class Gateway:
             try:
                 self._loop = Loop()
             except OSError as error:
-                raise SandboxError(f"cannot serve the network: {error.strerror}.") from None
+                raise shortage(error.errno, "serve the network") from None
             owned.callback(self._loop.close)
             # Two descriptors each, so one sandbox holds a quarter of the limit at most.
             self._connections = Slots(self._loop, min(MAX_CONNECTIONS, descriptor_limit() // 8))
@@ -84,8 +84,8 @@ class Gateway:
             thread = threading.Thread(target=self._serve, name="pysbx-gateway", daemon=True)
             try:
                 thread.start()
-            except RuntimeError as error:
-                raise SandboxError(f"cannot serve the network: {error}.") from None
+            except RuntimeError:
+                raise shortage(errno.EAGAIN, "serve the network") from None
             self._thread = thread
 
     def close(self) -> None:
@@ -187,8 +187,8 @@ def _publish(address: str, port: int) -> socket.socket | None:
             return None
         fix = "stop the program that uses it, or " if error.errno == errno.EADDRINUSE else ""
         raise SandboxError(
-            f"cannot publish port {port} on {address}: {os.strerror(error.errno or 0)}.\n"
-            f"{fix}serve on another port and give that to --publish-port"
+            f"cannot publish port {port} on {address}: {os.strerror(error.errno or 0)}.",
+            fix=f"{fix}serve on another port and give that to --publish-port",
         ) from None
     listener.setblocking(False)
     return listener

@@ -7,11 +7,14 @@ lazily inside a program that is not ours.
 import math
 import os
 import select
+import threading
 import time
 import types
 from collections.abc import Coroutine, Generator, Mapping
 from functools import cached_property
 from typing import Any
+
+from pysbx._native.calls import new_flag, raise_flag
 
 READ = select.POLLIN
 WRITE = select.POLLOUT
@@ -36,7 +39,7 @@ class Loop:
         self.set_up_cutoff = NEVER
         self.current: Task | None = None
         self._end = NEVER
-        self._stop_signal = os.eventfd(0, os.EFD_CLOEXEC)
+        self._stop_signal = new_flag()
         self._poll = select.poll()
         self._poll.register(self._stop_signal, READ)
         self._interests: dict[Task, Mapping[int, int]] = {}
@@ -67,7 +70,7 @@ class Loop:
                 task.close()
 
     def stop(self) -> None:
-        os.eventfd_write(self._stop_signal, 1)
+        raise_flag(self._stop_signal)
 
     def close(self) -> None:
         os.close(self._stop_signal)
@@ -113,8 +116,12 @@ class Loop:
         self.current = task
         try:
             interests, deadline = task.send(ready)
-        except Exception:
-            # The task has ended, well or badly. One connection's failure is nobody else's.
+        except (StopIteration, OSError):
+            return  # the task has ended, or its connection has failed, which concerns no other
+        except Exception as error:
+            # A fault of ours. It is reported as a thread's would be, and the other tasks go on.
+            facts = (type(error), error, error.__traceback__, threading.current_thread())
+            threading.excepthook(threading.ExceptHookArgs(facts))
             return
         self._interests[task] = interests
         if deadline != NEVER:

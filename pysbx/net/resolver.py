@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 
+from pysbx._native.calls import new_flag, raise_flag
 from pysbx.net.loop import NEVER, READ, Loop, Slots
 from pysbx.net.rules import fixed_addresses
 from pysbx.profile.domains import normalise_host
@@ -41,7 +42,7 @@ class _Lookup(threading.Thread):
     def __init__(self, host: str) -> None:
         super().__init__(name="pysbx-lookup", daemon=True)
         self.addresses: tuple[str, ...] = ()
-        self.done_signal = os.eventfd(0, os.EFD_CLOEXEC)
+        self.done_signal = new_flag()
         self._host = host
         self._signal_lock = threading.Lock()
         self._abandoned = False
@@ -58,7 +59,7 @@ class _Lookup(threading.Thread):
             # Once abandoned, the descriptor's number may belong to somebody else.
             with self._signal_lock:
                 if not self._abandoned:
-                    os.eventfd_write(self.done_signal, 1)
+                    raise_flag(self.done_signal)
 
     def abandon(self) -> None:
         with self._signal_lock:

@@ -46,7 +46,7 @@ class Router:
             # One lookup, and its checked answer is what gets dialled: no second chance to rebind.
             addresses = self._rules.check_addresses(host, port, await self._resolver.resolve(host))
         except RefusedError as refusal:
-            self._on_denial(Denial("network", "connect", refusal.target, refusal.hint))
+            self._on_denial(Denial._of("network", "connect", refusal.target, refusal.remedy))
             raise
         return await self._dial(addresses, port), None
 

@@ -1,12 +1,12 @@
 """The built-in proxy's decisions, as pure functions of hosts, ports and addresses."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
 from pysbx.profile.domains import Address, address_of, join_authority, parse_pattern
+from pysbx.report.remedies import remedy
 
 # Spelled out, because what ipaddress calls private changes between Python releases.
 _LOCAL_IPV4 = tuple(
@@ -38,13 +38,13 @@ class RefusedError(Exception):
 
     def __init__(self, host: str, port: int, why: str, host_to_allow: str | None) -> None:
         self.target = join_authority(host, port)
-        self.hint = None
+        self.remedy = None
         fix = ""
         if host_to_allow:
             # Without the port, the hint would open every service of a local machine.
             pattern = join_authority(host_to_allow, port if _is_nearby(host_to_allow) else None)
-            self.hint = f"--allow-domain {shlex.quote(pattern)}"
-            fix = f"; allow it with {self.hint}"
+            self.remedy = remedy("allow_domains", pattern)
+            fix = f"; allow it with {self.remedy.hint}"
         super().__init__(f"pysbx: {self.target} {why}{fix}")
 
 

@@ -58,7 +58,9 @@ def resolve(path: str) -> Resolved:
                 steps.append((here, mode))
                 continue
             if len(links) == _MAX_LINKS:
-                raise ProfileError(f"cannot follow {path}: {here} is a loop of links.\nremove it")
+                raise ProfileError(
+                    f"cannot follow {path}: {here} is a loop of links.", fix="remove it"
+                )
             links.append((here, target))
             pending += target.split("/")[::-1]
             if target.startswith("/"):

@@ -1,11 +1,12 @@
-"""The whole plan: what a profile means on this host, as plain data."""
+"""What a profile means on this host. pysbx.plan.spec turns that into the steps of a launch."""
 
 import os
 import stat
 
 from pysbx._errors import ProfileError
-from pysbx._typing import Literal, NamedTuple
+from pysbx._typing import NamedTuple
 from pysbx.plan import landlock
+from pysbx.plan.backends import FOR_UNRESTRICTED_FILES, Backend
 from pysbx.plan.environment import EnvironmentPlan, plan_environment
 from pysbx.plan.files.build import plan_files
 from pysbx.plan.files.policy import FilePolicy
@@ -16,9 +17,6 @@ from pysbx.plan.network.build import plan_network
 from pysbx.plan.network.model import NetworkPlan
 from pysbx.plan.seccomp.syscalls import FilterMode
 from pysbx.profile.model import ALL_SOCKETS, Profile
-
-# Unrestricted files need neither backend: "seccomp" closes the network, and "none" does nothing.
-Backend = Literal["bwrap", "landlock", "seccomp", "none"]
 
 _FIRST_UNPRIVILEGED_PORT = 1024
 
@@ -44,26 +42,26 @@ class Plan(NamedTuple):
         return any(each.port < _FIRST_UNPRIVILEGED_PORT for each in self.network.listeners)
 
 
-def plan_launch(profile: Profile, host: Host, use_landlock: bool) -> Plan:
-    if use_landlock:
+def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
+    """Work out what a profile means here, under the bwrap or the Landlock backend.
+
+    A policy with unrestricted files gets a lighter backend than the one that was asked for.
+    """
+    if not backend.has_view:
         landlock.refuse_what_needs_a_view(profile)
-    files = plan_files(profile, has_view=not use_landlock)
+    files = plan_files(profile, backend.has_view)
     mode = profile.network.mode
-    backend: Backend = "landlock" if use_landlock else "bwrap"
-    if files.unrestricted and mode in ("off", "on"):
-        backend = "none" if mode == "on" else "seccomp"
-        files = plan_files(profile, has_view=False)
+    if files.unrestricted and mode in FOR_UNRESTRICTED_FILES:
+        backend = FOR_UNRESTRICTED_FILES[mode]
+        files = plan_files(profile, backend.has_view)
 
     ruleset = filter_mode = None
-    if backend != "none":
+    if backend.has_filter:
         abi = host.landlock_abi
-        own_network = backend == "bwrap" and mode != "on"
         sockets = _granted_sockets(profile, files, abi)
-        if backend == "landlock":
-            ruleset = landlock.backend_ruleset(profile, files, sockets, abi)
-        else:
-            ruleset = landlock.backing_ruleset(files, sockets, own_network, abi)
+        ruleset = backend.plan_ruleset(profile, files, sockets, abi)
         refuse_unix = sockets is not None and abi < landlock.UNIX_SOCKETS_ABI
+        own_network = backend.has_view and mode != "on"
         filter_mode = FilterMode(mode, own_network, profile.allow_ptrace, refuse_unix)
 
     def is_readable(path: str) -> bool:
@@ -80,13 +78,13 @@ def plan_launch(profile: Profile, host: Host, use_landlock: bool) -> Plan:
         filter_mode,
         network,
         plan_environment(profile, network, files),
-        plan_limits(profile.limits, host.real_root, has_user_namespace=backend == "bwrap"),
+        plan_limits(profile.limits, host.real_root, has_user_namespace=backend.has_view),
         starting_directory(files, profile.workspace),
     )
     if plan.binds_low_port and os.getuid() != 0:
         raise ProfileError(
-            f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.\n"
-            "forward the service to a higher port on the host, and allow that one"
+            f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.",
+            fix="forward the service to a higher port on the host, and allow that one",
         )
     return plan
 
@@ -104,11 +102,16 @@ def _granted_sockets(profile: Profile, files: FilePolicy, abi: int) -> list[str]
         if abi < landlock.UNIX_SOCKETS_ABI:
             raise ProfileError(
                 f"{refusal}: singling one out takes Landlock ABI {landlock.UNIX_SOCKETS_ABI}, "
-                f"and this kernel has {abi or 'none'}.\n"
-                "pass --allow-socket '*' to grant them all, and --deny those that must stay closed"
+                f"and this kernel has {abi or 'none'}.",
+                fix="pass --allow-socket '*' to grant them all, "
+                "and --deny those that must stay closed",
             )
         if not (os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode)):
-            raise ProfileError(f"{refusal}: there is no socket there.\nstart its server first")
+            raise ProfileError(
+                f"{refusal}: there is no socket there.", fix="start its server first"
+            )
         if (entry := files.deciding(os.path.realpath(path))[1]).access == "deny":
-            raise ProfileError(f"{refusal}: it is denied ({entry.origin}).\ndrop one of the two")
+            raise ProfileError(
+                f"{refusal}: it is denied ({entry.origin}).", fix="drop one of the two"
+            )
     return [os.path.realpath(path) for path in named]

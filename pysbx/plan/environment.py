@@ -16,12 +16,12 @@ class EnvironmentPlan(NamedTuple):
     inherit: bool
     unset_patterns: tuple[bytes, ...]
     unset: tuple[bytes, ...]
-    assign: Variables
-    append: Variables
+    assign: Mapping[bytes, bytes]
+    append: Mapping[bytes, bytes]
     unusable_tmpdir: bytes | None
 
     def apply(self, given: Variables | None, directory: str) -> Variables:
-        """The variables for one command. `given` stands in for the launcher's own."""
+        """Return the variables for one command. `given` stands in for the launcher's own."""
         if given is not None:
             variables = dict(given)
         else:
@@ -38,7 +38,7 @@ class EnvironmentPlan(NamedTuple):
             variables.pop(name, None)
         if variables.get(b"TMPDIR", ...) == self.unusable_tmpdir:
             del variables[b"TMPDIR"]
-        variables |= self.assign
+        variables.update(self.assign)
         for name, value in self.append.items():
             variables[name] = variables[name] + b" " + value if variables.get(name) else value
         return variables
@@ -65,7 +65,10 @@ def _encoded(variables: Mapping[str, str]) -> Variables:
 
 
 def _unusable_tmpdir(policy: FilePolicy) -> bytes | None:
-    """Without the variable programs use /tmp, while with a bad one `mktemp` just fails."""
+    """Return the caller's TMPDIR if the command could not write there.
+
+    It is then removed: without the variable programs use /tmp, and with a bad one `mktemp` fails.
+    """
     folder = os.environ.get("TMPDIR")
     if folder is None:
         return None

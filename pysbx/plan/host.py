@@ -32,3 +32,24 @@ def _is_real_root() -> bool:
         return os.stat("/proc/sys").st_uid == os.getuid()
     except OSError:
         return os.getuid() == 0
+
+
+class Traits(NamedTuple):
+    """What a launch can do on this host with one bwrap. Only starting one can show these."""
+
+    fresh_proc: bool = True  # a new /proc can be mounted
+    capabilities: bool = True  # stage two may keep some for a moment, to mount
+    listener: bool = True  # a seccomp listener can be had; a container may have taken the only one
+
+
+class Bwrap(NamedTuple):
+    path: str
+    bundled: bool
+    version: str = ""
+    binds_descriptors: bool = True
+
+    @property
+    def is_old(self) -> bool:
+        """Say whether it is a release that can follow a symlink while it sets a sandbox up."""
+        numbers = tuple(int(part) for part in self.version.split(".")[:2] if part.isdecimal())
+        return not self.bundled and numbers < (0, 12)

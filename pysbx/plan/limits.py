@@ -21,19 +21,23 @@ def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tu
     if count := limits.max_processes:
         if real_root:
             raise ProfileError(
-                "--max-processes would do nothing: the kernel does not apply it to root.\n"
-                "run pysbx as an ordinary user, or drop the limit"
+                "--max-processes would do nothing: the kernel does not apply it to root.",
+                fix="run pysbx as an ordinary user, or drop the limit",
             )
         if not has_user_namespace:
             raise ProfileError(
                 "--max-processes needs a user namespace, or it counts all of this user's "
-                "processes.\nuse --backend bwrap with restricted files, or drop the limit"
+                "processes.",
+                fix="use --backend bwrap with restricted files, or drop the limit",
             )
         planned.append((RLIMIT_NPROC, count + 1, count + 1))  # stage two counts as one
     return tuple(planned)
 
 
 def java_options(limits: Limits) -> str:
-    """The JVM sizes its first heap by the host's memory, and dies if that exceeds the limit."""
+    """Return the option that tells the JVM of the memory limit, if there is one.
+
+    The JVM sizes its first heap by the host's memory, and dies if that exceeds the limit.
+    """
     size = limits.max_process_memory
     return f"-XX:MaxRAM={size}" if size else ""

@@ -1,4 +1,4 @@
-"""The policies that everything else is layered on."""
+"""The policies that everything else is built on."""
 
 import os
 

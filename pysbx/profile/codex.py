@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 
-from pysbx._errors import ProfileError
+from pysbx._errors import BadValueError, ProfileError
 from pysbx._text import suggestion
 from pysbx._typing import TYPE_CHECKING, Any
-from pysbx.paths.typed import deny_rules, file_name_text
+from pysbx.paths.typed import file_name_text
 from pysbx.profile.builtin import Base, system_rules, tmpdir_rules
+from pysbx.profile.file_rules import deny_rules
 from pysbx.profile.model import ALL_SOCKETS, Access, Glob, Network, Rule
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class _Node:
         return f"{self.place} in {self.source}" if self.place else self.source
 
     def error(self, cause: str, fix: str = "") -> ProfileError:
-        return ProfileError(f"{self.origin}: {cause}.\n{fix}".rstrip())
+        return ProfileError(f"{self.origin}: {cause}.", fix=fix)
 
     def to(self, wanted: type[_T], default: _T | None = None) -> _T:
         value = default if self.value is None else self.value
@@ -78,8 +79,8 @@ class _Node:
         text = self.to(str)
         try:
             return file_name_text(text)
-        except ValueError as problem:
-            raise self.error(*str(problem).split("\n")) from None
+        except BadValueError as problem:
+            raise self.error(str(problem), problem.fix) from None
 
 
 def _parse(text: str, source: str) -> _Node:

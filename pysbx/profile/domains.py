@@ -48,14 +48,14 @@ def check_pattern(text: str, *, deny: bool) -> str:
         pattern = parse_pattern(text)
     except ValueError as error:
         raise ProfileError(
-            f"{option} {text!r} is not a domain pattern: {error}.\n"
-            "give a host with no scheme or path, such as example.org, '*.example.org', "
-            "'**.example.org' or example.org:443"
+            f"{option} {text!r} is not a domain pattern: {error}.",
+            fix="give a host with no scheme or path, such as example.org, '*.example.org', "
+            "'**.example.org' or example.org:443",
         ) from None
     if deny and pattern == ("*", None):
         raise ProfileError(
-            "--deny-domain '*' would refuse every host, the allowed ones too.\n"
-            "leave it out: whatever --allow-domain does not name is refused already"
+            "--deny-domain '*' would refuse every host, the allowed ones too.",
+            fix="leave it out: whatever --allow-domain does not name is refused already",
         )
     return join_authority(*pattern)
 

@@ -12,8 +12,8 @@ def grant_rule(text: str, access: Access, workspace: str, origin: str) -> Rule:
     path = absolute(text, workspace, origin)
     if ("*" in text or "?" in text) and not os.path.lexists(path):
         raise ProfileError(
-            f"{origin}: {text} is a pattern, and only a deny takes patterns.\n"
-            "name the folder itself: a rule covers everything below it"
+            f"{origin}: {text} is a pattern, and only a deny takes patterns.",
+            fix="name the folder itself: a rule covers everything below it",
         )
     return Rule(path, access, origin)
 
@@ -30,7 +30,7 @@ def deny_rules(text: str, workspace: str, origin: str) -> tuple[list[Rule], list
             try:
                 folders, pattern = split_pattern(text)
             except ProfileError as error:
-                raise ProfileError(f"{origin}: {error}") from None
+                raise error._reworded(f"{origin}: {error.cause}") from None
             glob = Glob(absolute(folders or ".", workspace, origin), pattern, origin)
             return [Rule(literal, "deny", origin, if_present=True)], [glob]
     return [Rule(literal, "deny", origin)], []

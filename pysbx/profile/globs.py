@@ -46,7 +46,7 @@ class _PatternError(Exception):
     def about(self, text: str) -> ProfileError:
         shown = text if len(text) <= 80 else text[:77] + "..."
         shown = shown if shown.isprintable() else ascii(shown)
-        return ProfileError(f"cannot use the pattern {shown}: {self.cause}.\n{self.fix}")
+        return ProfileError(f"cannot use the pattern {shown}: {self.cause}.", fix=self.fix)
 
 
 def is_pattern(text: str) -> bool:

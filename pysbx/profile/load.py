@@ -1,4 +1,4 @@
-"""Apply the layers in order: a built-in profile, the `extends` chain, then the options."""
+"""Apply the tiers in order: a built-in profile, the `extends` chain, then the options."""
 
 import os
 from collections.abc import Iterable
@@ -44,11 +44,11 @@ def _find_workspace(named: PathLike | None) -> Resolved:
 
 
 def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
-    layers = [*chain.layers, check_settings(options)]
-    settings = [setting for layer in layers for setting in layer]
+    tiers = [*chain.tiers, check_settings(options)]
+    settings = [setting for tier in tiers for setting in tier]
     last = {setting.key: setting.value for setting in settings}
     private_tmp = last.get("private_tmp", chain.base.private_tmp)
-    rules, globs = _file_rules(chain.base, layers, found.path, private_tmp)
+    rules, globs = _file_rules(chain.base, tiers, found.path, private_tmp)
     return Profile(
         workspace=found.path,
         trusted_links=_trusted_links(found),
@@ -59,9 +59,9 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         protect_metadata=last.get("protect_metadata", True),
         private_tmp=private_tmp,
         control_files=(profile_folder(), *chain.files),
-        network=settle_network(chain.base, layers, found.path),
+        network=settle_network(chain.base, tiers, found.path),
         allow_ptrace=last.get("allow_ptrace", False),
-        environment=_environment(layers, last.get("clear_env", False)),
+        environment=_environment(tiers, last.get("clear_env", False)),
         limits=Limits(*map(last.get, Limits._fields)),
         backend=last.get("backend", "bwrap"),
         bwrap=last.get("bwrap", "auto"),
@@ -70,14 +70,14 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
 
 
 def _file_rules(
-    base: Base, layers: list[list[Setting]], workspace: str, private_tmp: bool
+    base: Base, tiers: list[list[Setting]], workspace: str, private_tmp: bool
 ) -> tuple[list[Rule], list[Glob]]:
     rules, globs = list(base.rules), list(base.globs)
     private_from = 0
-    for layer in layers:
-        if any(setting.key == "private_tmp" for setting in layer):
+    for tier in tiers:
+        if any(setting.key == "private_tmp" for setting in tier):
             private_from = len(rules)
-        for key, value, origin in layer:
+        for key, value, origin in tier:
             if key == "deny":
                 literals, patterns = deny_rules(value, workspace, origin)
                 rules += literals
@@ -89,7 +89,7 @@ def _file_rules(
     if private_tmp:
         if private_from and workspace == "/tmp":
             raise ProfileError(
-                "--private-tmp would hide the workspace, /tmp.\nuse a folder below it"
+                "--private-tmp would hide the workspace, /tmp.", fix="use a folder below it"
             )
         rules.insert(private_from, Rule("/tmp", "private", "--private-tmp"))
         rules = [*filter(_survives_private_tmp, rules)]
@@ -124,14 +124,14 @@ def _trusted_links(workspace: Resolved) -> tuple[tuple[str, str], ...]:
     return links
 
 
-def _environment(layers: list[list[Setting]], clear: bool) -> Environment:
+def _environment(tiers: list[list[Setting]], clear: bool) -> Environment:
     assigned: dict[str, str] = {}
     unset: list[str] = []
-    for layer in layers:
-        for pattern in (setting.value for setting in layer if setting.key == "unset_env"):
+    for tier in tiers:
+        for pattern in (setting.value for setting in tier if setting.key == "unset_env"):
             from fnmatch import fnmatchcase
 
             unset.append(pattern)
             assigned = {name: assigned[name] for name in assigned if not fnmatchcase(name, pattern)}
-        assigned.update(setting.value for setting in layer if setting.key == "set_env")
+        assigned.update(setting.value for setting in tier if setting.key == "set_env")
     return Environment(tuple(assigned.items()), tuple(unset), clear)

@@ -1,4 +1,4 @@
-"""A profile with every layer applied and every value checked."""
+"""A profile with every tier applied and every value checked."""
 
 from pysbx._typing import Literal, NamedTuple
 

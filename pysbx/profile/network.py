@@ -1,4 +1,4 @@
-"""Settle the network mode from the layers' network settings."""
+"""Settle the network mode from the tiers' network settings."""
 
 from pysbx._errors import ProfileError
 from pysbx.paths.typed import absolute
@@ -14,30 +14,30 @@ _MODES_FOR: dict[str, tuple[NetworkMode, ...]] = {
 }
 
 
-def settle_network(base: Base, layers: list[list[Setting]], workspace: str) -> Network:
+def settle_network(base: Base, tiers: list[list[Setting]], workspace: str) -> Network:
     chosen: Setting | None = None
     rules: list[Setting] = []
-    for layer in layers:
-        for setting in layer:
+    for tier in tiers:
+        for setting in tier:
             if setting.key == "network":
                 chosen = setting
-                # A later layer may close what an earlier one opened, but not shed its limits.
+                # A later tier may close what an earlier one opened, but not shed its limits.
                 if setting.value != "on":
                     rules = [rule for rule in rules if setting.value in _MODES_FOR[rule.key]]
-        rules += [setting for setting in layer if setting.key in _MODES_FOR]
+        rules += [setting for setting in tier if setting.key in _MODES_FOR]
 
     mode: NetworkMode = chosen.value if chosen else _implied_mode(base, rules)
     for rule in rules:
         if mode not in _MODES_FOR[rule.key]:
             source = chosen.origin if chosen else "the profile"
             raise ProfileError(
-                f"{rule.origin} contradicts the network mode {mode}, set by {source}.\n"
-                f"drop one of them, or pass --network {_MODES_FOR[rule.key][0]}"
+                f"{rule.origin} contradicts the network mode {mode}, set by {source}.",
+                fix=f"drop one of them, or pass --network {_MODES_FOR[rule.key][0]}",
             )
     sockets = [
         each.value if each.value == ALL_SOCKETS else absolute(each.value, workspace, each.origin)
-        for layer in layers
-        for each in layer
+        for tier in tiers
+        for each in tier
         if each.key == "allow_sockets"
     ]
     if mode == base.network == "on" and base.sockets_follow_network:
@@ -64,4 +64,4 @@ def _domain(rule: Setting) -> str:
     try:
         return check_pattern(rule.value, deny=rule.key == "deny_domains")
     except ProfileError as error:
-        raise ProfileError(f"{rule.origin}: {error}") from None
+        raise error._reworded(f"{rule.origin}: {error.cause}") from None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 
-from pysbx._errors import ProfileError
+from pysbx._errors import BadValueError, ProfileError
 from pysbx._text import suggestion
 from pysbx._typing import Any, NamedTuple
 from pysbx.paths.typed import file_name_text
@@ -15,24 +15,35 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 class Option(NamedTuple):
     key: str
     flags: tuple[str, ...]
-    check: Callable[[object], Any]  # raises ValueError with the cause
+    check: Callable[[object], Any]  # raises BadValueError
     metavar: str | None  # None for a switch
     help: str
     repeats: bool = False
 
+    @property
+    def long_flag(self) -> str:
+        return next(flag for flag in self.flags if flag.startswith("--"))
+
+
+def _shown(value: object) -> str:
+    try:
+        return f"{value!r:.60}"
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "so long a number"
+
 
 def _text(value: object) -> str:
     if not isinstance(value, str | bytes | os.PathLike):
-        raise ValueError(f"it takes text, not {value!r:.60}")
+        raise BadValueError(f"it takes text, not {_shown(value)}")
     text = os.fsdecode(value)
     if not text:
-        raise ValueError("it is empty")
+        raise BadValueError("it is empty")
     return file_name_text(text)
 
 
 def _switch(value: object) -> bool:
     if not isinstance(value, bool):
-        raise ValueError(f"it takes true or false, not {value!r:.60}")
+        raise BadValueError(f"it takes true or false, not {_shown(value)}")
     return value
 
 
@@ -41,7 +52,7 @@ def _count(value: object, largest: int = _LARGEST) -> int:
         value = int(value)
     if type(value) is not int or not 0 < value <= largest:
         bounds = "1 or more" if largest == _LARGEST else f"1 to {largest}"
-        raise ValueError(f"it takes a whole number, {bounds}, not {value!r:.60}")
+        raise BadValueError(f"it takes a whole number, {bounds}, not {_shown(value)}")
     return value
 
 
@@ -56,15 +67,17 @@ def _size(value: object) -> int:
 
     size = re.fullmatch(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([KMGT])I?)?B?\s*", value.upper())
     if not size:
-        raise ValueError(f"{value!r:.60} is not a size.\nwrite bytes, or a size such as 512M or 2G")
+        raise BadValueError(
+            f"{value!r:.60} is not a size", "write bytes, or a size such as 512M or 2G"
+        )
     return _count(int(float(size[1]) * _UNITS[size[2] or ""]))
 
 
 def _one_of(*words: str) -> Callable[[object], str]:
     def check(value: object) -> str:
-        word = str(value).strip()
+        word = value.strip() if isinstance(value, str) else _shown(value)
         if word not in words:
-            raise ValueError(f"{value!r:.60} is not a valid value.\n{suggestion(word, words)}")
+            raise BadValueError(f"{_shown(value)} is not a valid value", suggestion(word, words))
         return word
 
     return check
@@ -73,14 +86,14 @@ def _one_of(*words: str) -> Callable[[object], str]:
 def _variable_name(value: object) -> str:
     name = _text(value).strip()
     if not name or "=" in name:
-        raise ValueError(f"{name!r:.60} is not the name of a variable")
+        raise BadValueError(f"{name!r:.60} is not the name of a variable")
     return name
 
 
 def _assignment(value: object) -> tuple[str, str]:
     name, equals, content = _text(value).partition("=")
     if not equals:
-        raise ValueError(f"{name!r:.60} has no value.\nwrite NAME=VALUE")
+        raise BadValueError(f"{name!r:.60} has no value", "write NAME=VALUE")
     return _variable_name(name), content
 
 
@@ -134,7 +147,7 @@ class Setting(NamedTuple):
 
 
 def check_settings(pairs: Iterable[tuple[str, object]], file: str | None = None) -> list[Setting]:
-    """Check one layer's keys and values, keeping their order."""
+    """Check one tier's keys and values, keeping their order."""
     settings = []
     for key, value in pairs:
         option = BY_KEY.get(key)
@@ -142,17 +155,12 @@ def check_settings(pairs: Iterable[tuple[str, object]], file: str | None = None)
             raise _unknown_key(key, file)
         if value is None:
             continue
-        origin = f"{key} in {file}" if file else _flag_of(option)
+        origin = f"{key} in {file}" if file else option.long_flag
         try:
             settings += [Setting(key, option.check(item), origin) for item in _items(option, value)]
-        except ValueError as problem:
-            cause, _, fix = str(problem).partition("\n")
-            raise ProfileError(f"{origin}: {cause.removesuffix('.')}.\n{fix}".rstrip()) from None
+        except BadValueError as problem:
+            raise problem.from_origin(origin) from None
     return settings
-
-
-def _flag_of(option: Option) -> str:
-    return next(flag for flag in option.flags if flag.startswith("--"))
 
 
 def _items(option: Option, value: object) -> Iterable[object]:
@@ -163,14 +171,15 @@ def _items(option: Option, value: object) -> Iterable[object]:
 
 
 def _spell_assignment(name: object, content: object) -> str:
-    value = content if type(content) is int or content == "" else _text(content)
+    is_number = type(content) is int and abs(content) < 10**100
+    value = content if is_number or content == "" else _text(content)
     return f"{_variable_name(name)}={value}"
 
 
 def _unknown_key(key: str, file: str | None) -> ProfileError:
     if file is None:
-        return ProfileError(f"unknown option {key!r}.\n{suggestion(key, [*BY_KEY, 'workspace'])}")
+        return ProfileError(f"unknown option {key!r}.", fix=suggestion(key, [*BY_KEY, "workspace"]))
     fix = suggestion(key, [*BY_KEY, "extends"])
     if key == "workspace":
         fix = "the caller chooses the workspace: pass -C or workspace="
-    return ProfileError(f"{file}: unknown key {key!r:.100}.\n{fix}")
+    return ProfileError(f"{file}: unknown key {key!r:.100}.", fix=fix)

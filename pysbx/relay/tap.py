@@ -1,24 +1,67 @@
-"""Pass a redirected stderr on unchanged, and keep its end for the hints."""
+"""Learn how a redirected stderr ends, for the hints, without changing what a write to it does."""
 
 import _thread
+import errno
+import fcntl
 import os
 import select
+import stat
+import time
 
-KEPT_BYTES = 2**15
+from pysbx._errors import shortage
+from pysbx.relay.output import KEPT_BYTES, write_all
+
 _CHUNK = 2**16
 _LARGEST_PIPE = 2**20
 
 
-def write_all(fd: int, content: bytes) -> None:
-    while content:
+def tap_for(fd: int) -> "FileTap | PipeTap | None":
+    """Return a tap on a stream, or None if it is one that only the command should touch."""
+    mode = os.fstat(fd).st_mode
+    if stat.S_ISREG(mode):
         try:
-            content = content[os.write(fd, content) :]
-        except BlockingIOError:  # somebody else has made the shared descriptor non-blocking
-            select.select([], [fd], [])
+            return FileTap(fd)
+        except (PermissionError, FileNotFoundError):  # it is write-only, or there is no /proc
+            return None
+    poller = select.poll()
+    poller.register(fd, 0)
+    is_broken = bool(poller.poll(0))
+    return PipeTap(fd) if (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)) and not is_broken else None
 
 
-class Tap:
-    """It has a thread, so that a reader who stalls cannot keep signals from being passed on."""
+class FileTap:
+    """The command writes the file itself, and so sees a full disk. The end is read back later."""
+
+    def __init__(self, destination: int) -> None:
+        self.ending = b""
+        self.writer = destination
+        self._reader = os.open(f"/proc/self/fd/{destination}", os.O_RDONLY)
+        appends = fcntl.fcntl(destination, fcntl.F_GETFL) & os.O_APPEND
+        self._start = self._size() if appends else os.lseek(destination, 0, os.SEEK_CUR)
+
+    def hand_over(self) -> None:
+        pass
+
+    def finish(self, deadline: float | None) -> bool:
+        try:
+            size = self._size()
+            start = max(self._start if self._start <= size else 0, size - KEPT_BYTES)
+            self.ending = os.pread(self._reader, KEPT_BYTES, start)
+        except OSError:
+            pass  # which costs only the hints
+        finally:
+            os.close(self._reader)
+        return True
+
+    def _size(self) -> int:
+        return os.fstat(self._reader).st_size
+
+
+class PipeTap:
+    """The command writes to a pipe of ours, which is copied to the caller's.
+
+    A thread does that, so that a reader who stalls cannot keep signals from being passed on.
+    """
 
     def __init__(self, destination: int) -> None:
         self.ending = b""
@@ -27,17 +70,21 @@ class Tap:
         os.set_blocking(self._reader, False)
         self._stop_reader, self._stop_writer = os.pipe()
         self._running = _thread.allocate_lock()
+        self._running.acquire()
+        try:
+            _thread.start_new_thread(self._relay, ())
+        except RuntimeError:
+            raise shortage(errno.EAGAIN, "start the command") from None
 
-    def start(self) -> None:
+    def hand_over(self) -> None:
         """Call this once the command has its copy of `writer`."""
         os.close(self.writer)
-        self._running.acquire()
-        _thread.start_new_thread(self._relay, ())
 
-    def finish(self) -> None:
+    def finish(self, deadline: float | None) -> bool:
+        """Deliver the rest, and say whether the reader took it by the deadline."""
         os.close(self._stop_writer)
-        with self._running:
-            os.close(self._stop_reader)
+        seconds = -1 if deadline is None else max(deadline - time.monotonic(), 0)
+        return self._running.acquire(timeout=min(seconds, _thread.TIMEOUT_MAX))
 
     def _relay(self) -> None:
         poller = select.poll()
@@ -58,4 +105,5 @@ class Tap:
             pass  # closing the pipe passes the failure on to the command
         finally:
             os.close(self._reader)
+            os.close(self._stop_reader)
             self._running.release()

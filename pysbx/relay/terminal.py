@@ -15,7 +15,7 @@ import termios
 from tty import CC, IFLAG, LFLAG, OFLAG
 
 from pysbx._typing import Any
-from pysbx.relay.tap import KEPT_BYTES, write_all
+from pysbx.relay.output import KEPT_BYTES, write_all
 
 Settings = list[Any]
 
@@ -43,6 +43,7 @@ class Terminal:
         """`streams` are those of 0, 1 and 2 that are the caller's terminal."""
         self.ending = b""
         self.hung_up = False
+        self.deadline: float | None = None  # after it, a screen that has stalled is given up
         self._keyboard = streams[0]
         self._screen = streams[-1]
         self._reopened: int | None = None
@@ -106,12 +107,14 @@ class Terminal:
         typed, self._signals_typed = self._signals_typed, set()
         return number in typed
 
-    def watch(self, poller: "select.poll") -> None:
+    def interests(self) -> dict[int, int]:
         if self.hung_up:
-            return
-        poller.register(self._master, select.POLLIN | (select.POLLOUT if self._typed else 0))
-        # A hang-up is reported whatever we ask for.
-        poller.register(self._keyboard, select.POLLIN if self._saved and not self._typed else 0)
+            return {}
+        return {
+            self._master: select.POLLIN | (select.POLLOUT if self._typed else 0),
+            # A hang-up is reported whatever we ask for.
+            self._keyboard: select.POLLIN if self._saved and not self._typed else 0,
+        }
 
     def serve(self, fd: int, events: int) -> None:
         if self.hung_up:
@@ -211,15 +214,15 @@ class Terminal:
         """The command's pty has turned LF into CR LF already, and the caller's would do it too."""
         settings = self._settings() if b"\n" in output else None
         if not settings or settings[OFLAG] & _ADDS_RETURNS != _ADDS_RETURNS:
-            write_all(self._screen, output)
+            write_all(self._screen, output, self.deadline)
         elif output.count(b"\n") == output.count(b"\r\n") or not self._saved:
-            write_all(self._screen, output.replace(b"\r\n", b"\n"))
+            write_all(self._screen, output.replace(b"\r\n", b"\n"), self.deadline)
         else:
             verbatim = list(settings)
             verbatim[OFLAG] &= ~termios.OPOST
             self._apply(verbatim)
             try:
-                write_all(self._screen, output)
+                write_all(self._screen, output, self.deadline)
             finally:
                 self._apply(settings)
 

@@ -9,13 +9,13 @@ import re
 import stat
 
 from pysbx._errors import ProfileError
-from pysbx._records import Denial
-from pysbx._text import as_option
+from pysbx._records import Denial, Remedy
 from pysbx._typing import NamedTuple
 from pysbx.paths.resolve import Resolved, is_within, parent_of, resolve
 from pysbx.plan.build import Plan
 from pysbx.plan.files.policy import may_change
 from pysbx.profile.model import ALL_SOCKETS
+from pysbx.report.remedies import remedy
 
 _MAX_LINES = 200
 _MAX_LINE_LENGTH = 1000
@@ -96,18 +96,19 @@ def _check(plan: Plan, complaint: _Complaint) -> Denial | None:
     place, symptom, writing, _ = complaint
     path = place.path
     rule_path, entry = plan.files.deciding(path)
-    has_view = plan.backend == "bwrap"
-    layer = "view" if has_view else "landlock"
-    write = Denial(layer, "write", path, _write_hint(plan, complaint), True)
-    read = Denial(layer, "read", path, as_option("--read", path), True)
+    has_view, layer = plan.backend.has_view, plan.backend.file_wall
+    write = Denial._of(layer, "write", path, _write_remedy(plan, complaint), True)
+    read = Denial._of(layer, "read", path, remedy("read", path), True)
 
     if entry.access == "deny":
         # A deny always holds on its own path, and a match beats any grant.
         can_reopen = path != rule_path and entry.source == "rule" and place.reached == path
         denial = write if writing else read
-        return None if symptom == "absent" else denial if can_reopen else denial._replace(hint=None)
+        if not can_reopen:
+            denial = Denial._of(layer, denial.operation, path, None, True)
+        return None if symptom == "absent" else denial
     if symptom == "forbidden" and _is_closed_socket(plan, path):
-        return Denial("landlock", "connect", path, as_option("--allow-socket", path), True)
+        return Denial._of("landlock", "connect", path, remedy("allow_sockets", path), True)
     if has_view and symptom == "read_only":
         is_so_on_the_host = os.statvfs(place.reached).f_flag & os.ST_RDONLY
         return write if entry.access in ("read", "hidden") and not is_so_on_the_host else None
@@ -123,7 +124,7 @@ def _check(plan: Plan, complaint: _Complaint) -> Denial | None:
     return write if is_walled and is_possible and entry.access != "private" else None
 
 
-def _write_hint(plan: Plan, complaint: _Complaint) -> str | None:
+def _write_remedy(plan: Plan, complaint: _Complaint) -> Remedy | None:
     place = complaint.place
     rule_path, entry = plan.files.deciding(place.path)
     grant = place.reached
@@ -132,9 +133,9 @@ def _write_hint(plan: Plan, complaint: _Complaint) -> str | None:
     if entry.source == "own" or not may_change(grant):
         return None
     if is_within(grant, rule_path):
-        return as_option("--write", grant)
+        return remedy("write", grant)
     # A rule holds even on a path that is missing, and a grant further up would not lift it.
-    return as_option("--write", rule_path) if entry.placeholders else None
+    return remedy("write", rule_path) if entry.placeholders else None
 
 
 def _is_closed_socket(plan: Plan, path: str) -> bool:

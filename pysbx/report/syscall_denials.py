@@ -1,9 +1,11 @@
 """Put a refused call into words, with the smallest option that would allow it."""
 
-from pysbx._records import Denial
+from pysbx._records import Denial, Remedy
 from pysbx.plan.build import Plan
 from pysbx.plan.seccomp import syscalls
 from pysbx.plan.seccomp.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_VSOCK
+from pysbx.profile.model import ALL_SOCKETS
+from pysbx.report.remedies import remedy
 
 _AF_PACKET = 17
 _FAMILIES = {
@@ -24,24 +26,24 @@ _TARGETS = {
 }
 
 
-def describe_call(plan: Plan, number: int, first: int, second: int, _: int) -> Denial:
+def describe_call(plan: Plan, number: int, first: int, second: int) -> Denial:
     machine = plan.host.machine
     call = next(name for name, numbers in syscalls.NUMBERS.items() if numbers[machine] == number)
     if call in ("socket", "socketpair"):
         family = _FAMILIES.get(first, f"family {first}" if first else "another family")
-        return Denial("seccomp", call, family, _socket_hint(call, first))
+        return Denial._of("seccomp", call, family, _socket_remedy(call, first))
     if call == "ioctl":
-        return Denial(
+        return Denial._of(
             "seccomp", call, "TIOCSTI" if second == syscalls.TIOCSTI else "TIOCLINUX", None
         )
-    hint = "--allow-ptrace" if call in syscalls.DEBUGGING_CALLS else None
-    return Denial("seccomp", call, _TARGETS[call], hint)
+    way = remedy("allow_ptrace") if call in syscalls.DEBUGGING_CALLS else None
+    return Denial._of("seccomp", call, _TARGETS[call], way)
 
 
-def _socket_hint(call: str, family: int) -> str | None:
+def _socket_remedy(call: str, family: int) -> Remedy | None:
     if family == AF_UNIX:
-        return "--allow-socket '*'"
+        return remedy("allow_sockets", ALL_SOCKETS)
     # Only Unix sockets come in pairs, and a packet socket takes a capability.
     if call == "socketpair" or family in (AF_VSOCK, _AF_PACKET):
         return None
-    return "--network loopback" if family in (AF_INET, AF_INET6) else "--network on"
+    return remedy("network", "loopback" if family in (AF_INET, AF_INET6) else "on")

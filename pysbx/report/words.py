@@ -1,21 +1,24 @@
-"""A plan in plain sentences."""
+"""A launch in plain sentences."""
 
 import os
 
-from pysbx._records import Layer
 from pysbx._text import printable
 from pysbx.plan.build import Plan
+from pysbx.plan.spec import LaunchSpec
 from pysbx.profile.model import ALL_SOCKETS
+from pysbx.report.layers import word_layers
 
 _MAX_LISTED = 12
 
 
-def describe(plan: Plan, layers: dict[str, Layer], warm: bool) -> str:
-    if plan.backend == "none":
+def describe(spec: LaunchSpec) -> str:
+    """Return what a launch enforces, in a few sentences for a model's prompt."""
+    plan, layers = spec.plan, word_layers(spec.walls, spec.gaps)
+    if not spec.walls:
         return " ".join(["Files and the network are unrestricted.", *_limits(plan)])
     sentences = ["Commands run in a sandbox.", *_files(plan), *network_sentences(plan)]
     sentences += _limits(plan)
-    if warm:
+    if spec.needs.warm:
         sentences.append("Background processes keep running between commands.")
     else:
         sentences.append("Background processes end when the command does.")
@@ -35,7 +38,7 @@ def _files(plan: Plan) -> list[str]:
         return ["Files are unrestricted."]
     paths: dict[str, list[str]] = {"read": [], "write": [], "deny": [], "private": [], "kept": []}
     reopened = []
-    for path, entry in policy.changes():
+    for path, entry in policy.changes:
         # A command chooses the names that a pattern matches, so they stay out of a prompt.
         if entry.source not in ("glob", "view"):
             is_kept = entry.access == "read" and policy.surrounding(path) == "write"

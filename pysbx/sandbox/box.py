@@ -1,12 +1,13 @@
 """Sandboxes, cold and warm."""
 
+from contextlib import ExitStack
 from typing import Any, NoReturn, Self, Unpack
 
+from pysbx._interrupts import HeldInterrupts, allow_interrupts
 from pysbx._records import Layer
 from pysbx.launch.choice import open_session, preview
-from pysbx.launch.job import Job, cold_job
+from pysbx.launch.execution import Execution, cold_execution
 from pysbx.launch.pool import Pool
-from pysbx.launch.session import Needs
 from pysbx.launch.streams import inherited_stream
 from pysbx.profile.load import PathLike, load_profile
 from pysbx.profile.options import BY_KEY
@@ -25,26 +26,26 @@ class _Runner:
         `max_output` keeps at most that many bytes of each captured stream: its head and its tail.
         A timeout sends TERM, then KILL, to the command and all its descendants.
         """
-        return Call(self._new_job, args, **keywords).run()
+        return Call(self._new_execution, args, **keywords).run()
 
     async def arun(self, args: Arguments, **keywords: Unpack[RunKeywords]) -> Result:
-        """`run` for asyncio. Cancelling the task ends the command as a timeout does."""
-        return await Call(self._new_job, args, **keywords).run_in_thread()
+        """Run a command from asyncio or trio. A cancellation ends it as a timeout does."""
+        return await Call(self._new_execution, args, **keywords).arun()
 
     def popen(
         self, args: Arguments, *, bufsize: int = -1, **keywords: Unpack[SpawnKeywords]
     ) -> Process:
         """Start a command, as `subprocess.Popen` does."""
-        return Process(self._new_job, checked_request(args, keywords), bufsize)
+        return Process(self._new_execution, checked_request(args, keywords), bufsize)
 
-    def _new_job(self, streams: tuple[int, ...]) -> Job:
+    def _new_execution(self, streams: tuple[int, ...]) -> Execution:
         raise NotImplementedError
 
 
 class Sandbox(_Runner):
     """A policy. Each command gets a fresh sandbox, and all that it starts ends with it.
 
-    `profile` is a built-in name, a stored name or a file, and the keywords are layered on top.
+    `profile` is a built-in name, a stored name or a file, and the keywords are applied on top.
     """
 
     def __init__(
@@ -59,18 +60,22 @@ class Sandbox(_Runner):
     def start(self) -> "LiveSandbox":
         """Set one sandbox up for many commands. Close it, or use it in a `with` statement."""
         outputs = tuple(fd for fd in map(inherited_stream, (1, 2)) if fd >= 0)
-        return LiveSandbox(Pool(open_session(self._profile, Needs(warm=True, streams=outputs))))
+        with HeldInterrupts(), ExitStack() as undo:
+            live = undo.enter_context(LiveSandbox(Pool(open_session(self._profile, outputs, True))))
+            allow_interrupts()
+            undo.pop_all()
+        return live
 
     def describe(self) -> str:
-        """What is enforced on this host, in a few sentences for a model's prompt."""
-        planned = preview(self._profile)
-        return describe(planned.plan, planned.layers, warm=False)
+        """Return what is enforced on this host, in a few sentences for a model's prompt."""
+        with HeldInterrupts():
+            return describe(preview(self._profile))
 
     def __repr__(self) -> str:
         return f"<pysbx.Sandbox for {self._profile.workspace!r}>"
 
-    def _new_job(self, streams: tuple[int, ...]) -> Job:
-        return cold_job(open_session(self._profile, Needs(streams=streams)))
+    def _new_execution(self, streams: tuple[int, ...]) -> Execution:
+        return cold_execution(open_session(self._profile, streams))
 
 
 class LiveSandbox(_Runner):
@@ -84,12 +89,13 @@ class LiveSandbox(_Runner):
         return dict(self._pool.session.layers)
 
     def describe(self) -> str:
-        """What is enforced, in a few sentences for a model's prompt."""
-        return describe(self._pool.session.plan, self.layers, warm=True)
+        """Return what is enforced, in a few sentences for a model's prompt."""
+        return describe(self._pool.session.spec)
 
     def close(self) -> None:
         """End every process in the sandbox."""
-        self._pool.close()
+        with HeldInterrupts():
+            self._pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -100,8 +106,8 @@ class LiveSandbox(_Runner):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a running sandbox cannot be pickled: send the Sandbox, and start it there")
 
-    def _new_job(self, streams: tuple[int, ...]) -> Job:
-        return self._pool.new_job()
+    def _new_execution(self, streams: tuple[int, ...]) -> Execution:
+        return self._pool.new_execution()
 
 
 def run(
@@ -111,7 +117,7 @@ def run(
     workspace: PathLike | None = None,
     **keywords: Unpack[PolicyAndRunKeywords],
 ) -> Result:
-    """`Sandbox(...).run(...)` in one call, with the keywords of both."""
+    """Do `Sandbox(...).run(...)` in one call, with the keywords of both."""
     given: dict[str, Any] = dict(keywords)
     policy = {key: given.pop(key) for key in keywords if key in BY_KEY}
     return Sandbox(profile, workspace=workspace, **policy).run(args, **given)

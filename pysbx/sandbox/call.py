@@ -1,27 +1,26 @@
 """One call of `run` or `arun`."""
 
 import math
-import os
 import subprocess
-import threading
 from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack
 from typing import Any
 
-from pysbx.launch.job import Job
-from pysbx.sandbox.capture import Capture
+from pysbx._interrupts import HeldInterrupts, allow_interrupts
+from pysbx.launch.asynchronous import Driver
+from pysbx.launch.blocking import drive
+from pysbx.launch.execution import Execution
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.request import (
     Arguments,
-    NewJob,
+    NewExecution,
     Pipes,
     Request,
     SpawnKeywords,
     checked_request,
-    close_pipes,
-    start_job,
+    prepare,
 )
-from pysbx.sandbox.result import Result, with_result
+from pysbx.sandbox.result import Result, build_result, with_result
 
 _NO_INPUT = memoryview(b"")
 
@@ -37,7 +36,7 @@ class RunKeywords(SpawnKeywords, total=False):
 class Call:
     def __init__(
         self,
-        new_job: NewJob,
+        new_execution: NewExecution,
         args: Arguments,
         input: str | bytes | None = None,
         capture_output: bool = False,
@@ -60,92 +59,67 @@ class Call:
             raise ValueError("timeout is a number of seconds, or None")
         self._request = checked_request(args, keywords)
         self._input = encode_input(input, self._request)
-        self._new_job = new_job
+        self._new_execution = new_execution
         self._timeout = timeout
         self._check = check
         self._max_output = max_output
-        self._job: Job | None = None
-        self._cancelled = False
 
     def run(self) -> Result:
-        job, pipes = start_job(self._new_job, self._request, self._timeout)
-        try:
-            self._job = job
-            if self._cancelled:
-                job.end()
-            exchange = Exchange(job, pipes, self._input, _stdin_closer(pipes), self._max_output)
-            exchange.run()
-        finally:
-            close_pipes(pipes)
-            if job.status is None:
-                job.abandon()
-        return self._conclude(job, exchange)
+        with HeldInterrupts(), ExitStack() as owned:
+            execution, exchange = self._start(owned, allow_interrupts)
+            drive(execution, exchange)
+            exchange.drain()
+        return self._judged(build_result(self._request, execution, exchange), execution, exchange)
 
-    async def run_in_thread(self) -> Result:
-        """A thread of its own, as a long command must not take a place in the loop's executor."""
-        import asyncio
-        from concurrent.futures import Future
+    async def arun(self) -> Result:
+        driver = Driver()
+        await driver.checkpoint()
 
-        outcome: Future[Result] = Future()
-        outcome.set_running_or_notify_cancel()
+        def raise_cancellation() -> None:
+            if driver.cancellation:
+                raise driver.cancellation
 
-        def work() -> None:
+        def finish() -> Result:
+            exchange.drain()
+            owned.close()
+            return build_result(self._request, execution, exchange, bool(driver.cancellation))
+
+        with ExitStack() as owned:
             try:
-                outcome.set_result(self.run())
-            except BaseException as error:
-                outcome.set_exception(error)
+                execution, exchange = await driver.in_thread(
+                    lambda: self._start(owned, raise_cancellation)
+                )
+                await driver.drive(execution, exchange)
+                result = await driver.in_thread(finish)
+            except Exception:
+                raise_cancellation()
+                raise
+        if driver.cancellation:
+            raise with_result(driver.cancellation, result)
+        if execution.job.refusal:
+            raise execution.job.refusal
+        return self._judged(result, execution, exchange)
 
-        self._new_job = partial(self._unless_cancelled, self._new_job)
-        finished = asyncio.wrap_future(outcome)
-        finished.add_done_callback(lambda done: done.cancelled() or done.exception())
-        threading.Thread(target=work, name="pysbx-run", daemon=True).start()
-        try:
-            await asyncio.wait([finished])
-        except asyncio.CancelledError as cancellation:
-            self._cancelled = True
-            if self._job:
-                self._job.end()
-            await asyncio.wait([finished])
-            if outcome.exception() is None:
-                with_result(cancellation, outcome.result())
-            raise
-        finally:
-            finished.cancel()  # after a second cancellation, the loop may close before the thread
-        return outcome.result()
+    def _start(
+        self, owned: ExitStack, last_chance: Callable[[], object]
+    ) -> tuple[Execution, Exchange]:
+        """Start the command, unless `last_chance` raises an interruption of the set-up."""
+        pipes = Pipes()
+        with ExitStack() as undo:  # here, so that a failure is cleaned up off the event loop
+            execution, start = prepare(self._new_execution, self._request, pipes, undo)
+            last_chance()
+            start(self._timeout)
+            exchange = Exchange(pipes.ends, self._input, lambda: pipes.close([0]), self._max_output)
+            execution.attachment = exchange
+            owned.push(undo.pop_all())
+        return execution, exchange
 
-    def _unless_cancelled(self, new_job: NewJob, streams: tuple[int, ...]) -> Job:
-        """A task that is cancelled during the set-up must not start its command."""
-        job = new_job(streams)
-        if self._cancelled:
-            job.abandon()
-            raise InterruptedError
-        return job
-
-    def _conclude(self, job: Job, exchange: Exchange) -> Result:
-        request = self._request
-        captures = (exchange.stdout, exchange.stderr)
-        result = Result(request.args, job.returncode or 0)
-        result.truncated = False
-        if any(captures):
-            cut_short = job.timed_out or self._cancelled
-            result.stdout, result.stderr = [
-                each and _content(each, request, cut_short) for each in captures
-            ]
-            result.truncated = any(each and each.truncated for each in captures)
-        result.layers = dict(job.layers)
-        result.denials = exchange.denials()
-        if self._cancelled:
-            return result
-        if job.timed_out:
-            raise with_result(timeout_error(request, self._timeout or 0, exchange), result)
+    def _judged(self, result: Result, execution: Execution, exchange: Exchange) -> Result:
+        if execution.job.timed_out:
+            raise with_result(timeout_error(self._request, self._timeout or 0, exchange), result)
         if self._check:
             result.check_returncode()
         return result
-
-
-def _content(capture: Capture, request: Request, cut_short: bool) -> str | bytes:
-    encoding = request.text_encoding
-    return capture.as_text(encoding, request.errors, cut_short) if encoding else capture.as_bytes()
 
 
 def encode_input(input: str | bytes | None, request: Request) -> memoryview:
@@ -160,16 +134,7 @@ def encode_input(input: str | bytes | None, request: Request) -> memoryview:
 
 
 def timeout_error(request: Request, timeout: float, exchange: Exchange) -> Exception:
-    """As in subprocess, the output so far is bytes even in text mode, and None if there is none."""
+    """Return a TimeoutExpired. As in subprocess, its output is bytes or None, even in text mode."""
     captures = (exchange.stdout, exchange.stderr)
     stdout, stderr = [each.as_bytes() if each and each.total else None for each in captures]
     return subprocess.TimeoutExpired(request.args, timeout, stdout, stderr)
-
-
-def _stdin_closer(pipes: Pipes) -> Callable[[], None]:
-    def close() -> None:
-        fd, pipes[0] = pipes[0], None
-        if fd is not None:
-            os.close(fd)
-
-    return close

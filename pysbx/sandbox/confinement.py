@@ -14,14 +14,14 @@ from pysbx import _native
 from pysbx._errors import HostError, ProfileError, SandboxError
 from pysbx._records import Layer
 from pysbx.launch.in_place import require_all_threads, restrict_this_process
+from pysbx.plan.backends import LANDLOCK
 from pysbx.plan.build import Plan, plan_launch
 from pysbx.plan.host import current_host
-from pysbx.plan.landlock import OR_BWRAP
 from pysbx.profile.files import read_chain
 from pysbx.profile.load import PathLike, load_profile
 from pysbx.profile.model import Profile
 from pysbx.profile.options import Setting, check_settings
-from pysbx.relay.foreground import Foreground, exit_status
+from pysbx.relay.foreground import Foreground
 from pysbx.sandbox.keywords import PolicyKeywords
 
 _PROOF_VARIABLE = "PYSBX_CONFINED_FD"
@@ -55,8 +55,8 @@ def confine(
 
     loaded = load_profile(profile, workspace, options)
     try:
-        plan = plan_launch(loaded, current_host(), use_landlock=True)
-        if plan.backend == "landlock" and _names_bwrap(profile, loaded, settings):
+        plan = plan_launch(loaded, current_host(), LANDLOCK)
+        if plan.backend is LANDLOCK and _names_bwrap(profile, loaded, settings):
             raise ProfileError("backend='bwrap' asks for a view.")
         require_all_threads(plan)
     except (ProfileError, HostError) as error:
@@ -67,33 +67,33 @@ def confine(
 
 
 def _names_bwrap(name: PathLike, profile: Profile, settings: list[Setting]) -> bool:
-    """Whether the caller or a profile file chose bwrap, which is otherwise just the default."""
-    layers = [*read_chain(os.fspath(name), profile.workspace).layers, settings]
-    is_named = any(setting.key == "backend" for layer in layers for setting in layer)
+    """Say whether the caller or a profile file chose bwrap, which is otherwise just the default."""
+    tiers = [*read_chain(os.fspath(name), profile.workspace).tiers, settings]
+    is_named = any(setting.key == "backend" for tier in tiers for setting in tier)
     return is_named and profile.backend == "bwrap"
 
 
 def _naming_both_ways(error: SandboxError, profile: Profile) -> SandboxError:
-    cause, _, fix = str(error).partition("\n")
+    fix = error.fix
     if isinstance(error, ProfileError):
         fix = "use a policy that Landlock can enforce, such as 'read-only'"
         fix += " or one with protect_metadata=False" * profile.protect_metadata
     restart = "pass reexec=True at the top of main to restart under bwrap"
     if profile.backend == "landlock":
         restart = f"drop backend='landlock' and {restart}"
-    return type(error)(
-        f"cannot confine this process in place: {cause}\n{restart}, or {fix.removesuffix(OR_BWRAP)}"
-    )
+    cause = f"cannot confine this process in place: {error.cause}"
+    return error._reworded(cause, f"{restart}, or {fix}")
 
 
 def _run_again_inside(profile: Profile, fingerprint: str) -> NoReturn:
     if sys.argv[0] in ("", "-") or not sys.executable:
         raise SandboxError(
-            "cannot restart a program that is typed in or read from stdin.\nrun it from a file"
+            "cannot restart a program that is typed in or read from stdin.",
+            fix="run it from a file",
         )
     if threading.current_thread() is not threading.main_thread():
         raise SandboxError(
-            "cannot restart the program from another thread.\ncall confine at the top of main"
+            "cannot restart the program from another thread.", fix="call confine at the top of main"
         )
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
@@ -102,28 +102,34 @@ def _run_again_inside(profile: Profile, fingerprint: str) -> NoReturn:
     profile = profile._replace(environment=profile.environment._replace(set=assigned))
     with ours, theirs, Foreground(profile, passed=[theirs.fileno()]) as foreground:
         _require_program_in_view(foreground.session.plan)
-        ours.send(json.dumps([fingerprint, foreground.session.layers]).encode())
-        job = foreground.run([sys.executable, *sys.orig_argv[1:]], directory=os.getcwd())
+        layers = {
+            name: (each.lacks, each.codes) for name, each in foreground.session.layers.items()
+        }
+        ours.send(json.dumps([fingerprint, layers]).encode())
+        foreground.run([sys.executable, *sys.orig_argv[1:]], directory=os.getcwd())
     # The program's own exit handlers have run inside, and must not run again out here.
-    os._exit(exit_status(job))
+    os._exit(foreground.exit_status)
 
 
 def _require_program_in_view(plan: Plan) -> None:
     # Without a PID namespace there is no proof, and the program would restart for ever.
-    if plan.backend != "bwrap":
-        raise SandboxError("unrestricted files need no restart.\ndrop reexec=True")
+    if not plan.backend.has_view:
+        raise SandboxError("unrestricted files need no restart.", fix="drop reexec=True")
     needed = [sys.prefix, sys.executable, os.path.dirname(os.__file__), _native.PACKAGE]
     for path in (*needed, os.getcwd(), *filter(os.path.exists, sys.argv[:1])):
         if plan.files.access(os.path.realpath(path)) not in ("read", "write"):
             raise ProfileError(
-                f"cannot restart the program: the policy does not let it read {path}.\n"
-                f"add it: read=[{path!r}]"
+                f"cannot restart the program: the policy does not let it read {path}.",
+                fix=f"add it: read=[{path!r}]",
             )
 
 
 def _proven_layers(fingerprint: str) -> dict[str, Layer] | None:
-    """The variable only says where to look. The proof is a socket that was made outside our PID
-    namespace, which the kernel shows as pid 0, and that carries the fingerprint of this call."""
+    """Return the layers around this process, if it is the one that this very call restarted.
+
+    The variable only says where to look. The proof is a socket that was made outside our PID
+    namespace, which the kernel shows as pid 0, and that carries the fingerprint of this call.
+    """
     try:
         fd = int(os.environ.pop(_PROOF_VARIABLE))
         with socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_SEQPACKET) as proof:
@@ -137,7 +143,7 @@ def _proven_layers(fingerprint: str) -> dict[str, Layer] | None:
     os.close(fd)
     if proven != fingerprint:
         raise SandboxError(
-            "the restarted program called confine with other arguments.\n"
-            "give it the same ones each time, so not a fresh temporary folder"
+            "the restarted program called confine with other arguments.",
+            fix="give it the same ones each time, so not a fresh temporary folder",
         )
-    return {name: Layer(complete, tuple(lacks)) for name, (complete, lacks) in layers.items()}
+    return {name: Layer._lacking(lacks, codes) for name, (lacks, codes) in layers.items()}

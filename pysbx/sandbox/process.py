@@ -2,88 +2,82 @@
 
 import errno
 import os
+import select
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import IO, Any, Self
 
 from pysbx._errors import SandboxError
+from pysbx._interrupts import HeldInterrupts, allow_interrupts
+from pysbx._native.calls import new_flag, raise_flag
 from pysbx._records import Denial, Layer
+from pysbx.launch.blocking import drive, drop
+from pysbx.launch.execution import NOTHING_ATTACHED, Attachment
 from pysbx.sandbox.call import encode_input, timeout_error
 from pysbx.sandbox.capture import Capture
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.pipe_files import open_pipe, read_rest
-from pysbx.sandbox.request import NewJob, Request, close_pipes, start_job
-
-# Another thread may take the event that a waiting one is looking for.
-_LOOK_AGAIN_SECONDS = 0.2
+from pysbx.sandbox.request import NamingShortages, NewExecution, Pipes, Request, prepare
 
 
 class Process:
     """What `popen` returns. `pid` is the command's own, as the caller sees it."""
 
-    def __init__(self, new_job: NewJob, request: Request, bufsize: int) -> None:
+    def __init__(self, new_execution: NewExecution, request: Request, bufsize: int) -> None:
         if not isinstance(bufsize, int):
             raise TypeError("bufsize must be an integer")
-        job, pipes = start_job(new_job, request, announce=True)
-        try:
-            while not job.started and job.status is None:
-                job.advance()
+        pipes = Pipes()
+        with HeldInterrupts(), ExitStack() as undo:
+            execution, start = prepare(new_execution, request, pipes, undo)
+            with NamingShortages():
+                ending = _Ending()
+            undo.callback(ending.close)
+            allow_interrupts()
+            start(announce=True)
+            job = execution.job
+            drive(execution, until=lambda: job.started)
             if not job.pid:
-                raise SandboxError("the sandbox ended before the command started.")
-        except BaseException:
-            job.abandon()
-            close_pipes(pipes)
-            raise
-        self.args = request.args
-        self.pid: int = job.pid
-        self.layers: dict[str, Layer] = dict(job.layers)
-        self._request = request
-        self._exchange: Exchange | None = None
-        self._output: tuple[Any, Any] | None = None
-        self._following = threading.Lock()
-        self._job = job
-        self.stdin, self.stdout, self.stderr = [
-            None if fd is None else open_pipe(fd, "rw"[index == 0], request, bufsize)
-            for index, fd in enumerate(pipes)
-        ]
+                raise SandboxError("the sandbox ended before the command started.", kind="closed")
+            allow_interrupts()
+            undo.pop_all()
+            self.args = request.args
+            self.pid: int = job.pid
+            self.layers: dict[str, Layer] = dict(execution.layers)
+            self._request = request
+            self._exchange: Exchange | None = None
+            self._output: tuple[Any, Any] | None = None
+            self._communicating = threading.Lock()
+            self._ending: _Ending | None = ending
+            self._execution = execution
+            self.stdin, self.stdout, self.stderr = [
+                None if fd is None else open_pipe(fd, "rw"[index == 0], request, bufsize)
+                for index, fd in enumerate(pipes.ends)
+            ]
 
     @property
     def returncode(self) -> int | None:
-        return self._job.returncode
+        return self._execution.job.returncode
 
     @property
     def denials(self) -> list[Denial]:
         """What has been blocked so far. File denials need the output of `communicate`."""
-        self.poll()
-        return self._exchange.denials() if self._exchange else list(self._job.denials)
+        failed, exchange = bool(self.poll()), self._exchange
+        return self._execution.denials(exchange.error_output(failed) if exchange else b"")
 
     def poll(self) -> int | None:
-        self._refuse_a_fork()
-        if self._following.acquire(blocking=False):
-            try:
-                self._job.wait(deadline=0)
-            finally:
-                self._following.release()
+        self._follow(deadline=0)
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        deadline = _deadline(timeout)
-        # The lock is not held while idle, so that another thread can still `communicate`.
-        while (returncode := self.poll()) is None:
-            left = _LOOK_AGAIN_SECONDS if deadline is None else deadline - time.monotonic()
-            if left <= 0:
-                raise subprocess.TimeoutExpired(self.args, timeout or 0)
-            if self._following.locked():
-                time.sleep(min(left, _LOOK_AGAIN_SECONDS / 10))
-            else:
-                self._job.poller().poll(min(left, _LOOK_AGAIN_SECONDS) * 1000)
-        with self._following:  # the thread that saw the end may still be cleaning up
-            return returncode
+        self._follow(_deadline(timeout))
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired(self.args, timeout or 0)
+        return self.returncode
 
     def communicate(
         self, input: str | bytes | None = None, timeout: float | None = None
@@ -91,12 +85,18 @@ class Process:
         """As in subprocess, a timeout leaves the command running, and a later call goes on."""
         deadline = _deadline(timeout)
         self._refuse_a_fork()
-        with self._following:
+        with self._communicating:
             if self._exchange and input:
                 raise ValueError("Cannot send input after starting communication")
             exchange = self._exchange = self._exchange or self._begin_exchange(input)
-            if not exchange.run(deadline):
+            self._execution.attachment = exchange
+            try:
+                self._follow(deadline, exchange)
+            finally:
+                self._execution.attachment = NOTHING_ATTACHED
+            if self.returncode is None:
                 raise timeout_error(self._request, timeout or 0, exchange)
+            exchange.drain()
             try:
                 self._output = self._output or (
                     _rest_of(self.stdout, exchange.stdout),
@@ -109,7 +109,7 @@ class Process:
     def send_signal(self, number: int) -> None:
         if not 0 <= number < signal.NSIG:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self._job.signal(number)
+        self._execution.signal(number)
 
     def terminate(self) -> None:
         """Send TERM to the command."""
@@ -117,7 +117,7 @@ class Process:
 
     def kill(self) -> None:
         """Send KILL to the command and all its descendants."""
-        self._job.end(grace_ms=0)
+        self._execution.end(grace_ms=0)
 
     def __enter__(self) -> Self:
         return self
@@ -129,24 +129,37 @@ class Process:
         traceback: TracebackType | None,
     ) -> None:
         self._close_files()
-        if self._job.session.owner != os.getpid():
+        if self._execution.session.owner != os.getpid():
             return
         # The terminal's Ctrl-C reached only us, since the command has a session of its own.
         if kind is KeyboardInterrupt:
-            self._job.end()
+            self._execution.end()
         self.wait()
 
     def __del__(self) -> None:
-        if hasattr(self, "_job"):
-            self._job.drop()
+        if hasattr(self, "_execution"):
+            drop(self._execution)
 
     def __repr__(self) -> str:
         return f"<pysbx.Process: returncode: {self.returncode} args: {self.args!r:.60}>"
 
+    def _follow(self, deadline: float | None, attachment: Attachment = NOTHING_ATTACHED) -> None:
+        self._refuse_a_fork()
+        with HeldInterrupts():
+            ending = self._ending
+            wake = {ending.fd: select.POLLIN} if ending else None
+            drive(self._execution, attachment, deadline, wake=wake)
+            if ending and self._execution.job.finished:
+                self._ending = None
+                raise_flag(ending.fd)
+            del ending
+
     def _refuse_a_fork(self) -> None:
-        """A fork would take the events that the parent is waiting for."""
-        if self._job.session.owner != os.getpid():
-            raise SandboxError("only the process that started a command can wait for it.")
+        """Raise in a fork, which would take the events that its parent is waiting for."""
+        if self._execution.session.owner != os.getpid():
+            raise SandboxError(
+                "only the process that started a command can wait for it.", kind="closed"
+            )
 
     def _begin_exchange(self, input: str | bytes | None) -> Exchange:
         if self.stdin and not self.stdin.closed:
@@ -154,7 +167,7 @@ class Process:
         files = (self.stdin, self.stdout, self.stderr)
         pipes = [file.fileno() if file and not file.closed else None for file in files]
         content = encode_input(input, self._request)
-        return Exchange(self._job, pipes, content, self._close_stdin, None)
+        return Exchange(pipes, content, self._close_stdin, None)
 
     def _close_stdin(self) -> None:
         if self.stdin:
@@ -164,6 +177,25 @@ class Process:
         for file in filter(None, (self.stdout, self.stderr)):
             file.close()
         self._close_stdin()
+
+
+class _Ending:
+    """Wakes the threads that wait for a command, when another thread has taken its last event.
+
+    Each of them holds a reference, so the descriptor stays open until the last one has woken.
+    """
+
+    fd = -1
+
+    def __init__(self) -> None:
+        self.fd = new_flag()
+
+    def close(self) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    __del__ = close
 
 
 def _rest_of(file: IO[Any] | None, capture: Capture | None) -> Any:

@@ -1,21 +1,24 @@
-"""From subprocess's arguments to a started job and its pipes."""
+"""From subprocess's arguments to a command that is ready to start, and its pipes."""
 
 import codecs
 import locale
 import os
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import IO, Any, NamedTuple, TypedDict
 
+from pysbx._errors import SHORTAGES, shortage
 from pysbx._native._core import lib
+from pysbx.launch.blocking import collect_dropped
+from pysbx.launch.execution import Execution
 from pysbx.launch.instructions import NULL, Command
-from pysbx.launch.job import Job, collect_dropped
 from pysbx.launch.streams import checked_stream, inherited_stream
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Arguments = Word | Sequence[Word]
 Stream = int | IO[Any] | None
-NewJob = Callable[[tuple[int, ...]], Job]  # takes the host files among the command's streams
+NewExecution = Callable[[tuple[int, ...]], Execution]  # takes the host files among the streams
 
 # One packet carries them all, along with the three standard streams and the command's records.
 MAX_PASSED_FDS = lib.SBX_MAX_PASSED_FDS - 4
@@ -73,40 +76,60 @@ def checked_request(args: Arguments, keywords: Mapping[str, Any]) -> Request:
     return request
 
 
-Pipes = list[int | None]  # our ends of stdin, stdout and stderr
+class Pipes:
+    """Our ends of a command's stdin, stdout and stderr, where they are pipes."""
+
+    def __init__(self) -> None:
+        self.ends: list[int | None] = [None, None, None]
+
+    def close(self, which: Iterable[int] = range(3)) -> None:
+        for index in which:
+            fd, self.ends[index] = self.ends[index], None
+            if fd is not None:
+                os.close(fd)
 
 
-def start_job(
-    new_job: NewJob, request: Request, timeout: float | None = None, announce: bool = False
-) -> tuple[Job, Pipes]:
-    """The caller must follow the job to its end, and close the pipes."""
+def prepare(
+    new_execution: NewExecution, request: Request, pipes: Pipes, owned: ExitStack
+) -> tuple[Execution, Callable[..., None]]:
+    """Set up all that a command needs, and return its execution and a function that starts it.
+
+    That function takes the other fields of a Command. Closing `owned` kills the command if it is
+    still running, and closes `pipes`.
+    """
     collect_dropped()
     arguments = _arguments(request)
     variables = None if request.env is None else _variables(request.env)
     directory = None if request.cwd is None else os.fsdecode(request.cwd)
-    ours: Pipes = [None, None, None]
-    theirs: list[int] = []
-    try:
-        streams = _wire(request, ours, theirs)
-        job = new_job(tuple([fd for fd in streams.values() if fd >= 0 and fd not in theirs]))
-        private = ours[0] is not None
-        job.start(
-            Command(arguments, streams, variables, directory, timeout, False, announce, private)
-        )
-    except BaseException:
-        close_pipes(ours)
-        raise
-    finally:
-        for fd in theirs:
-            os.close(fd)
-    return job, ours
+    theirs = Pipes()
+    owned.callback(theirs.close)
+    owned.callback(pipes.close)
+    with NamingShortages():
+        streams = _wire(request, pipes, theirs)
+        host_files = [fd for fd in streams.values() if fd >= 0 and fd not in theirs.ends]
+        execution = new_execution(tuple(host_files))
+    owned.callback(execution.release)
+
+    def start(timeout: float | None = None, announce: bool = False) -> None:
+        private = pipes.ends[0] is not None
+        with NamingShortages():
+            execution.start(
+                Command(arguments, streams, variables, directory, timeout, False, announce, private)
+            )
+        theirs.close()
+
+    return execution, start
 
 
-def close_pipes(pipes: Pipes) -> None:
-    for index, fd in enumerate(pipes):
-        if fd is not None:
-            pipes[index] = None
-            os.close(fd)
+class NamingShortages:
+    """A context that turns a lack of descriptors or memory into a SandboxError with the fix."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError) and error.errno in SHORTAGES:
+            raise shortage(error.errno, "start the command") from None
 
 
 def _arguments(request: Request) -> list[bytes]:
@@ -129,7 +152,7 @@ def _variables(env: Mapping[str, str] | Mapping[bytes, bytes]) -> dict[bytes, by
     return variables
 
 
-def _wire(request: Request, ours: Pipes, theirs: list[int]) -> dict[int, int]:
+def _wire(request: Request, ours: Pipes, theirs: Pipes) -> dict[int, int]:
     # These come first, or a pipe of ours could pass for one that the caller has closed.
     streams = {fd: checked_stream(fd, fd) for fd in request.pass_fds if fd not in (0, 1, 2)}
     if len(streams) > MAX_PASSED_FDS:
@@ -141,8 +164,8 @@ def _wire(request: Request, ours: Pipes, theirs: list[int]) -> dict[int, int]:
             streams[target] = NULL
         elif stream == subprocess.PIPE:
             reader, writer = os.pipe()
-            ours[target], streams[target] = (writer, reader) if target == 0 else (reader, writer)
-            theirs.append(streams[target])
+            mine, streams[target] = (writer, reader) if target == 0 else (reader, writer)
+            ours.ends[target], theirs.ends[target] = mine, streams[target]
         elif stream == subprocess.STDOUT:
             if target != 2:
                 raise ValueError("STDOUT can only be used for stderr")

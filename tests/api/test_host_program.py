@@ -101,7 +101,7 @@ def test_an_interrupt_ends_the_tree_and_leaves_nothing(program, call):
             main = threading.main_thread()
             while not (
                 os.path.exists("ready")
-                and sys._current_frames()[main.ident].f_code.co_name in ("poll", "wait")
+                and sys._current_frames()[main.ident].f_code.co_name == "interruptibly"
                 and ") S " in open(f"/proc/self/task/{{main.native_id}}/stat").read()
             ):
                 time.sleep(0.01)

@@ -1,4 +1,4 @@
-"""A command that works against its supervisor is still timed, ended and reported."""
+"""A command that works against its keeper is still timed, ended and reported."""
 
 import pytest
 from support.driver import SYSTEM_PYTHON, processes_with

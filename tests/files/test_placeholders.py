@@ -76,7 +76,7 @@ def test_none_for_the_automatic_names_in_tmp_or_tmpdir(sbx, named):
 def test_another_sandboxs_placeholder_in_tmp_is_left_alone(user_sbx):
     (user_sbx.outside / ".agents").mkdir(0o555)
     with_host_mounts(user_sbx, "--bind", user_sbx.outside, "/tmp")
-    assert "/tmp/.agents" not in user_sbx.explain()["plan"]["descriptors"]
+    assert "/tmp/.agents" not in user_sbx.explain()["plan"]["bwrap_arguments"]
 
 
 def test_a_workspace_that_is_also_tmpdir_keeps_its_protection(user_sbx):

@@ -112,7 +112,7 @@ def test_odd_git_files_do_not_stop_a_launch(user_sbx):
 def test_the_package_stays_read_only_whatever_is_granted(sbx):
     site, package = sbx.install.site_packages, sbx.install.package
     options = ["-w", site, "-w", package, "-w", package / "cli", "--no-protect-metadata"]
-    paths = [site, package, package / "cli", package / "_native/init"]
+    paths = [site, package, package / "cli", package / "_native/stage-two"]
     done = sbx.python(
         f"""
         import os

@@ -11,8 +11,9 @@ def test_each_masker_is_the_one_in_use(anywhere, masker):
     key, parent = str(anywhere.workspace / "a/key"), str(anywhere.workspace / "a")
     in_bwrap = masker == "bwrap"
     assert (key in plan["bwrap_arguments"], parent in plan["bwrap_arguments"]) == (in_bwrap,) * 2
-    assert (key in plan["stage_two"]["masks"]) != in_bwrap
-    assert (parent in plan["stage_two"]["pins"]) != in_bwrap
+    left = {(mount["kind"], mount["target"]) for mount in plan["mounts"]["stage_two"]}
+    assert (("mask-file", key) in left) != in_bwrap
+    assert (("pin", parent) in left) != in_bwrap
 
 
 def test_no_parent_of_a_protected_path_can_be_renamed(anywhere):

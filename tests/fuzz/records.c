@@ -1,5 +1,5 @@
 /* Stage two's instructions: whatever parses must account for every byte, and stay inside them. */
-#include "init/records.h"
+#include "stage_two/records.h"
 
 #include <assert.h>
 #include <stdlib.h>

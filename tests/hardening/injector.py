@@ -58,7 +58,10 @@ def syscall_names():
 
 NAMES = syscall_names()
 # By size, since a warm sandbox runs a copy of stage two.
-PROGRAMS = {os.path.getsize(_native.BWRAP): "bwrap", os.path.getsize(_native.INIT): "init"}
+PROGRAMS = {
+    os.path.getsize(_native.BWRAP): "bwrap",
+    os.path.getsize(_native.STAGE_TWO): "stage-two",
+}
 
 
 @dataclass
@@ -104,7 +107,7 @@ class Trace:
             self.on_syscall(pid, tracee)
         elif event in FORK_EVENTS:
             self.on_fork(ask(GETEVENTMSG, pid, "L")[0], tracee)
-        elif event == EXEC_EVENT and tracee.program == "init":
+        elif event == EXEC_EVENT and tracee.program == "stage-two":
             self.started_after_failure |= tracee.injured
             del self.tracees[pid]
             ptrace(DETACH, pid)

@@ -41,7 +41,7 @@ TRIED_AGAIN = {"statfs", "mount", "seccomp"}
 OPTIONAL_IPV6_LISTENER = {"socket", "bind", "listen", "sendmsg"}
 
 
-def inject(sbx, policy, *, program="init", warm=False, lasting=False):
+def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False):
     """Returns the calls whose failure the process went on from, and the calls that stopped it."""
     sbx.write(".git/HEAD")
     # More masks than go through bwrap's arguments, so that stage two mounts them.

@@ -53,7 +53,7 @@ def fuzz(tmp_path):
     return fuzz
 
 
-@pytest.mark.parametrize("source", ["init/records.c", "core/assembler.c"])
+@pytest.mark.parametrize("source", ["stage_two/records.c", "core/assembler.c"])
 def test_a_parser_in_c(fuzz, tmp_path, source):
     name = Path(source).stem
     sources = [f"csrc/{source}", TARGETS / f"{name}.c"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.install import REPOSITORY, Install
 
-from buildtools.executables import build_init
+from buildtools.executables import build_stage_two
 from buildtools.toolchain import Toolchain
 
 # One worker, so that the build is made once.
@@ -138,12 +138,12 @@ def test_a_fault_planted_in_stage_two_is_reported(user_sbx, monkeypatch, tmp_pat
     flags = ("-O0", "-w", "-include", str(tmp_path / "fault.h"))
     toolchain = dataclasses.replace(Toolchain.from_environment(), sanitize=True, extra_cflags=flags)
     monkeypatch.chdir(REPOSITORY)
-    build_init(user_sbx.home, toolchain, force=True)
+    build_stage_two(user_sbx.home, toolchain, force=True)
     log = watch(user_sbx)
 
     program = f"""
         import pysbx._native
-        pysbx._native.INIT = "{user_sbx.home}/init"
+        pysbx._native.STAGE_TWO = "{user_sbx.home}/stage-two"
         pysbx.run(["true", "argument"], clear_env=True)
     """
     user_sbx.api(program, check=False)

@@ -70,7 +70,7 @@ BROKEN = {
         lambda sbx: refusing(sbx, openat2=errno.EPERM), "system call openat2", "runtime", False
     ),
     "noexec": Broken(
-        lambda sbx: with_package_file(sbx, "init", b"", 0o644), "be executed", "noexec", False
+        lambda sbx: with_package_file(sbx, "stage-two", b"", 0o644), "be executed", "noexec", False
     ),
     "no seccomp": Broken(
         lambda sbx: refusing(sbx, seccomp=errno.ENOSYS), "refuses a step", "allow the step", False

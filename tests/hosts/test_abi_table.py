@@ -3,10 +3,12 @@
 import pytest
 
 from pysbx._errors import HostError
+from pysbx.plan.backends import BWRAP, LANDLOCK
 from pysbx.plan.build import plan_launch
-from pysbx.plan.host import ABI_VARIABLE, Host, current_host
+from pysbx.plan.host import ABI_VARIABLE, Bwrap, Host, Traits, current_host
+from pysbx.plan.spec import Needs, specify
 from pysbx.profile.load import load_profile
-from pysbx.report.layers import enforced_layers
+from pysbx.report.layers import word_layers
 
 # The kernel's own numbers: the file rights and the scopes that each ABI knows.
 KNOWN = {
@@ -25,11 +27,21 @@ KNOWN = {
 READING = 0b1101
 
 
+def enforced_layers(plan):
+    bwrap = Bwrap("bwrap", bundled=True) if plan.backend.has_view else None
+    spec = specify(plan, Needs(), bwrap, Traits())
+    return word_layers(spec.walls, spec.gaps)
+
+
+def lacks_of(plan):
+    return enforced_layers(plan)["landlock"].lacks
+
+
 @pytest.fixture
 def plan(tmp_path):
     def make(abi, name="workspace", use_landlock=True, **options):
         profile = load_profile(name, tmp_path, {"protect_metadata": False, **options}.items())
-        return plan_launch(profile, Host("x86_64", abi, False), use_landlock)
+        return plan_launch(profile, Host("x86_64", abi, False), LANDLOCK if use_landlock else BWRAP)
 
     return make
 
@@ -43,7 +55,7 @@ def test_the_backend_handles_all_that_the_abi_knows_and_nothing_else(plan, abi):
 
 @pytest.mark.parametrize("abi", KNOWN)
 def test_each_missing_right_is_reported_with_the_abi_that_brings_it(plan, abi):
-    lacks = plan(abi).ruleset.lacks
+    lacks = lacks_of(plan(abi))
     for word, needed in (("moved or linked", 2), ("truncating", 3), ("ioctl", 5), ("signal", 6)):
         endings = [lack.rpartition("(")[2] for lack in lacks if word in lack]
         assert endings == ([f"needs Landlock ABI {needed})"] if abi < needed else [])
@@ -69,7 +81,7 @@ def test_a_read_only_policy_can_write_only_harmless_devices(plan):
 
 def test_readable_terminals_are_reported(plan):
     def mentions_them(**options):
-        return any("/dev/pts" in lack for lack in plan(9, **options).ruleset.lacks)
+        return any("/dev/pts" in lack for lack in lacks_of(plan(9, **options)))
 
     assert mentions_them(name="read-only")
     assert not mentions_them(name="minimal", private_tmp=False)
@@ -77,7 +89,7 @@ def test_readable_terminals_are_reported(plan):
 
 def test_a_workspace_that_can_be_replaced_is_reported(plan, tmp_path):
     def mentions_it(**options):
-        lacks = plan(9, "read-only", **options).ruleset.lacks
+        lacks = lacks_of(plan(9, "read-only", **options))
         return any("workspace itself" in lack for lack in lacks)
 
     assert mentions_it(write=[tmp_path.parent])

@@ -9,9 +9,8 @@ from support.driver import SYSTEM_PYTHON, processes_with, wait_for
 
 from pysbx import _native
 from pysbx._native import calls
-from pysbx._native._core import lib
-from pysbx.launch.channel import Channel, describe_failure, socket_pair
-from pysbx.launch.spawn import reap, spawn
+from pysbx._native.calls import reap, spawn
+from pysbx.launch.channel import Channel, socket_pair
 
 MANY_MASKS = [word for number in range(20) for word in ("-d", f"secret{number}")]
 
@@ -39,10 +38,9 @@ def test_no_privilege_is_left(sbx, options):
 def test_stage_two_stops_rather_than_go_on_unprotected(records, expected):
     ours, theirs = socket_pair()
     owned = [calls.memory_file(records), calls.pidfd_of_self()]
-    pid = spawn(_native.INIT, ["init"], [owned[0], 2, 2, theirs.fileno(), owned[1]])
+    pid = spawn(_native.STAGE_TWO, ["stage-two"], [owned[0], 2, 2, theirs.fileno(), owned[1]])
     event = Channel(ours).receive()
-    assert event.kind == lib.SBX_FAILED
-    assert expected in describe_failure(event)
+    assert expected in event.cause
     assert os.waitstatus_to_exitcode(reap(pid)) == 125
     for fd in (*owned, ours.detach(), theirs.detach()):
         os.close(fd)

@@ -43,8 +43,8 @@ def test_a_public_address_passes(address):
 def test_a_literal_admits_only_itself_and_its_port():
     check = rules("a.org", "10.0.0.1:80", "10.0.0.*").check_addresses
     assert check("a.org", 80, ["10.0.0.2", "10.0.0.1"]) == ["10.0.0.1"]
-    assert refusal(check, "a.org", 80, ["10.0.0.2"]).hint == "--allow-domain 10.0.0.2:80"
-    assert refusal(check, "a.org", 81, ["10.0.0.1"]).hint == "--allow-domain 10.0.0.1:81"
+    assert refusal(check, "a.org", 80, ["10.0.0.2"]).remedy.hint == "--allow-domain 10.0.0.2:80"
+    assert refusal(check, "a.org", 81, ["10.0.0.1"]).remedy.hint == "--allow-domain 10.0.0.1:81"
 
 
 def test_one_local_address_among_public_ones_refuses_the_name():
@@ -59,7 +59,7 @@ def test_an_empty_allow_list_blocks_all():
 def test_deny_wins_over_a_more_exact_allow():
     check = rules("a.example.org", "b.test", deny=["*.example.org"]).check_host
     assert check("b.test", 443) is None
-    assert refusal(check, "a.example.org", 443).hint is None
+    assert refusal(check, "a.example.org", 443).remedy is None
 
 
 @pytest.mark.parametrize("address", [PUBLIC, "64:ff9b::5db8:d70e", "2002:5db8:d70e::1"])
@@ -80,7 +80,7 @@ def test_a_denied_address_is_denied_behind_a_name_and_inside_ipv6(address):
 )
 def test_the_hint_allows_the_host_and_no_other_local_port(host, hint):
     error = refusal(rules().check_host, host, 443)
-    assert error.hint == hint
+    assert error.remedy.hint == hint
     assert str(error).endswith(hint)
     assert rules(hint.split()[1].strip("'")).check_host(host, 443) is None
 

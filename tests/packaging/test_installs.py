@@ -85,12 +85,12 @@ def check_sandbox(public_folder, run):
 
 @pytest.fixture
 def sources(copy_sources, server):
-    """A copy of the sources whose pin names the loopback server, not the real release."""
+    """A copy of the sources that takes bubblewrap from the loopback server."""
     tree = copy_sources()
-    pin = tree / "vendor/bubblewrap.toml"
-    text, count = re.subn(r"(?m)^url = .*", f'url = "{server.url}/release"', pin.read_text())
+    record = tree / "vendor/bubblewrap.toml"
+    text, count = re.subn(r"(?m)^url = .*", f'url = "{server.url}/release"', record.read_text())
     assert count == 1
-    pin.write_text(text)
+    record.write_text(text)
     return tree
 
 
@@ -151,7 +151,7 @@ def test_a_build_with_no_source_has_no_bundle_and_says_so(sources, install, run)
     venv = install(sources)
 
     (native,) = venv.glob("lib/*/site-packages/pysbx/_native")
-    assert (native / "init").exists()
+    assert (native / "stage-two").exists()
     assert list(native.glob("bwrap*")) == []
     done = run([venv / "bin/pysbx", "run", "--", "true"])
     assert done.returncode == 125

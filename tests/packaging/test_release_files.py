@@ -35,7 +35,14 @@ def test_the_wheel_holds_the_package_its_data_and_nothing_else(release, wheel):
         for path in release.sources.glob("pysbx/**/*")
         if path.is_file() and path.suffix not in {".pyx", ".pxi", ".pxd", ".h", ".pyc"}
     ]
-    built = ["_core.abi3.so", "_glob.abi3.so", "init", "bwrap", "bwrap.sha256", "bwrap.COPYING"]
+    built = [
+        "_core.abi3.so",
+        "_glob.abi3.so",
+        "stage-two",
+        "bwrap",
+        "bwrap.sha256",
+        "bwrap.COPYING",
+    ]
     files = {name for name in wheel.namelist() if ".dist-info/" not in name and name[-1] != "/"}
     assert files == {
         *("pysbx/py.typed", "pysbx/_native/_core.pyi", "pysbx/_native/_glob.pyi"),

@@ -9,21 +9,21 @@ from pathlib import Path
 import pytest
 from setuptools.errors import CompileError, LinkError
 
-from buildtools.executables import build_init
+from buildtools.executables import build_stage_two
 from buildtools.toolchain import Toolchain
 
-INIT = Path("out/init")
-MAIN = Path("csrc/init/main.c")
+STAGE_TWO = Path("out/stage-two")
+MAIN = Path("csrc/stage_two/main.c")
 HEADER = Path("csrc/core/status.h")
 
 
 @pytest.fixture
 def build(tmp_path, monkeypatch):
-    """Builds a two-file stand-in for init, under the given environment variables."""
+    """Builds a two-file stand-in for stage two, under the given environment variables."""
     monkeypatch.chdir(tmp_path)
     for name in ("CC", "CFLAGS", "LDFLAGS", "PYSBX_SANITIZE"):
         monkeypatch.delenv(name, raising=False)
-    for path in (INIT, MAIN, HEADER):
+    for path in (STAGE_TWO, MAIN, HEADER):
         path.parent.mkdir(parents=True)
     HEADER.write_text("#ifndef STATUS\n#define STATUS 3\n#endif\n")
     MAIN.write_text('#include "core/status.h"\nint main(void) { return STATUS; }\n')
@@ -31,8 +31,8 @@ def build(tmp_path, monkeypatch):
     def build(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        build_init(INIT.parent, Toolchain.from_environment(), force=False)
-        return subprocess.run([INIT], capture_output=True, text=True)
+        build_stage_two(STAGE_TWO.parent, Toolchain.from_environment(), force=False)
+        return subprocess.run([STAGE_TWO], capture_output=True, text=True)
 
     return build
 
@@ -43,7 +43,7 @@ def describe(executable):
 
 def test_an_executable_is_static_stripped_and_position_independent(build):
     assert build().returncode == 3
-    description = describe(INIT)
+    description = describe(STAGE_TWO)
     assert "INTERP" not in description
     assert ".symtab" not in description
     assert re.search(r"Type: +DYN", description)
@@ -51,9 +51,9 @@ def test_an_executable_is_static_stripped_and_position_independent(build):
 
 def test_only_a_changed_input_causes_a_rebuild(build):
     build()
-    built_at = INIT.stat().st_mtime_ns
+    built_at = STAGE_TWO.stat().st_mtime_ns
     build()
-    assert INIT.stat().st_mtime_ns == built_at
+    assert STAGE_TWO.stat().st_mtime_ns == built_at
 
     HEADER.write_text("#define STATUS 4\n")
     os.utime(HEADER, ns=(built_at + 10**9, built_at + 10**9))
@@ -62,7 +62,7 @@ def test_only_a_changed_input_causes_a_rebuild(build):
 
 def test_extra_flags_reach_the_compiler_and_the_linker(build):
     assert build(CFLAGS="-DSTATUS=5", LDFLAGS="-Wl,--build-id=0xfeedc0de").returncode == 5
-    assert "feedc0de" in describe(INIT)
+    assert "feedc0de" in describe(STAGE_TWO)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_sanitized_build_stops_at_an_error_and_keeps_its_symbols(build, body, 
     done = build(PYSBX_SANITIZE="1")
     assert done.returncode == 1
     assert report in done.stderr
-    assert ".symtab" in describe(INIT)
+    assert ".symtab" in describe(STAGE_TWO)
 
 
 def test_a_missing_static_libc_names_the_package(build, tmp_path):
@@ -94,7 +94,7 @@ def test_a_compile_error_leaves_no_executable(build):
     MAIN.write_text("not C")
     with pytest.raises(CompileError):
         build()
-    assert not INIT.exists()
+    assert not STAGE_TWO.exists()
 
 
 def test_the_libcap_stand_in_agrees_with_the_kernels_header(checkout, tmp_path):

@@ -37,7 +37,7 @@ def _as_json(findings: Findings) -> dict[str, object]:
         },
         "backends": {
             name: {
-                "error": verdict.error,
+                "error": verdict.error and str(verdict.error),
                 "layers": layers_as_json(verdict.layers),
                 "trials": [trial._asdict() for trial in verdict.trials],
             }

@@ -4,14 +4,13 @@ import os
 import subprocess
 
 from pysbx import _native
-from pysbx._errors import DigestError, SandboxError
+from pysbx._errors import DigestError, HostError, SandboxError
 from pysbx._records import Layer
 from pysbx._typing import NamedTuple
 from pysbx.cli.doctor.trials import PYTHON, BwrapChoice, Trial, known_gaps, try_walls
-from pysbx.launch.bwrap import Bwrap, open_bundled, recorded_digest
+from pysbx.launch.bwrap import open_bundled, recorded_digest
 from pysbx.launch.choice import open_session, preview
-from pysbx.launch.session import Needs
-from pysbx.plan.host import current_host
+from pysbx.plan.host import Bwrap, current_host
 from pysbx.profile.load import load_profile
 
 # A user namespace and then a mount namespace: AppArmor allows the first, but with no capabilities.
@@ -30,7 +29,7 @@ class Bundle(NamedTuple):
 class Verdict(NamedTuple):
     """Whether one backend works."""
 
-    error: str | None  # the cause, then the remedy
+    error: SandboxError | None
     layers: dict[str, Layer]
     trials: list[Trial]
 
@@ -58,7 +57,7 @@ def examine() -> Findings:
     try:
         bwrap = preview(profile, passed_over).bwrap
     except SandboxError as error:
-        bwrap, default = None, Verdict(str(error), {}, [])
+        bwrap, default = None, Verdict(error, {}, [])
     else:
         default = _try("bwrap", "bundled" if bwrap and bwrap.bundled else "system")
     host = current_host()
@@ -79,14 +78,14 @@ def _try(backend: str, bwrap: BwrapChoice) -> Verdict:
     try:
         layers, trials = try_walls(backend, bwrap)
     except SandboxError as error:
-        return Verdict(str(error), {}, [])
-    gaps = known_gaps(backend, current_host().landlock_abi)
+        return Verdict(error, {}, [])
+    gaps = known_gaps(layers)
     if holes := [each.name for each in trials if each.outcome == "open" and each.name not in gaps]:
         cause = f"a sandboxed command could {', '.join(holes)}."
         fix = "do not rely on this backend here, and report this output as a bug"
         if bwrap == "system":
             fix = "pass --bwrap bundled, or take that bwrap off PATH"
-        return Verdict(f"{cause}\n{fix}", layers, trials)
+        return Verdict(HostError(cause, fix=fix), layers, trials)
     return Verdict(None, layers, trials)
 
 
@@ -100,7 +99,7 @@ def _has_user_namespaces() -> bool | None:
 
 def _has_seccomp() -> bool:
     try:
-        open_session(load_profile("full-access", "/", [("network", "off")]), Needs()).close()
+        open_session(load_profile("full-access", "/", [("network", "off")])).close()
     except SandboxError:
         return False
     return True

@@ -75,7 +75,7 @@ def _cell(trial: Trial | None) -> Text:
 def _verdict_lines(name: str, verdict: Verdict) -> list[Text]:
     title = plain("the default backend" if name == "bwrap" else f"--backend {name}", "bold")
     if verdict.error:
-        lines = [plain(f"  {line}") for line in verdict.error.splitlines()]
+        lines = [plain(f"  {line}") for line in verdict.error._lines()]
         return [title + plain(" does not work", "red"), *lines]
     lines = [plain("  ") + layer_line(*layer) for layer in verdict.layers.items()]
     return [title + plain(" works", "green"), *lines]

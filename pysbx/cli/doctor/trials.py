@@ -15,9 +15,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pysbx._errors import SandboxError
+from pysbx._native.calls import O_PATH
 from pysbx._records import Layer
 from pysbx._typing import Literal, NamedTuple
-from pysbx.plan import landlock
 from pysbx.sandbox.box import Sandbox
 
 BwrapChoice = Literal["bundled", "system"]
@@ -57,28 +57,25 @@ def try_walls(backend: str, bwrap: BwrapChoice) -> tuple[dict[str, Layer], list[
             allowed = _outcomes(None, attempts, workspace)
         except OSError as error:
             raise SandboxError(
-                f"cannot prepare the trials: {error.strerror}.\n"
-                "set TMPDIR to a writable folder, and try again"
+                f"cannot prepare the trials: {error.strerror}.",
+                fix="set TMPDIR to a writable folder, and try again",
             ) from None
         if backend == "landlock":
             del attempts["write in .git"]  # it cannot be had without waiving this
         sandboxed = _outcomes(_sandbox(backend, bwrap, workspace), attempts, workspace)
     if failure := sandboxed.errors.pop(_CONTROL):
         raise SandboxError(
-            f"a command cannot write in its own workspace: {os.strerror(failure)}.\n"
-            "set TMPDIR to a folder on a local file system, and try again"
+            f"a command cannot write in its own workspace: {os.strerror(failure)}.",
+            fix="set TMPDIR to a folder on a local file system, and try again",
         )
     trials = [_judge(name, allowed.errors[name], error) for name, error in sandboxed.errors.items()]
     return sandboxed.layers, trials
 
 
-def known_gaps(backend: str, abi: int) -> set[str]:
-    """The trials that a backend leaves open, and says so in its layers."""
-    if backend == "bwrap":
-        return set()
-    left = landlock.downgrade(landlock.TRUNCATE, landlock.SCOPE_SIGNALS, [], abi)
-    walls = {_CHMOD: False, _TRUNCATE: left.handled, _SIGNAL: left.scoped}
-    return {name for name, stands in walls.items() if not stands}
+def known_gaps(layers: dict[str, Layer]) -> set[str]:
+    """Return the trials that these layers admit to leaving open."""
+    trials = {"file-metadata": _CHMOD, "truncation": _TRUNCATE, "signals": _SIGNAL}
+    return {trials[code] for layer in layers.values() for code in layer.codes if code in trials}
 
 
 def _judge(name: str, without_sandbox: int, with_sandbox: int) -> Trial:
@@ -101,7 +98,7 @@ def _attempts(scratch: Path, stack: ExitStack) -> dict[str, str]:
         subprocess.Popen([*PYTHON, "import os; os.read(0, 1)"], stdin=subprocess.PIPE)
     ).pid
     # By way of a descriptor, since TMPDIR may be too long for a socket's address.
-    folder = os.open(scratch / "read-only", os.O_PATH)
+    folder = os.open(scratch / "read-only", O_PATH)
     stack.callback(os.close, folder)
     _listen(stack, socket.AF_UNIX, f"/proc/self/fd/{folder}/socket")
     abstract = _listen(stack, socket.AF_UNIX, "")  # the kernel picks a name
@@ -178,6 +175,6 @@ def _outcomes(sandbox: Sandbox | None, attempts: dict[str, str], workspace: Path
             return _Outcomes(json.loads(done.stdout), getattr(done, "layers", {}))
         problem = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     raise SandboxError(
-        f"the probe did not run {'in' if sandbox else 'without'} the sandbox: {problem}.\n"
-        f"see whether this works: pysbx run -- {PYTHON[0]} -c pass"
+        f"the probe did not run {'in' if sandbox else 'without'} the sandbox: {problem}.",
+        fix=f"see whether this works: pysbx run -- {PYTHON[0]} -c pass",
     )

@@ -1,37 +1,38 @@
 """Print a launch, as a tree or as JSON."""
 
 import json
-import os
 
 from pysbx.cli.explain.answers import Answer, answer_for, warnings_for
 from pysbx.cli.output import JSON_VERSION, layers_as_json
-from pysbx.launch.choice import Preview, preview
+from pysbx.launch.choice import preview
+from pysbx.plan.spec import LaunchSpec
 from pysbx.profile.model import Profile
+from pysbx.report.layers import word_layers
 from pysbx.report.words import network_sentences
 
 
 def explain(profile: Profile, paths: list[str], as_json: bool) -> int:
-    planned = preview(profile)
-    plan = planned.plan
+    spec = preview(profile)
+    plan = spec.plan
     answers = [answer_for(plan, path) for path in paths]
     notes = [*network_sentences(plan), *plan.network.notes, *profile.notes]
     if as_json:
-        print(json.dumps(_as_json(planned, answers, notes), indent=2))
+        print(json.dumps(_as_json(spec, answers, notes), indent=2))
     else:
         from pysbx.cli.explain.tree import draw
 
-        draw(planned, answers, notes, warnings_for(plan))
+        draw(spec, answers, notes, warnings_for(plan))
     return 0
 
 
-def _as_json(planned: Preview, answers: list[Answer], notes: list[str]) -> dict[str, object]:
-    plan = planned.plan
+def _as_json(spec: LaunchSpec, answers: list[Answer], notes: list[str]) -> dict[str, object]:
+    plan = spec.plan
     return {
         "version": JSON_VERSION,
         "workspace": plan.profile.workspace,
-        "backend": plan.backend,
+        "backend": plan.backend.name,
         "network": plan.profile.network.mode,
-        "layers": layers_as_json(planned.layers),
+        "layers": layers_as_json(word_layers(spec.walls, spec.gaps)),
         "rules": [
             {"path": path, "access": entry.access, "rule": entry.origin}
             for path, entry in sorted(plan.files.entries.items())
@@ -43,21 +44,25 @@ def _as_json(planned: Preview, answers: list[Answer], notes: list[str]) -> dict[
         "paths": [answer._asdict() for answer in answers],
         "notes": notes,
         "warnings": warnings_for(plan),
-        "plan": _plan_as_json(planned),
+        "plan": _plan_as_json(spec),
     }
 
 
-def _plan_as_json(planned: Preview) -> dict[str, object]:
-    plan, _, bwrap, view = planned
+def _plan_as_json(spec: LaunchSpec) -> dict[str, object]:
+    plan, bwrap, view = spec.plan, spec.bwrap, spec.view
     environment = plan.profile.environment
     return {
         "unstable": True,
         "bwrap": bwrap and bwrap._asdict(),
-        "bwrap_arguments": view and view.arguments,
-        "descriptors": view and [source.path or os.devnull for source in view.sources],
-        "stage_two": view and {"masks": view.masks, "pins": view.pins, "seals": view.seals},
-        "placeholders": plan.files.placeholders(),
-        "seccomp": plan.filter and plan.filter._asdict(),
+        "bwrap_arguments": spec.arguments,
+        "descriptors": spec.descriptors,
+        "mounts": view
+        and {
+            "bwrap": [mount._asdict() for mount in view.by_bwrap],
+            "stage_two": [mount._asdict() for mount in view.by_stage_two],
+        },
+        "placeholders": spec.placeholders,
+        "seccomp": spec.filter_mode and spec.filter_mode._asdict(),
         "landlock": plan.ruleset and plan.ruleset._asdict(),
         "network": plan.network.summary(),
         "environment": {

@@ -9,19 +9,20 @@ from rich.tree import Tree
 
 from pysbx.cli.drawing import layer_line, new_console, plain
 from pysbx.cli.explain.answers import Answer
-from pysbx.launch.choice import Preview
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.spec import LaunchSpec
+from pysbx.report.layers import word_layers
 
 _STYLES = {"read": "cyan", "write": "green", "deny": "red", "hidden": "dim", "private": "magenta"}
 _MAX_MATCHES_SHOWN = 20
 
 
-def draw(planned: Preview, answers: list[Answer], notes: list[str], warnings: list[str]) -> None:
+def draw(spec: LaunchSpec, answers: list[Answer], notes: list[str], warnings: list[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path need not fit the locale
     console = new_console()
-    plan = planned.plan
+    plan = spec.plan
     for answer in answers:
         line = _line(answer.path, answer.access, f"{answer.rule_path}: {answer.rule}")
         console.print(line, soft_wrap=True)
@@ -29,12 +30,15 @@ def draw(planned: Preview, answers: list[Answer], notes: list[str], warnings: li
         console.print(_tree(plan.files))
         for path, origin, reason in plan.files.skipped:
             console.print(plain(f"skipped {path} ({origin}): {reason}", "yellow"), soft_wrap=True)
-        backend = f"{plan.backend} ({planned.bwrap.path})" if planned.bwrap else plan.backend
+        backend = plan.backend.name + (f" ({spec.bwrap.path})" if spec.bwrap else "")
         lines = [
             plain(f"network: {plan.profile.network.mode}", "bold"),
             *(plain(f"  {note}") for note in notes),
             plain(f"backend: {backend}", "bold"),
-            *(plain("  ") + layer_line(*layer) for layer in planned.layers.items()),
+            *(
+                plain("  ") + layer_line(*layer)
+                for layer in word_layers(spec.walls, spec.gaps).items()
+            ),
         ]
         console.print()
         console.print(*lines, sep="\n", soft_wrap=True)

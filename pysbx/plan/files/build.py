@@ -4,7 +4,7 @@ import os
 
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files import protections
-from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy
+from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy, OpenPolicy
 from pysbx.plan.files.rules import PolicyBuilder
 from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
 
@@ -13,6 +13,7 @@ _DEV_CONTENT = (*DEVICES, "/dev/shm", "/dev/pts")
 
 
 def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
+    """Work out the access of every path, from the profile's rules and the built-in protections."""
     builder = PolicyBuilder(profile, has_view)
     rules = list(profile.rules)
     if has_view and profile.full_disk:
@@ -41,11 +42,11 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
         for link, target in profile.trusted_links:
             if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
-    return policy
+    return FilePolicy(policy)
 
 
-def _grant_what_any_program_needs(policy: FilePolicy) -> None:
-    """Without a view, the host's /proc and devices stand in for the sandbox's own."""
+def _grant_what_any_program_needs(policy: OpenPolicy) -> None:
+    """Grant the host's /proc and basic devices, for a backend that has none of its own."""
     origin = "every program needs it"
     if policy.access("/proc") == "hidden":
         policy.entries["/proc"] = Entry("read", origin, "view")
@@ -54,7 +55,7 @@ def _grant_what_any_program_needs(policy: FilePolicy) -> None:
             policy.entries[device] = Entry("write", origin, "view", is_folder=False)
 
 
-def _leads_into_view(policy: FilePolicy, folder: str) -> bool:
+def _leads_into_view(policy: OpenPolicy, folder: str) -> bool:
     shown = (path for path, entry in policy.entries.items() if entry.access in ("read", "write"))
     return policy.access(folder) in ("read", "write") or any(
         is_within(path, folder) for path in shown
@@ -72,7 +73,7 @@ def _show_what_the_network_needs(builder: PolicyBuilder) -> None:
 
 
 def _drop_needless_denies(builder: PolicyBuilder) -> None:
-    """A mask on what is not in the view anyway would only give its name away."""
+    """Remove the denies of paths that the view lacks. A mask there would only show their names."""
     policy = builder.policy
     for path, entry in sorted(policy.entries.items()):
         if entry.access != "deny" or path in _DEV_CONTENT or is_within(path, "/proc"):

@@ -8,7 +8,7 @@ _MAX_MODULE_FOLDERS = 4096
 
 
 def read_pointer(path: str, prefix: str = "") -> str | None:
-    """The path in a `.git` or `commondir` file."""
+    """Return the path in a `.git` or `commondir` file."""
     text = _read(path).rstrip("\r\n").partition("\0")[0]
     if not text.startswith(prefix) or not 0 < len(text) - len(prefix) < 4096:
         return None
@@ -16,7 +16,7 @@ def read_pointer(path: str, prefix: str = "") -> str | None:
 
 
 def submodule_folders(checkout: str, git_folder: str) -> list[str]:
-    """The folders that may be submodules.
+    """Return the folders that may be submodules.
 
     `.gitmodules` alone would not do, since a command can edit it to free one for the next run.
     """

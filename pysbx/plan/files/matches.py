@@ -30,7 +30,8 @@ def deny_matches(builder: PolicyBuilder) -> None:
         if place.path == "/" or (kind == "link" and is_within(workspace, place.path)):
             raise ProfileError(
                 f"cannot deny {path} ({origins[glob]}): it leads to {place.path}, which holds "
-                "the workspace.\nremove that symlink, or narrow the pattern"
+                "the workspace.",
+                fix="remove that symlink, or narrow the pattern",
             )
         why = {"link": f", through {path}", "unreadable": ", which cannot be scanned here"}
         builder.restrict(place, Entry("deny", origins[glob] + why.get(kind, ""), "glob"))
@@ -59,8 +60,8 @@ def _with_real_base(builder: PolicyBuilder, glob: Glob) -> Glob | None:
         )
     if place.path == "/dev" or is_within(place.path, "/proc"):
         raise ProfileError(
-            f"cannot deny {spelt} ({glob.origin}): the sandbox has its own /dev and /proc.\n"
-            "deny single paths there, or drop the rule"
+            f"cannot deny {spelt} ({glob.origin}): the sandbox has its own /dev and /proc.",
+            fix="deny single paths there, or drop the rule",
         )
     if place.kind == "unsearchable":
         builder.restrict(place, Entry("deny", glob.origin, "glob"))

@@ -1,6 +1,8 @@
 """The file policy as a table of real paths, and the one function that reads it."""
 
 import os
+from collections.abc import Mapping
+from types import MappingProxyType
 
 from pysbx._typing import Literal, NamedTuple
 from pysbx.paths.resolve import parent_of
@@ -31,20 +33,13 @@ class Skipped(NamedTuple):
 NOTHING_GRANTED = Entry("hidden", "no rule grants it", "view")
 
 
-class FilePolicy:
-    def __init__(self) -> None:
-        self.entries: dict[str, Entry] = {"/": NOTHING_GRANTED}
-        self.links: dict[str, str] = {}  # the symlinks through which grants were named
-        self.pinned: set[str] = set()  # folders that must keep their place, though writable
-        self.pinned_links: set[str] = set()
-        self.may_vanish: set[str] = set()  # denied by a pattern alone, so free to be created
-        self.skipped: list[Skipped] = []
-        self.unrestricted = False
-        # Where an earlier command may have written. It rests on nothing that one could have made.
-        self.worst_case = self
+class PathTable:
+    """Real paths with their entries. An entry holds for all below it, down to the next entry."""
+
+    entries: Mapping[str, Entry]
 
     def deciding(self, path: str) -> tuple[str, Entry]:
-        """The deepest entry at or above a real path, which decides its access."""
+        """Return the deepest entry at or above a real path, which decides its access."""
         entries = self.entries
         while path not in entries:
             path = parent_of(path)
@@ -54,23 +49,11 @@ class FilePolicy:
         return self.deciding(path)[1].access
 
     def surrounding(self, path: str) -> Access:
-        """The access that a path would have without an entry of its own."""
+        """Return the access that a path would have without an entry of its own."""
         return "hidden" if path == "/" else self.access(parent_of(path))
 
-    def changes(self) -> list[tuple[str, Entry]]:
-        """The entries that differ from their surroundings, parents first."""
-        return [
-            (path, entry)
-            for path, entry in sorted(self.entries.items())
-            if entry.access != self.surrounding(path) or entry.access == "private"
-        ]
-
-    def placeholders(self) -> list[str]:
-        """The folders that the launch must hold on the host, parents first."""
-        return sorted({path for entry in self.entries.values() for path in entry.placeholders})
-
     def can_replace(self, path: str) -> bool:
-        """Whether both the policy and the host let the command put something else at a path."""
+        """Say whether the policy and the host both let a command put something else at a path."""
         while path != "/" and self.surrounding(path) == "write":
             path = parent_of(path)
             if may_change(path):
@@ -78,8 +61,49 @@ class FilePolicy:
         return False
 
 
+class OpenPolicy(PathTable):
+    """A policy that is still being built."""
+
+    entries: dict[str, Entry]
+
+    def __init__(self) -> None:
+        self.entries = {"/": NOTHING_GRANTED}
+        self.links: dict[str, str] = {}  # the symlinks through which grants were named
+        self.pinned: set[str] = set()  # folders that must keep their place, though writable
+        self.pinned_links: set[str] = set()
+        self.may_vanish: set[str] = set()  # denied by a pattern alone, so free to be created
+        self.skipped: list[Skipped] = []
+        self.unrestricted = False
+        # Where an earlier command may have written. It rests on nothing that one could have made.
+        self.worst_case: PathTable = self
+
+
+class FilePolicy(PathTable):
+    """A finished policy: the fields of an OpenPolicy, in containers that cannot be changed."""
+
+    def __init__(self, built: OpenPolicy) -> None:
+        self.entries = MappingProxyType(built.entries)
+        self.links = MappingProxyType(built.links)
+        self.pinned = frozenset(built.pinned)
+        self.pinned_links = frozenset(built.pinned_links)
+        self.may_vanish = frozenset(built.may_vanish)
+        self.skipped = tuple(built.skipped)
+        self.unrestricted = built.unrestricted
+        self.worst_case = built.worst_case
+        # The entries that differ from their surroundings, parents first.
+        self.changes = tuple(
+            (path, entry)
+            for path, entry in sorted(built.entries.items())
+            if entry.access != built.surrounding(path) or entry.access == "private"
+        )
+        # The folders that the launch must hold on the host, parents first.
+        self.placeholders = tuple(
+            sorted({path for entry in built.entries.values() for path in entry.placeholders})
+        )
+
+
 def may_change(path: str) -> bool:
-    """Whether the host lets this user write a path. Its owner can always chmod it first."""
+    """Say whether the host lets this user write a path. Its owner can always chmod it first."""
     try:
         return os.access(path, os.W_OK) or (
             os.stat(path).st_uid == os.getuid() and not os.statvfs(path).f_flag & os.ST_RDONLY

@@ -16,11 +16,12 @@ _METADATA_FIX = "put the real folder in the link's place, or pass --no-protect-m
 
 
 def journal_folder() -> str:
-    """Where runs note their placeholders. It does not depend on anything that a caller sets."""
+    """Return the folder where runs note their placeholders. No caller's setting affects it."""
     return f"/dev/shm/pysbx-{os.getuid()}"
 
 
 def protect_metadata(builder: PolicyBuilder) -> None:
+    """Make .git and its kin read-only at the top of each writable folder."""
     seen: set[str] = set()
     workspace, tmpdir = builder.profile.workspace, os.environ.get("TMPDIR", "")
     shared = {"/", "/tmp"}
@@ -41,7 +42,10 @@ def protect_metadata(builder: PolicyBuilder) -> None:
 
 
 def _has_content(path: str) -> bool:
-    """Neither an empty path nor a placeholder counts: another sandbox may have made it."""
+    """Say whether a path is a file or a folder with something in it.
+
+    An empty one, or one that holds only placeholders, may be another sandbox's and about to go.
+    """
     try:
         status = os.lstat(path)
         if not stat.S_ISDIR(status.st_mode):
@@ -101,8 +105,11 @@ def _may_exist(path: str) -> bool:
 
 
 def _protect_empty_submodule(builder: PolicyBuilder, folder: str, root: str) -> None:
-    """`git status` would obey the configuration of a repository made there. A placeholder for its
-    `.git` would make git fail, so the whole folder is read-only, like the list that names it."""
+    """Make the folder of a submodule that is not checked out read-only, and `.gitmodules` too.
+
+    `git status` would obey the configuration of a repository that a command made there. A
+    placeholder for just its `.git` would make git fail.
+    """
     if _has_content(folder) or _is_granted(builder, f"{root}/.git") or _is_granted(builder, folder):
         return
     place = resolve(folder)
@@ -125,7 +132,7 @@ def _protect_git_folders(builder: PolicyBuilder, git_folder: str, origin: str) -
 
 
 def protect_own_files(builder: PolicyBuilder) -> None:
-    """What the next launch runs or reads outside the walls. No grant lifts this."""
+    """Protect what the next launch runs or reads outside the walls. No grant lifts this."""
     fix = "name it by its real path (XDG_CONFIG_HOME, for the profile folder), or grant less"
     own = {_native.PACKAGE: "pysbx's own package"}
     own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
@@ -136,7 +143,7 @@ def protect_own_files(builder: PolicyBuilder) -> None:
 
 
 def hide_ways_out(builder: PolicyBuilder) -> None:
-    """Sockets behind which a program waits to run commands outside the sandbox."""
+    """Deny the sockets behind which a program waits to run commands outside the sandbox."""
     for path, origin in (
         (f"/tmp/codex-daemon-{os.getuid()}", "Codex's control sockets are hidden"),
         ("/run/WSL", "WSL's way to Windows is hidden"),

@@ -10,7 +10,7 @@ from pysbx.plan.files.policy import (
     DEVICES,
     NOTHING_GRANTED,
     Entry,
-    FilePolicy,
+    OpenPolicy,
     Skipped,
     Source,
     may_change,
@@ -25,13 +25,14 @@ class PolicyBuilder:
 
     def __init__(self, profile: Profile, has_view: bool) -> None:
         self.profile = profile
-        self.policy = FilePolicy()
+        self.policy = OpenPolicy()
         self.rules: dict[str, tuple[Rule, Resolved]] = {}  # the winning rule on each real path
         self._has_view = has_view
         self._is_root = os.getuid() == 0
         self._keeps_root_out: dict[str, bool] = {}
 
     def add_rules(self, rules: list[Rule]) -> None:
+        """Enter the profile's rules. On one path a deny wins, and otherwise the last rule does."""
         found = [(rule, resolve(rule.path)) for rule in rules]
         found = [(rule, place) for rule, place in found if _applies(rule, place)]
         self.policy.worst_case = _worst_case(found)
@@ -63,7 +64,11 @@ class PolicyBuilder:
             self.policy.links.update(place.links)
 
     def replaceable_link(self, place: Resolved, widens: bool = False) -> str | None:
-        """A write grant trusts no link in the workspace, where a wider run may have left one."""
+        """Return the first symlink on the way to `place` that a command could have put there.
+
+        For a write grant (`widens`), every link in the workspace counts: an earlier run under a
+        wider policy may have left one there, to send this grant somewhere else.
+        """
         workspace = self.profile.workspace
         for link, target in place.links:
             if (link, target) in self.profile.trusted_links:
@@ -90,18 +95,21 @@ class PolicyBuilder:
             self.skip(path, rule.origin, _why_absent(place))
 
     def _fits_the_view(self, rule: Rule, path: str) -> bool:
-        """/dev and /proc are the sandbox's own, so most rules cannot apply to them."""
+        """Say whether a rule needs a mount, and refuse one that no mount could enforce.
+
+        /dev and /proc are the sandbox's own, so most rules about the host's cannot apply to them.
+        """
         if path in DEVICES:
             return rule.access == "deny"
         if rule.access == "read" and path.startswith("/dev/") and _is_device(path):
             raise ProfileError(
-                f"cannot grant {rule.path} ({rule.origin}): no mount makes a device read-only.\n"
-                f"grant it in full: {as_option('--write', path)}"
+                f"cannot grant {rule.path} ({rule.origin}): no mount makes a device read-only.",
+                fix=f"grant it in full: {as_option('--write', path)}",
             )
         if rule.access == "deny" and (path == "/dev/ptmx" or path.startswith("/dev/pts/")):
             raise ProfileError(
-                f"cannot deny {rule.path} ({rule.origin}): the sandbox has terminals of its own.\n"
-                "deny all of them with --deny /dev/pts, or drop the rule"
+                f"cannot deny {rule.path} ({rule.origin}): the sandbox has terminals of its own.",
+                fix="deny all of them with --deny /dev/pts, or drop the rule",
             )
         if path != "/dev" and not is_within(path, "/proc"):
             return True
@@ -112,8 +120,8 @@ class PolicyBuilder:
             return True
         raise ProfileError(
             f"cannot {_VERBS[rule.access]} {rule.path} ({rule.origin}): "
-            f"the sandbox has its own {'/dev' if path == '/dev' else '/proc'}.\n"
-            + ("name single paths below /dev" if path == "/dev" else "drop the rule")
+            f"the sandbox has its own {'/dev' if path == '/dev' else '/proc'}.",
+            fix=("name single paths below /dev" if path == "/dev" else "drop the rule"),
         )
 
     def restrict(self, place: Resolved, entry: Entry) -> None:
@@ -142,13 +150,20 @@ class PolicyBuilder:
             self.skip(place.path, entry.origin, _why_absent(place))
 
     def _deny_on_the_way(self, folder: str, place: Resolved, entry: Entry) -> None:
-        """The folder may be another user's placeholder, which would take the mask with it."""
+        """Deny a folder above `place`, because nothing can be mounted below that folder.
+
+        The folder may itself be another run's placeholder. It is then held too, since the mask
+        would fall off when that run removed it.
+        """
         held = tuple(path for path in place.absent if is_within(folder, path))
         self.policy.entries[folder] = entry._replace(access="deny", placeholders=held)
 
     def closed_folder_above(self, path: str) -> str | None:
-        """Root passes through any folder out here, but inside it has no capabilities, so nothing
-        could be mounted below a folder whose mode keeps it out. That folder takes the rule."""
+        """Return the topmost folder above `path` that root cannot enter inside the sandbox.
+
+        Out here root passes through any folder. Inside it has no capabilities, so nothing can be
+        mounted below a folder whose mode keeps it out.
+        """
         if not self._is_root:
             return None
         closed = None
@@ -160,6 +175,7 @@ class PolicyBuilder:
         return closed
 
     def require_way_into_workspace(self) -> None:
+        """Refuse a workspace that root could not enter without its capabilities."""
         folder = self.profile.workspace
         if not self._is_root or self.policy.access(folder) not in ("read", "write"):
             return
@@ -167,7 +183,8 @@ class PolicyBuilder:
             if self._is_closed(folder):
                 raise ProfileError(
                     f"cannot enter the workspace: root has no capabilities in the sandbox, and "
-                    f"the mode of {folder} keeps it out.\nrun pysbx as the owner of that folder"
+                    f"the mode of {folder} keeps it out.",
+                    fix="run pysbx as the owner of that folder",
                 )
             folder = parent_of(folder)
 
@@ -204,6 +221,7 @@ class PolicyBuilder:
         self.policy.skipped.append(Skipped(path, origin, reason))
 
     def drop_grants_within(self, folders: set[str], reason: str, only_writes: bool) -> None:
+        """Remove the grants that lie below any of `folders`, and note each as skipped."""
         for path, entry in list(self.policy.entries.items()):
             if entry.access == "write" or (entry.access == "read" and not only_writes):
                 above = parent_of(path)
@@ -215,14 +233,21 @@ class PolicyBuilder:
 
 
 def _applies(rule: Rule, place: Resolved) -> bool:
-    """What lies behind a locked folder may well be there, and its owner can unlock it."""
+    """Say whether a rule takes effect. One marked `if_present` does only if its path exists.
+
+    A deny behind a locked folder counts as present, since the folder's owner can unlock it.
+    """
     may_be_there = place.kind == "unsearchable" and rule.access == "deny"
     return not rule.if_present or place.kind in ("file", "folder") or may_be_there
 
 
-def _worst_case(found: list[tuple[Rule, Resolved]]) -> FilePolicy:
-    """Every write rule, less only the restrictions that no planted link or name can steer."""
-    policy = FilePolicy()
+def _worst_case(found: list[tuple[Rule, Resolved]]) -> OpenPolicy:
+    """Return a table of every place where an earlier command under these rules may have written.
+
+    It has all the write rules, but only those restrictions that cross no symlink and do not depend
+    on a path being there. A command could have steered any other one.
+    """
+    policy = OpenPolicy()
     for rule, place in found:
         earlier = policy.entries.get(place.path)
         is_firm = not place.links and not rule.if_present
@@ -233,7 +258,7 @@ def _worst_case(found: list[tuple[Rule, Resolved]]) -> FilePolicy:
 
 def link_error(action: str, link: str, fix: str) -> ProfileError:
     return ProfileError(
-        f"cannot {action}: {link} is a symlink that the command could replace.\n{fix}"
+        f"cannot {action}: {link} is a symlink that the command could replace.", fix=fix
     )
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pysbx._errors import ProfileError, SandboxError
+from pysbx._interrupts import interruptibly
 from pysbx._native import _glob
 from pysbx._typing import Literal, NamedTuple
 from pysbx.profile.globs import parse_pattern
@@ -24,7 +25,7 @@ class Match(NamedTuple):
 
 
 def find_matches(globs: Sequence[Glob], depth: int | None, skip: Sequence[str]) -> list[Match]:
-    """Everything that the globs match, sorted by path, from one walk that follows no link.
+    """Return everything that the globs match, sorted by path, from one walk that follows no link.
 
     Each base is a real path, and `depth` counts from it. No folder in `skip` is entered, but a
     base that lies below one is scanned, as is a base below an unreadable folder.
@@ -32,7 +33,9 @@ def find_matches(globs: Sequence[Glob], depth: int | None, skip: Sequence[str]) 
     patterns = [(_names(glob.base), parse_pattern(glob.pattern)) for glob in globs]
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     try:
-        found = _glob.scan(patterns, depth, [_names(path) for path in skip], MAX_MATCHES, threads)
+        found = interruptibly(
+            _glob.scan, patterns, depth, [_names(path) for path in skip], MAX_MATCHES, threads
+        )
     except OSError as error:
         if error.filename is None:
             raise  # from a signal handler, such as the caller's timeout
@@ -51,8 +54,8 @@ def _names(folder: str) -> list[bytes]:
 def _too_many(glob: Glob) -> ProfileError:
     return ProfileError(
         f"the deny patterns match more than {MAX_MATCHES:,} paths, and "
-        f"{os.path.join(glob.base, glob.pattern)} ({glob.origin}) matches the most.\n"
-        "narrow the pattern, deny a whole folder instead, or limit the scan with --glob-depth"
+        f"{os.path.join(glob.base, glob.pattern)} ({glob.origin}) matches the most.",
+        fix="narrow the pattern, deny a whole folder instead, or limit the scan with --glob-depth",
     )
 
 
@@ -63,4 +66,8 @@ def _scan_failed(error: OSError) -> SandboxError:
         errno.ENOSYS: "patterns need openat2 (Linux 5.6); deny each path by name instead",
     }
     fix = fixes.get(error.errno, "try again, or deny each path by name instead")
-    return SandboxError(f"cannot scan {error.filename} for deny patterns: {error.strerror}.\n{fix}")
+    return SandboxError(
+        f"cannot scan {error.filename} for deny patterns: {error.strerror}.",
+        fix=fix,
+        kind="resources" if error.errno == errno.EMFILE else "setup",
+    )

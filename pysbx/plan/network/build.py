@@ -22,9 +22,9 @@ def plan_network(
     for port in network.allow_ports:
         if port in network.publish_ports:
             raise ProfileError(
-                f"port {port} is both allowed and published, so it would lead back to itself.\n"
-                f"keep --allow-port {port} for a server on the host, "
-                f"or --publish-port {port} for one inside"
+                f"port {port} is both allowed and published, so it would lead back to itself.",
+                fix=f"keep --allow-port {port} for a server on the host, "
+                f"or --publish-port {port} for one inside",
             )
     listeners = tuple(
         Listener(host, port, host == "::1", Endpoint(LOOPBACK_ADDRESSES, port))

@@ -76,8 +76,8 @@ def _add_bridges(
             continue
         if network.proxy_ports is not None and url.port not in network.proxy_ports:
             raise ProfileError(
-                f"{name} names port {url.port}, which the managed network does not permit.\n"
-                f"add {url.port} to loopbackPorts, or unset {name}"
+                f"{name} names port {url.port}, which the managed network does not permit.",
+                fix=f"add {url.port} to loopbackPorts, or unset {name}",
             )
         endpoint = _endpoint(url, environ)
         if endpoint not in inside_ports:
@@ -86,8 +86,8 @@ def _add_bridges(
     if not rewritten:
         raise ProfileError(
             "the proxy network has no way out: there is no domain rule, and no proxy variable "
-            "names a proxy on this host's loopback.\n"
-            "add --allow-domain HOST, or set HTTPS_PROXY=http://127.0.0.1:PORT"
+            "names a proxy on this host's loopback.",
+            fix="add --allow-domain HOST, or set HTTPS_PROXY=http://127.0.0.1:PORT",
         )
     bridges = (Listener("127.0.0.1", port, False, to) for to, port in inside_ports.items())
     return plan._replace(
@@ -150,9 +150,9 @@ def _upstream(variable: str, environ: Mapping[str, str]) -> Upstream | None:
         return None
     # The value may hold a password, so the message never repeats it.
     unusable = ProfileError(
-        f"the built-in proxy cannot chain to the proxy in {name}.\n"
-        "set it to http://[USER:PASSWORD@]HOST:PORT or socks5h://[USER:PASSWORD@]HOST:PORT, "
-        "or unset it to connect directly"
+        f"the built-in proxy cannot chain to the proxy in {name}.",
+        fix="set it to http://[USER:PASSWORD@]HOST:PORT or socks5h://[USER:PASSWORD@]HOST:PORT, "
+        "or unset it to connect directly",
     )
     url = _parse_url(environ[name])
     if url is None or url.parts.scheme not in ("", "http", "socks5", "socks5h"):
@@ -196,7 +196,7 @@ def _attribution_frame(environ: Mapping[str, str]) -> bytes:
     token = os.fsencode(environ.get(ATTRIBUTION_VARIABLE, ""))
     if len(token) > _MAX_TOKEN_BYTES:
         raise ProfileError(
-            f"{ATTRIBUTION_VARIABLE} is longer than {_MAX_TOKEN_BYTES} bytes.\n"
-            "set it to the token that the proxy issued, or unset it"
+            f"{ATTRIBUTION_VARIABLE} is longer than {_MAX_TOKEN_BYTES} bytes.",
+            fix="set it to the token that the proxy issued, or unset it",
         )
     return _ATTRIBUTION_MAGIC + len(token).to_bytes(2, "big") + token if token else b""

@@ -15,7 +15,7 @@ Operation = tuple[int, int, int]  # opcode, value, label
 @cache
 def compile_filter(mode: FilterMode, machine: str, can_report: bool) -> bytes:
     if machine not in syscalls.AUDIT_ARCHITECTURES:
-        raise HostError(f"pysbx has no seccomp filter for {machine}.\nuse x86-64 or aarch64")
+        raise HostError(f"pysbx has no seccomp filter for {machine}.", fix="use x86-64 or aarch64")
     labels = count()
     operations: list[Operation] = [(lib.SBX_LOAD_NUMBER, 0, 0)]
     for rule in syscalls.syscall_rules(mode):

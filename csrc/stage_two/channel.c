@@ -1,4 +1,4 @@
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include "core/syscalls.h"
 

@@ -1,9 +1,9 @@
 /* The mounts that bwrap cannot make, or not quickly: it reads the whole mount table again for
  * each one, and takes only so many arguments. Also the check that every mount is in place. */
-#include "init/mounts.h"
+#include "stage_two/mounts.h"
 
 #include "core/syscalls.h"
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <ctype.h>
 #include <dirent.h>

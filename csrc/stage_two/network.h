@@ -1,6 +1,6 @@
 #pragma once
 
-#include "init/records.h"
+#include "stage_two/records.h"
 
 void hand_over_listeners(const struct records *setup);
 

@@ -1,9 +1,9 @@
 /* The filter sends us only calls that are already denied. Nothing is decided here, so nothing
  * that the command changes in its memory meanwhile can matter. */
-#include "init/denials.h"
+#include "stage_two/denials.h"
 
 #include "core/syscalls.h"
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>

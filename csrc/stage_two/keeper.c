@@ -2,15 +2,16 @@
  * calls, times it, reaps what it orphans and reports how it ended. In a cold sandbox PID 1 is the
  * keeper. In a warm one each running command has its own, so that a process tree and a seccomp
  * listener each belong to exactly one command. */
-#include "init/channel.h"
-#include "init/denials.h"
-#include "init/feed.h"
-#include "init/mounts.h"
-#include "init/network.h"
-#include "init/roles.h"
-#include "init/spawn.h"
-#include "init/tree.h"
-#include "init/walls.h"
+#include "stage_two/channel.h"
+#include "stage_two/denials.h"
+#include "stage_two/feed.h"
+#include "stage_two/mounts.h"
+#include "stage_two/network.h"
+#include "stage_two/roles.h"
+#include "stage_two/spawn.h"
+#include "stage_two/terminal.h"
+#include "stage_two/tree.h"
+#include "stage_two/walls.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -41,6 +42,7 @@ struct keeper {
     struct pollfd watched[WATCHED];
     struct job job;
     struct feed feed;
+    int terminal; /* the command's, or -1 */
     bool warm, retiring;
 };
 
@@ -137,12 +139,13 @@ static void start_job(struct keeper *keeper, struct request *request)
         send_event((struct sbx_header){.kind = SBX_STALE}, fallen, strlen(fallen), -1);
         return;
     }
-    if (read_command(request, &records) < 0 || !feed_stdin(keeper, request, &records)) {
+    if (read_command(request, &records) < 0 || !feed_stdin(keeper, request, &records) ||
+        !take_terminal(&records, request, &keeper->terminal)) {
         SEND(SBX_NOT_STARTED, errno, SBX_AT_SETUP);
         return;
     }
     pid_t pid = spawn(&(struct command){
-        setup, &records, request->fds, request->fd_count, keeper->sandbox.terminal});
+        setup, &records, request->fds, request->fd_count, keeper->terminal});
     if (pid < 0)
         return;
     keeper->job.pid = pid;
@@ -161,7 +164,7 @@ static void signal_job(const struct job *job, int signal, bool whole_group)
 
 static void bring_to_foreground(const struct keeper *keeper)
 {
-    int terminal = keeper->sandbox.terminal;
+    int terminal = keeper->terminal;
 
     if (tcgetpgrp(terminal) == getpgrp())
         tcsetpgrp(terminal, keeper->job.pid);
@@ -198,6 +201,8 @@ static void serve_channel(struct keeper *keeper)
         /* Anything else was meant for a command that has ended since. */
         if (request.header.kind == SBX_SPAWN)
             start_job(keeper, &request);
+        if (request.header.kind == SBX_OPEN_PTY)
+            hand_over_pty();
         if (!job->pid)
             close_feed(&keeper->feed, &keeper->watched[FEEDING]);
     } else if (request.header.kind == SBX_SIGNAL) {
@@ -212,7 +217,7 @@ static void serve_channel(struct keeper *keeper)
 static void reap(struct keeper *keeper)
 {
     struct job *job = &keeper->job;
-    int flags = WNOHANG | __WALL | (keeper->sandbox.terminal >= 0 ? WUNTRACED : 0), status;
+    int flags = WNOHANG | __WALL | (keeper->terminal >= 0 ? WUNTRACED : 0), status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, flags)) > 0;) {
         if (pid != job->pid || job->exited)
@@ -241,6 +246,8 @@ static void finish_job(struct keeper *keeper)
     close_feed(&keeper->feed, &keeper->watched[FEEDING]);
     SEND(SBX_EXITED, job->status, job->timed_out, has_children());
     *job = (struct job){0};
+    close_if_open(&keeper->terminal);
+    keeper->terminal = -1;
     keeper->retiring |= !keeper->warm;
 }
 
@@ -290,7 +297,11 @@ static void serve(struct keeper *keeper)
 int run_keeper(struct sandbox sandbox)
 {
     struct keeper keeper = {
-        .sandbox = sandbox, .feed = {-1, -1, 0}, .warm = find_record(sandbox.setup, WARM)};
+        .sandbox = sandbox,
+        .feed = {-1, -1, 0},
+        .terminal = -1,
+        .warm = find_record(sandbox.setup, WARM),
+    };
 
     must(prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper", NULL);
     int listener = install_filter(sandbox.setup);

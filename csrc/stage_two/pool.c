@@ -1,10 +1,10 @@
 /* PID 1 of a warm sandbox. It forks keepers on request and runs no command itself. Commands have
  * the keepers' uid and can kill or stop one, so it also ends whatever a lost keeper was holding:
  * killing the keeper is no way out of a timeout. */
-#include "init/channel.h"
-#include "init/network.h"
-#include "init/roles.h"
-#include "init/tree.h"
+#include "stage_two/channel.h"
+#include "stage_two/network.h"
+#include "stage_two/roles.h"
+#include "stage_two/tree.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,8 +1,8 @@
 /* A socket stays in the network namespace where it was made, whoever holds it. So the launcher
  * serves the sandbox's loopback from outside, with sockets that are made here. */
-#include "init/network.h"
+#include "stage_two/network.h"
 
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <netinet/in.h>
 #include <stdio.h>

@@ -15,7 +15,6 @@
     X(MASK, "mask", "tn")                  /* path, whether it may have vanished */             \
     X(LISTEN, "listen", "nnn")             /* IP version, port, optional */                     \
     X(DIALER, "dialer", "n")               /* descriptor */                                     \
-    X(TERMINAL, "terminal", "n")           /* Landlock rights on it */                          \
     X(DROP_CAPABILITIES, "drop-capabilities", "")                                               \
     X(LANDLOCK, "landlock", "nn")          /* handled rights, scopes */                         \
     X(GRANT, "grant", "tn")                /* path, rights */                                   \
@@ -34,6 +33,7 @@
     X(STREAM, "stream", "nn")              /* its number in the command, a stream_source */     \
     X(FEED, "feed", "")                    /* stdin is a pipe that others read too */           \
     X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
+    X(TERMINAL, "terminal", "n")           /* its place among the request's descriptors */      \
     X(BACKGROUND, "background", "")        /* do not give it the terminal yet */                \
     X(ANNOUNCE, "announce", "")            /* report its pid and its start */
 

@@ -1,7 +1,7 @@
 /* The tightening that happens inside the view. */
-#include "init/walls.h"
+#include "stage_two/walls.h"
 
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +15,7 @@ static void grant_stream(int ruleset, int fd, uint64_t rights)
         fail("grant an output stream to Landlock", NULL);
 }
 
-static void apply_landlock(const struct records *setup, int terminal)
+static void apply_landlock(const struct records *setup)
 {
     const struct record *rights = find_record(setup, LANDLOCK);
 
@@ -29,17 +29,15 @@ static void apply_landlock(const struct records *setup, int terminal)
     }
     FOR_EACH(grant, setup, GRANT_FD)
         grant_stream(ruleset, (int)grant->number[0], grant->number[1]);
-    FOR_EACH(grant, setup, TERMINAL)
-        grant_stream(ruleset, terminal, grant->number[0]);
     must(sbx_landlock_enforce(ruleset, false), "enforce the Landlock ruleset", NULL);
 }
 
-void restrict_self(const struct records *setup, int terminal)
+void restrict_self(const struct records *setup)
 {
     if (find_record(setup, UNCONFINED))
         return;
     must(sbx_no_new_privs(), "set no_new_privs", NULL);
-    apply_landlock(setup, terminal);
+    apply_landlock(setup);
     if (find_record(setup, DROP_CAPABILITIES))
         must(sbx_drop_capabilities(), "drop capabilities", NULL);
     if (must(sbx_holds_capabilities(), "read the capabilities", NULL)) {

@@ -1,12 +1,12 @@
 /* What stage two does once the sandbox stands. Both return an exit status. */
 #pragma once
 
-#include "init/records.h"
+#include "stage_two/records.h"
 
 struct sandbox {
     const struct records *setup;
-    int signals;          /* a signalfd */
-    int dialer, terminal; /* or -1 */
+    int signals; /* a signalfd */
+    int dialer;  /* or -1 */
 };
 
 int run_keeper(struct sandbox sandbox);

@@ -1,8 +1,8 @@
 /* From the keeper to the command. The child shares our memory until it executes, which is both
  * the quickest way and how a failure gets back to us with no descriptor left open for it. */
-#include "init/spawn.h"
+#include "stage_two/spawn.h"
 
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>

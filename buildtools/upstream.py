@@ -1,4 +1,4 @@
-"""The pinned bubblewrap release, and the check that holds every source to it."""
+"""The recorded bubblewrap release, and the check that holds every source to it."""
 
 import hashlib
 import tomllib
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from setuptools.errors import FileError
 
-PIN_FILE = Path("vendor/bubblewrap.toml")
+UPSTREAM_FILE = Path("vendor/bubblewrap.toml")
 
 
 @dataclass(frozen=True)
-class Pin:
+class Upstream:
     version: str
     sha256: str
     size: int
@@ -20,16 +20,16 @@ class Pin:
     @property
     def tarball(self) -> Path:
         """Where the release is kept once it has been obtained."""
-        return PIN_FILE.with_name(f"bubblewrap-{self.version}.tar.xz")
+        return UPSTREAM_FILE.with_name(f"bubblewrap-{self.version}.tar.xz")
 
     def verify(self, content: bytes, origin: str) -> None:
         digest = hashlib.sha256(content).hexdigest()
         if digest != self.sha256:
             raise FileError(
-                f"the tarball from {origin} is not the pinned bubblewrap {self.version}: "
-                f"its SHA-256 is {digest}, and {PIN_FILE} expects {self.sha256}"
+                f"the tarball from {origin} is not the recorded bubblewrap {self.version}: "
+                f"its SHA-256 is {digest}, and {UPSTREAM_FILE} expects {self.sha256}"
             )
 
 
-def read_pin() -> Pin:
-    return Pin(**tomllib.loads(PIN_FILE.read_text()))
+def read_upstream() -> Upstream:
+    return Upstream(**tomllib.loads(UPSTREAM_FILE.read_text()))

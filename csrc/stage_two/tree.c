@@ -1,8 +1,8 @@
 /* Finding a command's processes. We are PID 1 or a subreaper, so that neither setsid nor a
  * double fork takes one out from under us. */
-#include "init/tree.h"
+#include "stage_two/tree.h"
 
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <dirent.h>
 #include <fcntl.h>

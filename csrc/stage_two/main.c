@@ -2,12 +2,11 @@
  * finishes it, gives up every privilege, and then runs commands for the launcher. It reads its
  * instructions from stdin, and has no arguments or environment for anything to leak through. */
 #include "core/syscalls.h"
-#include "init/channel.h"
-#include "init/mounts.h"
-#include "init/network.h"
-#include "init/roles.h"
-#include "init/terminal.h"
-#include "init/walls.h"
+#include "stage_two/channel.h"
+#include "stage_two/mounts.h"
+#include "stage_two/network.h"
+#include "stage_two/roles.h"
+#include "stage_two/walls.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -85,10 +84,9 @@ int main(void)
     apply_mounts(&setup);
     hand_over_listeners(&setup);
     sandbox.signals = take_signals();
-    sandbox.terminal = open_terminal(&setup);
     FOR_EACH(record, &setup, DIALER)
         sandbox.dialer = (int)record->number[0];
-    restrict_self(&setup, sandbox.terminal);
+    restrict_self(&setup);
     close_granted_streams(&setup);
     /* Nothing is buffered, and a sanitizer's exit handlers cannot work under the filter. */
     _exit(find_record(&setup, WARM) ? run_pool(sandbox) : run_keeper(sandbox));

@@ -2,9 +2,9 @@
  * Landlock rule applies to that. A command could so add lines to a script or a protocol that its
  * caller is reading from stdin. It gets a pipe of its own instead. Bytes are copied there a page at
  * a time and leave the caller's pipe only once they are read, so that the rest stays for others. */
-#include "init/feed.h"
+#include "stage_two/feed.h"
 
-#include "init/channel.h"
+#include "stage_two/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "init/records.h"
+#include "stage_two/records.h"
 
 /* Makes the seals, pins and masks that were left to stage two. Needs CAP_SYS_ADMIN if any. */
 void apply_mounts(struct records *setup);

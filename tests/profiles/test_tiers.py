@@ -99,7 +99,7 @@ def test_an_absolute_profile_needs_no_current_folder(workspace, home):
     assert load_profile(EVERY_KEY, home).glob_depth == 6
 
 
-def test_a_later_layer_can_unset_what_an_earlier_one_set(load):
+def test_a_later_tier_can_unset_what_an_earlier_one_set(load):
     profile = load("set_env = ['A_1=x', 'B=y', 'C=z']", unset_env=["A_*"], set_env={"B": 2})
     assert profile.environment == Environment((("B", "2"), ("C", "z")), ("A_*",))
 

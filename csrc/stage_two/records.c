@@ -1,4 +1,4 @@
-#include "init/records.h"
+#include "stage_two/records.h"
 
 #include <errno.h>
 #include <stdlib.h>

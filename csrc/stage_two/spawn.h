@@ -1,6 +1,6 @@
 #pragma once
 
-#include "init/records.h"
+#include "stage_two/records.h"
 
 #include <sys/types.h>
 

@@ -1,0 +1,114 @@
+"""What stage two tells the launcher. csrc/core/api.h defines the packets."""
+
+import os
+
+from pysbx._native._core import lib
+from pysbx._typing import NamedTuple
+
+
+class Failed(NamedTuple):
+    """A step of stage two's own failed, and it has exited."""
+
+    error: int
+    step: str
+    path: str
+
+    @property
+    def cause(self) -> str:
+        action = f"{self.step} {self.path}".rstrip()
+        return f"the sandbox could not {action}: {os.strerror(self.error)}."
+
+
+class Listening(NamedTuple):
+    fd: int | None  # the receiver owns it; None if an optional listener could not be bound
+
+
+class PtyOpened(NamedTuple):
+    master: int | None  # the receiver owns it
+    error: int  # why there is none
+
+
+class Ready(NamedTuple):
+    reports_calls: bool
+
+
+class Stale(NamedTuple):
+    """The command was not started, because the mount on this path has fallen off."""
+
+    path: str
+
+
+class Forked(NamedTuple):
+    pid: int | None  # as the launcher sees it
+
+
+class Started(NamedTuple):
+    """The command's program has been executed."""
+
+
+class NotStarted(NamedTuple):
+    error: int
+    stage: int  # an sbx_stage
+
+
+class Stopped(NamedTuple):
+    signal: int
+
+
+class Denied(NamedTuple):
+    call: int
+    family: int  # of a socket
+    request: int  # of an ioctl
+
+
+class Exited(NamedTuple):
+    status: int
+    timed_out: bool
+    left_processes: bool
+
+
+class Ended(NamedTuple):
+    """The channel has closed, and no more events will come."""
+
+
+Event = (
+    Failed
+    | Listening
+    | PtyOpened
+    | Ready
+    | Stale
+    | Forked
+    | Started
+    | NotStarted
+    | Stopped
+    | Denied
+    | Exited
+    | Ended
+)
+
+
+def decode(header: tuple[int, ...], text: bytes, fd: int | None, sender: int | None) -> Event:
+    kind, first, second, third = header[:4]
+    match kind:
+        case lib.SBX_EXITED:
+            return Exited(first, bool(second), bool(third))
+        case lib.SBX_READY:
+            return Ready(bool(first))
+        case lib.SBX_DENIED:
+            return Denied(first, second, third)
+        case lib.SBX_LISTENER:
+            return Listening(fd)
+        case lib.SBX_PTY:
+            return PtyOpened(fd, first)
+        case lib.SBX_STALE:
+            return Stale(os.fsdecode(text))
+        case lib.SBX_PID:
+            return Forked(sender)
+        case lib.SBX_STARTED:
+            return Started()
+        case lib.SBX_NOT_STARTED:
+            return NotStarted(first, second)
+        case lib.SBX_STOPPED:
+            return Stopped(first)
+    step, _, path = os.fsdecode(text).partition("\0")
+    return Failed(first, step or "start a process", path)

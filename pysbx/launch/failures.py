@@ -1,0 +1,26 @@
+"""The ways in which setting a sandbox up can fail, told apart by how far it got."""
+
+import errno
+
+from pysbx._errors import SandboxError, shortage
+from pysbx.launch.events import Failed
+
+
+class SetupError(SandboxError):
+    """The launch failed in a way that may be this host's doing, or this bwrap's."""
+
+
+class NotExecutedError(SetupError):
+    """The first process could not be executed."""
+
+
+class StageTwoError(SetupError):
+    """Stage two started, and one of its steps failed."""
+
+
+def stage_two_error(event: Failed) -> SandboxError:
+    if event.error in (errno.EAGAIN, errno.EMFILE, errno.ENFILE):
+        return shortage(event.error, event.step)
+    if event.error in (errno.ESTALE, errno.ELOOP, errno.ENOENT):
+        return SandboxError(event.cause, fix="it changed during set-up; try again", kind="changed")
+    return StageTwoError(event.cause)

@@ -1,0 +1,112 @@
+"""Find out what a bwrap can do on this host by starting empty sandboxes, and remember it."""
+
+import _thread
+import errno
+import time
+
+from pysbx._errors import shortage
+from pysbx.launch.failures import SetupError
+from pysbx.launch.session import Session
+from pysbx.plan.backends import BWRAP
+from pysbx.plan.build import Plan, plan_launch
+from pysbx.plan.host import Bwrap, Host, Traits
+from pysbx.plan.spec import Needs, specify
+from pysbx.profile.model import Environment, Limits, Network, Rule
+
+_BEST_FIRST = (
+    Traits(),
+    Traits(capabilities=False),  # a setuid bwrap, or AppArmor, leaves stage two none
+    Traits(fresh_proc=False),  # the kernel mounts no new /proc beside a partly masked one
+    Traits(fresh_proc=False, capabilities=False),
+)
+_PROCESSES_OF_A_LAUNCH = 3
+
+_Key = tuple[Bwrap, Host, bool]
+_findings: dict[_Key, Traits | SetupError] = {}
+
+
+class CannotStartError(Exception):
+    """This bwrap cannot start even the simplest sandbox here."""
+
+    def __init__(self, failure: SetupError) -> None:
+        self.failure = failure
+
+
+def remembered(plan: Plan, bwrap: Bwrap | None) -> Traits | None:
+    """Return what `examine` last found, or None. Like it, this may raise CannotStartError."""
+    found = _findings.get((bwrap, plan.host, plan.own_network)) if bwrap else None
+    if isinstance(found, SetupError):
+        raise CannotStartError(found)
+    return found
+
+
+def forget() -> None:
+    _findings.clear()
+
+
+def examine(plan: Plan, bwrap: Bwrap) -> Traits:
+    """Return the best traits with which this bwrap starts the namespaces that a plan needs."""
+    simplest = _simplest(plan)
+    found = _attempt(simplest, bwrap, _BEST_FIRST[0])
+    if isinstance(found, SetupError):
+        _require_room_for_processes()
+        found = _settle_for_less(simplest, bwrap)
+    _findings[bwrap, plan.host, plan.own_network] = found
+    if isinstance(found, SetupError):
+        raise CannotStartError(found)
+    return found
+
+
+def _settle_for_less(simplest: Plan, bwrap: Bwrap) -> Traits | SetupError:
+    failures = []
+    for traits in _BEST_FIRST[1:]:
+        if isinstance(found := _attempt(simplest, bwrap, traits), Traits):
+            # Less costs a part of a wall, so rule out a failure that has passed in the meantime.
+            best = _attempt(simplest, bwrap, _BEST_FIRST[0])
+            return best if isinstance(best, Traits) else found
+        failures.append(found)
+    return failures[0]
+
+
+def _attempt(simplest: Plan, bwrap: Bwrap, traits: Traits) -> Traits | SetupError:
+    try:
+        session = Session(specify(simplest, Needs(probe=True), bwrap, traits))
+    except SetupError as error:
+        return error.with_traceback(None)
+    session.close()
+    return session.spec.traits
+
+
+def _simplest(plan: Plan) -> Plan:
+    """Return a plan with the same namespaces around a read-only root, and one mask."""
+    profile = plan.profile._replace(
+        full_disk=False,
+        rules=(Rule("/", "read", "the probe"), Rule("/dev/full", "deny", "the probe")),
+        globs=(),
+        network=Network("off" if plan.own_network else "on"),
+        environment=Environment(),
+        limits=Limits(),
+        fresh_proc=True,
+    )
+    return plan_launch(profile, plan.host, BWRAP)
+
+
+def _require_room_for_processes() -> None:
+    """Raise if it is the limit on processes that stops bwrap. Threads count towards it too."""
+    held = _thread.allocate_lock()
+    leaving: list[int] = []
+
+    def wait() -> None:
+        with held:
+            leaving.pop()
+
+    try:
+        with held:
+            for _ in range(_PROCESSES_OF_A_LAUNCH):
+                thread = _thread.start_new_thread(wait, ())
+                leaving.append(thread)
+    except RuntimeError:
+        raise shortage(errno.EAGAIN, "set up the sandbox") from None
+    finally:
+        while leaving:
+            time.sleep(0.001)
