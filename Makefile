@@ -5,7 +5,9 @@ PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
 
 BIN := .venv/bin
-VENV := .venv/.installed
+PRODUCT := .venv/.product
+VENV := .venv/.tools
+PYTHONS := .tools/pythons/.created
 CODEX := .tools/npm/node_modules/.bin/codex
 OLD_BWRAP := .tools/old-bwrap/usr/bin/bwrap
 WHEELHOUSE := .tools/wheels/.downloaded
@@ -13,27 +15,30 @@ WHEELHOUSE := .tools/wheels/.downloaded
 # PACKAGE:COMMAND is satisfied by that command from any source.
 BUILD_PACKAGES := build-essential python3-dev python3-venv
 TEST_PACKAGES := clang libclang-rt-dev curl git iproute2 less openssl procps ripgrep socat vim \
-	wget nodejs:node npm:npm default-jdk-headless:javac
+	wget musl-tools nodejs:node npm:npm default-jdk-headless:javac
 LINT_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
 
-.PHONY: build test fuzz cpython bench lint format wheel tools clean
+.PHONY: build test test-pure fuzz cpython bench lint format wheel tools clean
 .PHONY: build-packages test-packages lint-packages
 .NOTPARALLEL:
 
-build: $(VENV)
+build: $(PRODUCT)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 test: build tools
 	$(BIN)/python -m pytest -n $(JOBS) $(PYTEST_ARGS)
 
-fuzz: build test-packages
+test-pure: build $(VENV)
+	$(BIN)/python -m pytest -n $(JOBS) -m 'not kernel' $(PYTEST_ARGS)
+
+fuzz: build $(VENV) test-packages
 	PYSBX_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m pytest -s tests/hardening/test_fuzzing.py
 
-cpython: build test-packages
+cpython: build $(VENV) test-packages
 	@bash .ci/install-packages lib$(notdir $(realpath /usr/bin/python3))-testsuite
 	$(BIN)/python -m pytest -n $(JOBS) -rA tests/cpython/test_regression_suite.py
 
-bench: build
+bench: build $(VENV)
 	$(BIN)/python -m benchmarks
 
 lint: $(VENV) lint-packages
@@ -49,7 +54,7 @@ format: $(VENV)
 wheel: $(VENV)
 	$(BIN)/python -m buildtools.release dist
 
-tools: test-packages $(CODEX) $(OLD_BWRAP) $(WHEELHOUSE)
+tools: test-packages $(CODEX) $(OLD_BWRAP) $(WHEELHOUSE) $(PYTHONS)
 
 clean:
 	rm -rf build dist *.egg-info
@@ -64,10 +69,23 @@ test-packages:
 lint-packages:
 	@bash .ci/install-packages $(LINT_PACKAGES)
 
+# The build's own tools go into the environment, so that only the first build compiles everything.
 # The compat mode adds a plain path entry. The default import hook would slow every start-up.
-$(VENV): pyproject.toml | build-packages
+EDITABLE := $(BIN)/python -m pip install --quiet --no-build-isolation \
+	--config-settings editable_mode=compat --editable
+
+$(PRODUCT): pyproject.toml | build-packages
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --config-settings editable_mode=compat -e '.[test,lint]'
+	$(BIN)/python .ci/requirements build | xargs -d '\n' $(BIN)/python -m pip install --quiet
+	$(EDITABLE) .
+	touch $@
+
+$(VENV): $(PRODUCT)
+	$(BIN)/python .ci/requirements release test lint | xargs -d '\n' $(BIN)/python -m pip install --quiet
+	touch $@
+
+$(PYTHONS): .ci/fetch-pythons
+	bash .ci/fetch-pythons $(@D)
 	touch $@
 
 $(CODEX): | test-packages

@@ -9,10 +9,10 @@ from setuptools import setup
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
 from buildtools.commands import BuildNative, SdistWithBubblewrap
-from buildtools.extensions import ABI3_TAG, extension_modules
+from buildtools.extensions import ABI3_TAG, IS_STABLE_ABI, extension_modules
 
 setup(
     ext_modules=extension_modules(),
     cmdclass={"build_ext": BuildNative, "sdist": SdistWithBubblewrap},
-    options={"bdist_wheel": {"py_limited_api": ABI3_TAG}},
+    options={"bdist_wheel": {"py_limited_api": ABI3_TAG}} if IS_STABLE_ABI else {},
 )

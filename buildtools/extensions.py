@@ -1,6 +1,7 @@
 """Describes the two extension modules, and generates their C."""
 
 import copy
+import sysconfig
 from glob import glob
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from buildtools.toolchain import OWN_CODE_CFLAGS, Toolchain
 # Both name the oldest Python that the one wheel serves.
 ABI3_TAG = "cp311"
 LIMITED_API = "0x030B0000"
+# A free-threaded Python has no stable ABI, so it gets a build of its own, from the sdist.
+IS_STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 CORE_MODULE = "pysbx._native._core"
 GLOB_MODULE = "pysbx._native._glob"
@@ -25,7 +28,7 @@ def extension_modules() -> list[Extension]:
         depends=sorted(glob("csrc/core/*.h")),
         # Hidden, so that no other library in the process can stand in for our functions.
         extra_compile_args=[*OWN_CODE_CFLAGS, "-fvisibility=hidden"],
-        py_limited_api=True,
+        py_limited_api=IS_STABLE_ABI,
     )
     scanner = Extension(
         GLOB_MODULE,
@@ -34,7 +37,7 @@ def extension_modules() -> list[Extension]:
         include_dirs=["pysbx/_native"],
         extra_compile_args=["-pthread"],
         extra_link_args=["-pthread"],
-        py_limited_api=True,
+        py_limited_api=IS_STABLE_ABI,
     )
     return [core, scanner]
 
@@ -46,7 +49,7 @@ def ready_to_compile(module: Extension, generated: Path, toolchain: Toolchain) -
         ready.sources = [_generate_bindings(generated), *module.sources]
     else:
         ready.sources = _translate_cython(module, generated)
-    ready.define_macros = [("Py_LIMITED_API", LIMITED_API)]
+    ready.define_macros = [("Py_LIMITED_API", LIMITED_API)] if IS_STABLE_ABI else []
     ready.extra_compile_args = [*module.extra_compile_args, *toolchain.cflags]
     ready.extra_link_args = [*module.extra_link_args, *toolchain.ldflags]
     return ready
@@ -63,6 +66,10 @@ def _generate_bindings(generated: Path) -> str:
 
 def _translate_cython(module: Extension, generated: Path) -> list[str]:
     (translated,) = cythonize(  # type: ignore[no-untyped-call]
-        [module], build_dir=str(generated), language_level=3
+        [module],
+        build_dir=str(generated),
+        language_level=3,
+        # A scan shares nothing with another.
+        compiler_directives={"freethreading_compatible": True},
     )
     return list(translated.sources)

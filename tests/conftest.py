@@ -48,3 +48,23 @@ def sbx(request, install):
 def user_sbx(install):
     """The real pysbx as an ordinary user only, for what cannot depend on the user."""
     yield from _driver(install, "user")
+
+
+# A test that uses none of these, and is not marked, must not start a sandbox.
+KERNEL_FIXTURES = {"install", "workspace", "checkout"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if KERNEL_FIXTURES & set(item.fixturenames):
+            item.add_marker("kernel")
+
+
+@pytest.fixture(autouse=True)
+def _pure_tests_start_no_sandbox(request, monkeypatch):
+    def refuse(*_):
+        pytest.fail("this test starts a sandbox, so give it the mark `kernel`")
+
+    if not request.node.get_closest_marker("kernel"):
+        monkeypatch.setattr("pysbx.launch.session.spawn", refuse)

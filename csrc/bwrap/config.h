@@ -1,7 +1,10 @@
 /*
  * What bubblewrap's meson build would generate, with SELinux off and no assumption about the
- * kernel's version. The build defines BUBBLEWRAP_VERSION from the pin.
+ * kernel's version. The build defines BUBBLEWRAP_VERSION from its record.
  */
 #pragma once
 
 #define PACKAGE_STRING "bubblewrap " BUBBLEWRAP_VERSION
+
+/* bubblewrap uses PATH_MAX, which glibc's other headers bring in and musl's do not. */
+#include <limits.h>

@@ -6,10 +6,9 @@ import fcntl
 import os
 import select
 import stat
-import time
 
 from pysbx._errors import shortage
-from pysbx.relay.output import KEPT_BYTES, write_all
+from pysbx.relay.output import KEPT_BYTES, seconds_left, write_all
 
 _CHUNK = 2**16
 _LARGEST_PIPE = 2**20
@@ -83,8 +82,7 @@ class PipeTap:
     def finish(self, deadline: float | None) -> bool:
         """Deliver the rest, and say whether the reader took it by the deadline."""
         os.close(self._stop_writer)
-        seconds = -1 if deadline is None else max(deadline - time.monotonic(), 0)
-        return self._running.acquire(timeout=min(seconds, _thread.TIMEOUT_MAX))
+        return self._running.acquire(timeout=-1 if deadline is None else seconds_left(deadline))
 
     def _relay(self) -> None:
         poller = select.poll()

@@ -83,30 +83,30 @@ def test_cancelling_ends_the_tree_and_keeps_the_output(box, nap):
     assert Path("termed").exists()
 
 
-def test_a_second_cancellation_does_not_wait_but_the_tree_still_ends(live, nap, caplog):
+def test_a_second_cancellation_kills_the_tree_and_still_waits_for_it(live, nap, caplog):
     async def main():
         task = await started(live, STUBBORN.format(nap=nap))
         while not task.done():
             task.cancel()
             await asyncio.sleep(0)
+        assert processes_with(nap) == []
 
     asyncio.run(main())
-    wait_for(lambda: "pysbx-run" not in [thread.name for thread in threading.enumerate()])
-    assert processes_with(nap) == []
     assert caplog.records == []
 
 
 def test_a_task_cancelled_during_the_set_up_never_starts_its_command(workspace):
-    cancelled = threading.Event()
+    cancelled, setting_up = threading.Event(), threading.Event()
 
     def slow_descriptors():
+        setting_up.set()
         cancelled.wait()
         yield from ()
 
     async def main():
         call = pysbx.Sandbox().arun(["touch", "ran"], pass_fds=slow_descriptors())
         task = asyncio.create_task(call)
-        await asyncio.sleep(0)  # which would never return, if the set-up blocked the loop
+        await asyncio.to_thread(setting_up.wait)  # for ever, if the set-up blocked the loop
         task.cancel()
         await asyncio.sleep(0)
         cancelled.set()

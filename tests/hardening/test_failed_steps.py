@@ -93,7 +93,7 @@ def test_a_call_that_always_fails_in_stage_two(sbx):
 
 
 def test_a_call_that_always_fails_in_bwrap(sbx):
-    survived, fatal = inject(sbx, {}, program="bwrap", lasting=True)
+    survived, fatal = inject(sbx, {"bwrap": "bundled"}, program="bwrap", lasting=True)
     # bwrap has its own way to do without openat2, and the others tidy up or supervise.
     tolerated = {"openat2", "getcwd", "rt_sigaction", "wait4"}
     tolerated |= {"access", "munmap"}  # the dynamic loader's

@@ -27,12 +27,13 @@ ASAN_FOR_PYTHON = {
 # Stage two has no environment to name a log in, and the launcher drops its stderr once it is ready.
 KEEP_STAGE_TWOS_STDERR = """
 import os
+from pysbx._native import calls
 
-def posix_spawn(*arguments, file_actions, spawn=os.posix_spawn, **keywords):
-    log = (os.POSIX_SPAWN_OPEN, 2, os.environ["STAGE_TWO_LOG"], os.O_WRONLY | os.O_APPEND, 0)
-    return spawn(*arguments, file_actions=[*file_actions, log], **keywords)
+def spawn(program, arguments, descriptors, spawn=calls.spawn):
+    with open(os.environ["STAGE_TWO_LOG"], "ab") as log:
+        return spawn(program, arguments, [*descriptors[:2], log.fileno(), *descriptors[3:]])
 
-os.posix_spawn = posix_spawn
+calls.spawn = spawn
 """
 
 LAUNCHES = """

@@ -81,6 +81,7 @@ def showing_settings(sbx, **settings):
 
 def with_package_file(sbx, name, content=None, mode=0o755):
     """One file of pysbx._native replaced, or with no content, removed."""
+    sbx.hide_system_bwrap()
     folder = sbx.install.package / "_native"
     copy = shutil.copytree(folder, sbx.root / "native")
     if content is None:
@@ -104,3 +105,9 @@ def with_setuid_bwrap(sbx):
     path = put_on_path(sbx)
     script = Path(__file__).with_name("setuid_host.py")
     return [sys.executable, script, path, sbx.uid, sbx.gid]
+
+
+def without_capabilities(sbx):
+    """A system bwrap that refuses to leave stage two any, as a setuid one does."""
+    refuse = 'case "$*" in *--cap-add*) echo "not when setuid" >&2; exit 1;; esac'
+    put_on_path(sbx, f'{refuse}; exec {sbx.install.bwrap} "$@"')

@@ -15,6 +15,7 @@ from hosts.simulated import (
     under_bwrap,
     with_masked_proc,
     with_setuid_bwrap,
+    without_capabilities,
     without_user_namespaces,
 )
 from support.driver import processes_with, wait_for
@@ -192,8 +193,7 @@ def test_masks_hold_where_stage_two_gets_no_capabilities(user_sbx, treatment):
 
 
 def test_too_many_masks_for_a_bwrap_without_capabilities(user_sbx):
-    refuse = 'case "$*" in *--cap-add*) echo "not when setuid" >&2; exit 1;; esac'
-    put_on_path(user_sbx, f'{refuse}; exec {user_sbx.install.bwrap} "$@"')
+    without_capabilities(user_sbx)
     for number in range(2000):
         user_sbx.write(f"{number}.key")
     done = user_sbx.sh("echo ran", "--bwrap", "system", "-d", "*.key")

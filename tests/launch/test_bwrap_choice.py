@@ -9,6 +9,7 @@ HELP = "--as-pid-1 --perms --argv0 --ro-bind-fd"
 
 def system_bwrap(sbx, folder, version="0.12.0", options=HELP, runs=None):
     """A stand-in first on PATH. It logs each call, and leaves real work to the bundled bwrap."""
+    sbx.hide_system_bwrap()
     log = sbx.root / "calls"
     script = f"""#!/bin/sh
         echo "$*" >> {log}
@@ -77,6 +78,29 @@ def test_when_bwrap_fails_nothing_weaker_runs(sbx):
     assert not list(sbx.workspace.iterdir())
 
 
+def test_a_process_remembers_which_one_cannot_start(sbx):
+    calls = system_bwrap(sbx, sbx.outside, runs="/bin/false")
+    sbx.api("pysbx.run('true', check=True)")
+    once = len(calls())
+    sbx.api("for _ in range(3): pysbx.run('true', check=True)\npysbx.Sandbox().describe()")
+    assert len(calls()) == 2 * once
+
+
+def test_a_refusal_is_not_remembered_past_its_fix(sbx):
+    system_bwrap(sbx, sbx.outside, runs=sbx.home / "real")
+    done = sbx.api(f"""
+        import os
+        box = pysbx.Sandbox(bwrap="system")
+        try:
+            box.run("true")
+        except pysbx.SandboxError as error:
+            print(error.kind)
+        os.symlink("{sbx.install.bwrap}", "{sbx.home}/real")
+        print(box.run("true").returncode)
+    """)
+    assert done.stdout == "host\n0\n"
+
+
 def test_stage_two_notices_a_mount_that_is_not_the_one_asked_for(sbx):
     careless = sbx.write(
         sbx.home / "careless",
@@ -92,6 +116,7 @@ def test_stage_two_notices_a_mount_that_is_not_the_one_asked_for(sbx):
 @pytest.fixture
 def own_bwrap(sbx):
     """The bundled bwrap of a copy of the package that this test may damage."""
+    sbx.hide_system_bwrap()
     shutil.copytree(sbx.install.package, sbx.outside / "pysbx")
     sbx.env["PYTHONPATH"] = str(sbx.outside)
     return sbx.outside / "pysbx/_native/bwrap"

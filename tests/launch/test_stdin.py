@@ -92,3 +92,41 @@ def test_a_protected_file_that_is_too_large_to_copy_is_refused(user_sbx):
         with path.open() as file:
             done = user_sbx.run("-r", "input", "true", stdin=file)
         assert (done.returncode, "larger than 64 MiB" in done.stderr) == (status, status != 0)
+
+
+@BACKENDS
+@pytest.mark.parametrize("opened", ["tempfile.TemporaryFile()", "open('../out/file', 'w+b')"])
+def test_stdin_that_is_open_for_writing_is_not_changed(sbx, backend, opened):
+    done = sbx.api(f"""
+        import subprocess, tempfile
+        box = pysbx.Sandbox(backend="{backend}", protect_metadata=False)
+        for run in (box.run, subprocess.run):
+            with {opened} as file:
+                file.write(b"one "), file.seek(0)
+                run("cat; printf added >&0", shell=True, stdin=file)
+                print(file.seek(0), file.read(), flush=True)
+    """)
+    assert done.stdout == "one 0 b'one '\none 0 b'one added'\n"
+
+
+@pytest.mark.parametrize(("name", "content"), [(".git/config", "a"), ("plain", "ab")])
+def test_stdin_that_is_open_for_writing_follows_the_policy(sbx, name, content):
+    with sbx.write(name, "a").open("r+") as file:
+        assert sbx.sh("cat; printf b >&0", stdin=file).stdout == "a"
+    assert (sbx.workspace / name).read_text() == content
+
+
+def test_a_passed_descriptor_is_the_callers_own_unless_a_warning_says_otherwise(sbx):
+    sbx.write(".git/config", "kept")
+    done = sbx.api("""
+        import os, warnings
+        nameless = os.open(f"/proc/self/fd/{os.memfd_create('shared')}", os.O_RDONLY)
+        for fd in (nameless, os.open(".git/config", os.O_RDONLY)):
+            with warnings.catch_warnings(record=True) as said:
+                script = f"stat -Lc %i /proc/self/fd/{fd}; echo >> /proc/self/fd/{fd}"
+                done = pysbx.run(script, shell=True, pass_fds=[fd], capture_output=True)
+            is_the_same = int(done.stdout) == os.fstat(fd).st_ino
+            print(is_the_same, ["a copy" in str(each.message) for each in said])
+    """)
+    assert done.stdout == "True []\nFalse [True]\n"
+    assert (sbx.workspace / ".git/config").read_text() == "kept"

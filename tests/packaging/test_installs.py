@@ -1,6 +1,7 @@
 """pysbx installed outside the checkout, as a user gets it, with no system bwrap on PATH."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -94,15 +95,10 @@ def sources(copy_sources, server):
     return tree
 
 
-def find_python(version):
-    """Looks on PATH, then among pyenv's versions. A pyenv shim exists even if it cannot run."""
-    name = f"python{version}"
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    candidates = [shutil.which(name), *sorted(pyenv.glob(f"versions/*/bin/{name}"))]
-    for candidate in filter(None, candidates):
-        if subprocess.run([candidate, "-c", ""], capture_output=True).returncode == 0:
-            return candidate
-    return pytest.fail(f"the wheel is tested on {name}: put it on PATH, or install it with pyenv")
+@pytest.fixture
+def conda_python(checkout):
+    """conda-forge builds against an old libc, so its Pythons lack some of the os module."""
+    return lambda version: checkout / f".tools/pythons/{version}/bin/python"
 
 
 @needs_release
@@ -119,9 +115,9 @@ def test_the_wheel_as_installed_then_moved_then_read_only(release, install, chec
 
 
 @needs_release
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
-def test_the_same_wheel_on_each_python(release, install, check_sandbox, version):
-    venv = install(release.wheel, python=find_python(version))
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14"])
+def test_the_same_wheel_on_each_python(release, install, check_sandbox, conda_python, version):
+    venv = install(release.wheel, python=conda_python(version))
     # These interpreters may live in a home folder that other users cannot enter.
     check_sandbox(venv / "bin/pysbx", users=[{}])
 
@@ -130,6 +126,33 @@ def test_the_same_wheel_on_each_python(release, install, check_sandbox, version)
 def test_the_sdist_does_not_ask_for_bubblewrap_again(release, install, check_sandbox):
     # A build that looked any further than vendor/ would stop at this missing file.
     venv = install(release.sdist, PYSBX_BWRAP_TARBALL="/nonexistent")
+    check_sandbox(venv / "bin/pysbx")
+
+
+@needs_release
+def test_the_sdist_on_a_free_threaded_python(release, install, check_sandbox, conda_python):
+    venv = install(release.sdist, python=conda_python("3.14t"), CC="gcc", LDSHARED="gcc -shared")
+    check_sandbox(venv / "bin/pysbx", users=[{}])
+
+
+@needs_release
+def test_the_executables_build_with_musl(release, install, check_sandbox, tmp_path):
+    # musl-gcc searches only musl's headers. Alpine has the kernel's beside them, in linux-headers.
+    for folder in ("linux", "asm-generic", f"{platform.machine()}-linux-gnu/asm"):
+        (tmp_path / Path(folder).name).symlink_to(f"/usr/include/{folder}")
+    venv = install(release.wheel)
+    (native,) = venv.glob("lib/*/site-packages/pysbx/_native")
+    build = f"""if 1:
+        from pathlib import Path
+        from buildtools import executables, toolchain
+        for build in (executables.build_bundle, executables.build_stage_two):
+            build(Path("{native}"), toolchain.Toolchain.from_environment(), force=True)
+    """
+    compilers = {"CC": f"musl-gcc -idirafter {tmp_path}", "CFLAGS": "-O0"}
+    subprocess.run(
+        [sys.executable, "-c", build], cwd=release.sources, env=os.environ | compilers, check=True
+    )
+    assert b"ld-musl" in (native / "bwrap").read_bytes()
     check_sandbox(venv / "bin/pysbx")
 
 

@@ -128,3 +128,35 @@ def test_the_command_line_prints_the_message_and_runs_nothing(user_sbx):
     done = user_sbx.run("-p", "p.toml", "--", "echo", "started")
     assert (done.returncode, done.stdout) == (125, "")
     assert done.stderr == f"pysbx: {path}: unknown key 'denny'.\npysbx: did you mean deny?\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a." * 100_000 + "a = 1",
+        "[" + "a." * 100_000 + "a]",
+        '"a" . ' * 100_000 + "a = 1",
+        "set_env = { " + "'='." * 100_000 + "a = 1 }",
+        'x = """a"""\n' + '"#".' * 100_000 + "a = 1",
+    ],
+    ids=["bare", "table", "quoted", "inline", "after a long string"],
+)
+def test_a_huge_dotted_key_is_refused_before_it_is_parsed(tmp_path, monkeypatch, text):
+    monkeypatch.delattr("tomllib.loads")
+    (tmp_path / "p.toml").write_text(text)
+    with pytest.raises(ProfileError, match="dotted key of more than 16 parts"):
+        load_profile(tmp_path / "p.toml", tmp_path)
+
+
+def test_dots_in_strings_and_comments_are_no_key(tmp_path):
+    dots = "a." * 50
+    text = f'# {dots}\nset_env.A = \'{dots}\'\nset_env.B = """\n"{dots}\n{dots}"""'
+    (tmp_path / "p.toml").write_text(text)
+    assert len(load_profile(tmp_path / "p.toml", tmp_path).environment.set) == 2
+
+
+@pytest.mark.parametrize("key", ["network", "glob_depth", "read", "clear_env", "set_env.A"])
+def test_a_huge_number_is_an_ordinary_refusal(tmp_path, key):
+    (tmp_path / "p.toml").write_text(f"{key} = 0x{'f' * 20_000}")
+    with pytest.raises(ProfileError, match="so long a number"):
+        load_profile(tmp_path / "p.toml", tmp_path)

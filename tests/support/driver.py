@@ -57,6 +57,11 @@ class Driver:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
+    def hide_system_bwrap(self):
+        """For tests of what happens without one, on a host that may have one."""
+        folders = map(Path, self.env["PATH"].split(":"))
+        self.env["PATH"] = ":".join(str(self.install.without_bwrap(each)) for each in folders)
+
     def spawn(self, *words, env=None, **keywords):
         """Start any program as this user, to whom all scratch files are first handed over.
 

@@ -48,3 +48,14 @@ class Install:
             script.chmod(0o755)
         os.chmod(self.folder, 0o755)
         return self
+
+    def without_bwrap(self, folder):
+        """A folder of PATH, or if the host's bwrap is in it, one with links to all the rest."""
+        if not (folder / "bwrap").exists() or "pysbx-test-" in str(folder):
+            return folder
+        copy = self.folder / "without-bwrap" / str(folder.resolve()).replace("/", "-")
+        if not copy.exists():
+            copy.mkdir(parents=True)
+            for name in set(os.listdir(folder)) - {"bwrap"}:
+                (copy / name).symlink_to(folder / name)
+        return copy
