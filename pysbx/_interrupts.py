@@ -11,6 +11,7 @@ import _signal  # type: ignore[import-not-found]  # the signal module makes an e
 import os
 from _thread import get_ident
 from collections.abc import Callable
+from itertools import compress
 from types import FrameType
 
 from pysbx._native._core import ffi, lib
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 
     _T = TypeVar("_T")
 
-_NUMBERS = range(1, _signal.NSIG)
+_NUMBERS = range(1, 32)  # the real-time signals are rarely handled, and would double the cost
+_ACTION = ffi.typeof(f"char[{lib.SBX_ACTION_SIZE}]")
 
 
 class HeldInterrupts:
@@ -39,10 +41,9 @@ class HeldInterrupts:
         if HeldInterrupts.active:
             return
         try:
-            for number, handler in zip(_NUMBERS, map(_signal.getsignal, _NUMBERS), strict=True):
-                if callable(handler):
-                    self._handlers[number] = handler
-                    _set_python_handler(number, self._handle)
+            for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
+                self._handlers[number] = _signal.getsignal(number)
+                _set_python_handler(number, self._handle)
             self.is_open = False
         except BaseException as error:
             self._unwrap()
@@ -98,7 +99,7 @@ def allow_interrupts() -> None:
 
 
 def _set_python_handler(number: int, handler: object) -> None:
-    action = ffi.new("char[]", lib.SBX_ACTION_SIZE)
+    action = ffi.new(_ACTION)
     lib.sbx_save_action(number, action)
     _signal.signal(number, handler)
     lib.sbx_restore_action(number, action)

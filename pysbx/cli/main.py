@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 
+from pysbx import _quick_import
 from pysbx._errors import SandboxError
 from pysbx._typing import NoReturn
 from pysbx.cli.output import EXIT_FAILED, say, status_of
@@ -56,6 +57,7 @@ def _launcher(words: list[str]) -> int:
 
 def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
     gc.disable()  # it would only walk over fresh imports; a command's start turns it on again
+    _quick_import.install()
     _fill_closed_streams()
     try:
         status = action(sys.argv[1:])

@@ -11,7 +11,6 @@ import select
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 
 from pysbx._errors import SandboxError
 from pysbx._native import calls
@@ -22,7 +21,7 @@ from pysbx.launch.channel import Channel
 from pysbx.launch.instructions import Command, command_directory, encode_command
 from pysbx.launch.job import MAX_DENIALS, Job
 from pysbx.launch.session import Session
-from pysbx.launch.streams import guarded_streams
+from pysbx.launch.streams import Copy, guarded_streams
 from pysbx.report.file_denials import infer_denials
 
 Interests = dict[int, int]  # from a descriptor to poll's events
@@ -66,7 +65,7 @@ class Execution:
         self.attachment = NOTHING_ATTACHED  # the one that holds the command's output
         self.had_pty = False
         self._pty: int | None = None  # the command's side, until the command has it
-        self._owned = ExitStack()
+        self._copies: list[Copy] = []
         self._on_release: Callable[[Execution], None] | None = on_release
 
     def open_pty(self) -> int:
@@ -82,7 +81,7 @@ class Execution:
         self.session.denial_watchers.add(job.note_denial)
         if command.announce:
             self.channel.tell_senders(True)
-        streams, feed = guarded_streams(plan, command, self._owned)
+        streams, feed = guarded_streams(plan, command, self._copies)
         records = encode_command(plan, command, feed, None if self._pty is None else len(streams))
         if self._pty is not None:
             streams.append(self._pty)
@@ -137,12 +136,15 @@ class Execution:
                 return
             self.job.lose()
             self.session.denial_watchers.discard(self.job.note_denial)
-            with self._owned:
+            try:
                 self._close_pty()
                 if self.job.overdue:  # so all of a warm sandbox must go with it
                     self.session.signal_stage_two(signal.SIGKILL)
                     self.session.close()
                 on_release(self)
+            finally:
+                for copy in self._copies:
+                    copy.close()
 
     def denials(self, error_output: bytes) -> list[Denial]:
         """Return what the walls reported, and then what the command's own complaints suggest."""

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import chain, repeat
 
 from pysbx._typing import NamedTuple
 from pysbx.plan.build import Plan
@@ -99,12 +101,10 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
     if b"/" in program:
         fields += (b"program", program)
     else:
-        for folder in variables.get(b"PATH", b"/bin:/usr/bin").split(b":"):
-            fields += (b"program", (folder or b".") + b"/" + program)
+        fields += _programs(variables.get(b"PATH", b"/bin:/usr/bin"), program)
     for argument in command.arguments:
         fields += (b"argument", argument)
-    for name, value in variables.items():
-        fields += (b"variable", name + b"=" + value)
+    fields += chain.from_iterable(zip(repeat(b"variable"), map(b"=".join, variables.items())))
     for target, source in sorted(command.streams.items()):
         fields += (b"stream", b"%d" % target, b"%d" % _SOURCE_CODES.get(source, 0))
     if command.timeout is not None:
@@ -122,3 +122,10 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
     if encoded.count(0) != len(fields):
         raise ValueError("embedded null byte")
     return encoded
+
+
+@lru_cache(maxsize=32)
+def _programs(path: bytes, name: bytes) -> tuple[bytes, ...]:
+    """Return a record for each place where the keeper should look for a program."""
+    places = [(folder or b".") + b"/" + name for folder in path.split(b":")]
+    return tuple([field for place in places for field in (b"program", place)])

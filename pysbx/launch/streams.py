@@ -3,7 +3,6 @@
 import os
 import stat
 import warnings
-from contextlib import ExitStack
 
 from pysbx._errors import SandboxError
 from pysbx._native.calls import access_mode, memory_file
@@ -40,11 +39,11 @@ def inherited_stream(fd: int) -> int:
     return NULL if is_ours else checked_stream(fd, fd)
 
 
-def guarded_streams(plan: Plan, command: Command, owned: ExitStack) -> tuple[list[int], bool]:
+def guarded_streams(plan: Plan, command: Command, copies: list["Copy"]) -> tuple[list[int], bool]:
     """Return the descriptors to send, and whether the keeper must feed stdin through its own pipe.
 
     A command can open a descriptor again through /proc/self/fd, for writing too, so some input is
-    replaced by a copy. Close `owned` once the command has ended.
+    replaced by a copy. Close what this adds to `copies` once the command has ended.
     """
     descriptors = []
     feed = False
@@ -60,9 +59,8 @@ def guarded_streams(plan: Plan, command: Command, owned: ExitStack) -> tuple[lis
         status = os.fstat(fd)
         feed |= target == 0 and mode == os.O_RDONLY and stat.S_ISFIFO(status.st_mode)
         if stat.S_ISREG(status.st_mode) and _needs_a_copy(plan, fd, target, mode, status):
-            copy = Copy(fd, _name_of(fd, target), status.st_size)
-            owned.callback(copy.close)
-            descriptors[-1] = copy.fd
+            copies.append(Copy(fd, _name_of(fd, target), status.st_size))
+            descriptors[-1] = copies[-1].fd
             if target:
                 _warn_of_copy(_name_of(fd, target))
     return descriptors, feed

@@ -3,7 +3,6 @@
 import math
 import subprocess
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from pysbx._interrupts import HeldInterrupts, allow_interrupts
@@ -13,12 +12,11 @@ from pysbx.launch.execution import Execution
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.request import (
     Arguments,
+    Launch,
     NewExecution,
-    Pipes,
     Request,
     SpawnKeywords,
     checked_request,
-    prepare,
 )
 from pysbx.sandbox.result import Result, build_result, with_result
 
@@ -65,8 +63,9 @@ class Call:
         self._max_output = max_output
 
     def run(self) -> Result:
-        with HeldInterrupts(), ExitStack() as owned:
-            execution, exchange = self._start(owned, allow_interrupts)
+        with HeldInterrupts(), Launch(self._new_execution, self._request) as launch:
+            exchange = self._start(launch, allow_interrupts)
+            execution = launch.execution
             drive(execution, exchange)
             exchange.drain()
         return self._judged(build_result(self._request, execution, exchange), execution, exchange)
@@ -81,14 +80,13 @@ class Call:
 
         def finish() -> Result:
             exchange.drain()
-            owned.close()
+            launch.close()
             return build_result(self._request, execution, exchange, bool(driver.cancellation))
 
-        with ExitStack() as owned:
+        with Launch(self._new_execution, self._request) as launch:
             try:
-                execution, exchange = await driver.in_thread(
-                    lambda: self._start(owned, raise_cancellation)
-                )
+                exchange = await driver.in_thread(lambda: self._start(launch, raise_cancellation))
+                execution = launch.execution
                 await driver.drive(execution, exchange)
                 result = await driver.in_thread(finish)
             except Exception:
@@ -100,19 +98,11 @@ class Call:
             raise execution.job.refusal
         return self._judged(result, execution, exchange)
 
-    def _start(
-        self, owned: ExitStack, last_chance: Callable[[], object]
-    ) -> tuple[Execution, Exchange]:
-        """Start the command, unless `last_chance` raises an interruption of the set-up."""
-        pipes = Pipes()
-        with ExitStack() as undo:  # here, so that a failure is cleaned up off the event loop
-            execution, start = prepare(self._new_execution, self._request, pipes, undo)
-            last_chance()
-            start(self._timeout)
-            exchange = Exchange(pipes.ends, self._input, lambda: pipes.close([0]), self._max_output)
-            execution.attachment = exchange
-            owned.push(undo.pop_all())
-        return execution, exchange
+    def _start(self, launch: Launch, last_chance: Callable[[], None]) -> Exchange:
+        launch.start(last_chance, self._timeout)
+        exchange = Exchange(launch.pipes, self._input, launch.close_stdin, self._max_output)
+        launch.execution.attachment = exchange
+        return exchange
 
     def _judged(self, result: Result, execution: Execution, exchange: Exchange) -> Result:
         if execution.job.timed_out:

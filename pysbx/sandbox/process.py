@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import IO, Any, Self
 
-from pysbx._errors import SandboxError
+from pysbx._errors import SandboxError, shortage
 from pysbx._interrupts import HeldInterrupts, allow_interrupts
 from pysbx._native.calls import new_flag, raise_flag
 from pysbx._records import Denial, Layer
@@ -22,7 +22,7 @@ from pysbx.sandbox.call import encode_input, timeout_error
 from pysbx.sandbox.capture import Capture
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.pipe_files import open_pipe, read_rest
-from pysbx.sandbox.request import NamingShortages, NewExecution, Pipes, Request, prepare
+from pysbx.sandbox.request import Launch, NewExecution, Request
 
 
 class Process:
@@ -31,14 +31,12 @@ class Process:
     def __init__(self, new_execution: NewExecution, request: Request, bufsize: int) -> None:
         if not isinstance(bufsize, int):
             raise TypeError("bufsize must be an integer")
-        pipes = Pipes()
         with HeldInterrupts(), ExitStack() as undo:
-            execution, start = prepare(new_execution, request, pipes, undo)
-            with NamingShortages():
-                ending = _Ending()
+            ending = _Ending()
             undo.callback(ending.close)
-            allow_interrupts()
-            start(announce=True)
+            launch = undo.enter_context(Launch(new_execution, request))
+            launch.start(allow_interrupts, announce=True)
+            execution = launch.execution
             job = execution.job
             drive(execution, until=lambda: job.started)
             if not job.pid:
@@ -56,7 +54,7 @@ class Process:
             self._execution = execution
             self.stdin, self.stdout, self.stderr = [
                 None if fd is None else open_pipe(fd, "rw"[index == 0], request, bufsize)
-                for index, fd in enumerate(pipes.ends)
+                for index, fd in enumerate(launch.pipes)
             ]
 
     @property
@@ -188,7 +186,10 @@ class _Ending:
     fd = -1
 
     def __init__(self) -> None:
-        self.fd = new_flag()
+        try:
+            self.fd = new_flag()
+        except OSError as error:
+            raise shortage(error.errno, "start the command") from None
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1

@@ -1,12 +1,11 @@
-"""From subprocess's arguments to a command that is ready to start, and its pipes."""
+"""From subprocess's arguments to a started command and its pipes."""
 
 import codecs
 import locale
 import os
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from typing import IO, Any, NamedTuple, TypedDict
+from typing import IO, Any, NamedTuple, Self, TypedDict
 
 from pysbx._errors import SHORTAGES, shortage
 from pysbx._native._core import lib
@@ -76,60 +75,70 @@ def checked_request(args: Arguments, keywords: Mapping[str, Any]) -> Request:
     return request
 
 
-class Pipes:
-    """Our ends of a command's stdin, stdout and stderr, where they are pipes."""
-
-    def __init__(self) -> None:
-        self.ends: list[int | None] = [None, None, None]
-
-    def close(self, which: Iterable[int] = range(3)) -> None:
-        for index in which:
-            fd, self.ends[index] = self.ends[index], None
-            if fd is not None:
-                os.close(fd)
+Pipes = list[int | None]  # one end each of stdin, stdout and stderr, where they are pipes
 
 
-def prepare(
-    new_execution: NewExecution, request: Request, pipes: Pipes, owned: ExitStack
-) -> tuple[Execution, Callable[..., None]]:
-    """Set up all that a command needs, and return its execution and a function that starts it.
+class Launch:
+    """A command's sandbox and pipes. Leaving its `with` block kills it if it is still running."""
 
-    That function takes the other fields of a Command. Closing `owned` kills the command if it is
-    still running, and closes `pipes`.
-    """
-    collect_dropped()
-    arguments = _arguments(request)
-    variables = None if request.env is None else _variables(request.env)
-    directory = None if request.cwd is None else os.fsdecode(request.cwd)
-    theirs = Pipes()
-    owned.callback(theirs.close)
-    owned.callback(pipes.close)
-    with NamingShortages():
-        streams = _wire(request, pipes, theirs)
-        host_files = [fd for fd in streams.values() if fd >= 0 and fd not in theirs.ends]
-        execution = new_execution(tuple(host_files))
-    owned.callback(execution.release)
+    execution: Execution
 
-    def start(timeout: float | None = None, announce: bool = False) -> None:
-        private = pipes.ends[0] is not None
-        with NamingShortages():
-            execution.start(
+    def __init__(self, new_execution: NewExecution, request: Request) -> None:
+        self.pipes: Pipes = [None, None, None]
+        self._theirs: Pipes = [None, None, None]
+        self._new_execution = new_execution
+        self._request = request
+        self._has_execution = False
+
+    def start(
+        self, last_chance: Callable[[], None], timeout: float | None = None, announce: bool = False
+    ) -> None:
+        """Set the sandbox up and start the command, unless `last_chance` raises in between."""
+        collect_dropped()
+        request = self._request
+        arguments = _arguments(request)
+        variables = None if request.env is None else _variables(request.env)
+        directory = None if request.cwd is None else os.fsdecode(request.cwd)
+        try:
+            streams = _wire(request, self.pipes, self._theirs)
+            host_files = [fd for fd in streams.values() if fd >= 0 and fd not in self._theirs]
+            self.execution = self._new_execution(tuple(host_files))
+            self._has_execution = True
+            last_chance()
+            private = self.pipes[0] is not None
+            self.execution.start(
                 Command(arguments, streams, variables, directory, timeout, False, announce, private)
             )
-        theirs.close()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError) and error.errno in SHORTAGES:
+                raise shortage(error.errno, "start the command") from None
+            raise
+        finally:
+            _close(self._theirs)
 
-    return execution, start
+    def close_stdin(self) -> None:
+        _close(self.pipes, [0])
+
+    def close(self) -> None:
+        try:
+            if self._has_execution:
+                self.execution.release()
+        finally:
+            _close(self.pipes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-class NamingShortages:
-    """A context that turns a lack of descriptors or memory into a SandboxError with the fix."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, OSError) and error.errno in SHORTAGES:
-            raise shortage(error.errno, "start the command") from None
+def _close(pipes: Pipes, which: Iterable[int] = range(3)) -> None:
+    for index in which:
+        if (fd := pipes[index]) is not None:
+            pipes[index] = None
+            os.close(fd)
 
 
 def _arguments(request: Request) -> list[bytes]:
@@ -165,7 +174,7 @@ def _wire(request: Request, ours: Pipes, theirs: Pipes) -> dict[int, int]:
         elif stream == subprocess.PIPE:
             reader, writer = os.pipe()
             mine, streams[target] = (writer, reader) if target == 0 else (reader, writer)
-            ours.ends[target], theirs.ends[target] = mine, streams[target]
+            ours[target], theirs[target] = mine, streams[target]
         elif stream == subprocess.STDOUT:
             if target != 2:
                 raise ValueError("STDOUT can only be used for stderr")

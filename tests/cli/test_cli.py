@@ -1,6 +1,7 @@
 """`pysbx run`: exit statuses, messages and the environment."""
 
 import os
+import shutil
 
 import pytest
 
@@ -147,3 +148,12 @@ def test_a_long_command_arrives_whole(sbx):
     words = ["x" * 100_000, "y" * 100_000]
     done = sbx.run("--", "sh", "-c", 'cat; echo "$@"', "sh", *words, input="first ")
     assert done.stdout.split() == ["first", *words]
+
+
+def test_a_module_that_has_changed_since_it_was_compiled_is_read_again(user_sbx):
+    package = shutil.copytree(user_sbx.install.package, user_sbx.outside / "pysbx")
+    user_sbx.env["PYTHONPATH"] = str(user_sbx.outside)
+    assert user_sbx.run("true", check=True).stdout == ""
+    with (package / "cli/run.py").open("a") as source:
+        source.write("print('changed')")
+    assert user_sbx.run("true", check=True).stdout == "changed\n"
