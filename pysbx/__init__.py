@@ -8,13 +8,14 @@ from pysbx._version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pysbx._records import Denial, Layer
+    from pysbx._records import Alert, Denial, Layer
     from pysbx.sandbox.box import LiveSandbox, Sandbox, run
     from pysbx.sandbox.confinement import confine
     from pysbx.sandbox.process import Process
     from pysbx.sandbox.result import Result
 
 __all__ = [
+    "Alert",
     "Denial",
     "Layer",
     "LiveSandbox",
@@ -31,6 +32,7 @@ __all__ = [
 # Imported on first use: the command line needs none of them, and `python -m pysbx` must import
 # nothing while the current folder is still on sys.path.
 _HOMES = {
+    "Alert": "_records",
     "Denial": "_records",
     "Layer": "_records",
     "LiveSandbox": "sandbox.box",

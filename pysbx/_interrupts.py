@@ -35,6 +35,7 @@ class HeldInterrupts:
         self.thread = get_ident()
         self.is_open = True  # whether a handler may run now
         self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+        self._actions: dict[int, object] = {}  # the kernel's, which setting a handler overwrites
         self._pending: list[int] = []
 
     def __enter__(self) -> None:
@@ -43,7 +44,9 @@ class HeldInterrupts:
         try:
             for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
                 self._handlers[number] = _signal.getsignal(number)
-                _set_python_handler(number, self._handle)
+                self._actions[number] = action = ffi.new(_ACTION)
+                lib.sbx_save_action(number, action)
+                self._set_python_handler(number, self._handle)
             self.is_open = False
         except BaseException as error:
             self._unwrap()
@@ -78,7 +81,11 @@ class HeldInterrupts:
     def _unwrap(self) -> None:
         for number, handler in self._handlers.items():
             if _signal.getsignal(number) == self._handle:  # a handler may have set another
-                _set_python_handler(number, handler)
+                self._set_python_handler(number, handler)
+
+    def _set_python_handler(self, number: int, handler: object) -> None:
+        _signal.signal(number, handler)
+        lib.sbx_restore_action(number, self._actions[number])
 
 
 def interruptibly(wait: "Callable[..., _T]", *arguments: Any) -> "_T":
@@ -96,13 +103,6 @@ def interruptibly(wait: "Callable[..., _T]", *arguments: Any) -> "_T":
 def allow_interrupts() -> None:
     """Run the handlers that are waiting. Call it where everything can still be undone."""
     interruptibly(bool)
-
-
-def _set_python_handler(number: int, handler: object) -> None:
-    action = ffi.new(_ACTION)
-    lib.sbx_save_action(number, action)
-    _signal.signal(number, handler)
-    lib.sbx_restore_action(number, action)
 
 
 def _release_in_child() -> None:

@@ -21,7 +21,13 @@ if TYPE_CHECKING:
         hint: str | None
         inferred: bool = False
 
+    class _Alert(NamedTuple):
+        kind: str
+        path: str
+        message: str
+
 else:
+    _Alert = namedtuple("Alert", "kind path message")
     _Layer = namedtuple("Layer", "complete lacks")
     _Denial = namedtuple("Denial", "layer operation target hint inferred", defaults=[False])
 
@@ -31,6 +37,18 @@ class Remedy(NamedTuple):
 
     hint: str  # for a shell
     keywords: dict[str, object]  # for `Sandbox(...)`
+
+
+class Alert(_Alert):
+    """Something that no wall could prevent, and that a person should look at.
+
+    `kind` is "lapse" if the host knocked a rule off its path for a while, and "planted" if the
+    command left something there that a program outside the sandbox may run.
+    """
+
+    kind: str
+    path: str
+    message: str
 
 
 class Layer(_Layer):

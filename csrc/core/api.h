@@ -49,6 +49,10 @@ int sbx_pidfd_of_self(void);
 int sbx_memfd(const char *name);
 int sbx_eventfd(void);
 
+/* What a descriptor is, in one call: the launcher asks this of every stream of every command. */
+enum { SBX_IS_FOLDER = 1, SBX_IS_NULL = 2, SBX_IS_CLOSED_ON_EXEC = 4 };
+int sbx_stream_kind(int fd);
+
 /* Starts a program in a new session, with an empty environment, and returns its pid. Each of
  * `descriptors` gets its index as its number. */
 int sbx_spawn(const char *program, char *const arguments[], const int *descriptors, int count);
@@ -78,7 +82,8 @@ enum sbx_request {
     SBX_FOREGROUND, /* give the command its terminal, and continue it */
     SBX_DISCARD,    /* descriptors: pipes that leftover processes still write to */
     SBX_NEW_KEEPER, /* descriptor: the new keeper's channel */
-    SBX_OPEN_PTY    /* make a pty in the view's /dev/pts, for the next command */
+    SBX_OPEN_PTY,   /* make a pty in the view's /dev/pts, for the next command */
+    SBX_FORGET      /* report each denied call again, even if this command has made it before */
 };
 
 enum sbx_event {
@@ -92,7 +97,13 @@ enum sbx_event {
     SBX_NOT_STARTED, /* errno; an sbx_stage */
     SBX_STOPPED,     /* the signal */
     SBX_DENIED,      /* the syscall's number; a socket's family; an ioctl's request */
-    SBX_EXITED       /* wait status; whether it timed out; whether it left processes behind */
+    SBX_EXITED       /* wait status; whether it timed out; whether it left processes behind;
+                        text: an sbx_usage */
+};
+
+/* Of all the processes that the keeper has reaped for one command. */
+struct sbx_usage {
+    uint64_t cpu_microseconds, peak_kibibytes;
 };
 
 enum sbx_stage { SBX_AT_SETUP, SBX_AT_CHDIR, SBX_AT_EXEC };

@@ -4,6 +4,8 @@
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 enum { RESOLVE_WITHOUT_SYMLINKS = 0x04, MEMFD_CLOEXEC = 1 };
 
@@ -29,4 +31,16 @@ int sbx_memfd(const char *name)
 int sbx_eventfd(void)
 {
     return eventfd(0, EFD_CLOEXEC);
+}
+
+int sbx_stream_kind(int fd)
+{
+    int flags = fcntl(fd, F_GETFD);
+    struct stat status;
+
+    if (flags < 0 || fstat(fd, &status) < 0)
+        return -1;
+    return (S_ISDIR(status.st_mode) ? SBX_IS_FOLDER : 0) |
+           (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3) ? SBX_IS_NULL : 0) |
+           (flags & FD_CLOEXEC ? SBX_IS_CLOSED_ON_EXEC : 0);
 }

@@ -20,6 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -35,6 +36,7 @@ struct job {
     enum { RUNNING, TERMINATING, KILLING } phase;
     uint64_t deadline; /* of the phase */
     struct denials denials;
+    struct sbx_usage usage;
 };
 
 struct keeper {
@@ -211,15 +213,28 @@ static void serve_channel(struct keeper *keeper)
         end_job(job, request.header.number[0]);
     } else if (request.header.kind == SBX_FOREGROUND) {
         bring_to_foreground(keeper);
+    } else if (request.header.kind == SBX_FORGET) {
+        job->denials.count = 0;
     }
+}
+
+static void add_usage(struct sbx_usage *usage, const struct rusage *used)
+{
+    usage->cpu_microseconds += (uint64_t)(used->ru_utime.tv_sec + used->ru_stime.tv_sec) * 1000000 +
+                               (uint64_t)(used->ru_utime.tv_usec + used->ru_stime.tv_usec);
+    if ((uint64_t)used->ru_maxrss > usage->peak_kibibytes)
+        usage->peak_kibibytes = (uint64_t)used->ru_maxrss;
 }
 
 static void reap(struct keeper *keeper)
 {
     struct job *job = &keeper->job;
     int flags = WNOHANG | __WALL | (keeper->terminal >= 0 ? WUNTRACED : 0), status;
+    struct rusage used;
 
-    for (pid_t pid; (pid = waitpid(-1, &status, flags)) > 0;) {
+    for (pid_t pid; (pid = wait4(-1, &status, flags, &used)) > 0;) {
+        if (job->pid && !WIFSTOPPED(status))
+            add_usage(&job->usage, &used);
         if (pid != job->pid || job->exited)
             continue;
         if (WIFSTOPPED(status)) {
@@ -244,7 +259,8 @@ static void finish_job(struct keeper *keeper)
     if (!keeper->warm || job->phase == KILLING)
         end_everything();
     close_feed(&keeper->feed, &keeper->watched[FEEDING]);
-    SEND(SBX_EXITED, job->status, job->timed_out, has_children());
+    send_event((struct sbx_header){SBX_EXITED, {job->status, job->timed_out, has_children()}},
+               (const char *)&job->usage, sizeof job->usage, -1);
     *job = (struct job){0};
     close_if_open(&keeper->terminal);
     keeper->terminal = -1;

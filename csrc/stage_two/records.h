@@ -2,17 +2,12 @@
 #pragma once
 
 #include "core/core.h"
+#include "stage_two/command_records.h"
+#include "stage_two/mount_records.h"
 
 /* X(kind, keyword, arguments): "t" is text and "n" a decimal number. */
 #define RECORD_KINDS(X)                                                                         \
-    /* Setting up the sandbox */                                                                \
-    X(UNLINK, "unlink", "t")               /* the copy that we were started from */             \
-    X(EXPECT_BIND, "expect-bind", "tnnn")  /* path, device, inode, read-only */                 \
-    X(EXPECT_MASK, "expect-mask", "t")                                                          \
-    X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
-    X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
-    X(PIN, "pin", "t")                     /* forbid renaming; deepest first */                 \
-    X(MASK, "mask", "tn")                  /* path, whether it may have vanished */             \
+    MOUNT_RECORDS(X)                                                                            \
     X(LISTEN, "listen", "nnn")             /* IP version, port, optional */                     \
     X(DIALER, "dialer", "n")               /* descriptor */                                     \
     X(DROP_CAPABILITIES, "drop-capabilities", "")                                               \
@@ -25,17 +20,7 @@
     X(LIMIT, "limit", "nnn")               /* resource, soft, hard */                           \
     X(KEEP_BELOW, "keep-below", "n")       /* descriptors from here up are closed */            \
     X(WARM, "warm", "")                                                                         \
-    /* Starting one command */                                                                  \
-    X(PROGRAM, "program", "t")             /* a path to try */                                  \
-    X(ARGUMENT, "argument", "t")                                                                \
-    X(VARIABLE, "variable", "t")                                                                \
-    X(DIRECTORY, "directory", "t")                                                              \
-    X(STREAM, "stream", "nn")              /* its number in the command, a stream_source */     \
-    X(FEED, "feed", "")                    /* stdin is a pipe that others read too */           \
-    X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
-    X(TERMINAL, "terminal", "n")           /* its place among the request's descriptors */      \
-    X(BACKGROUND, "background", "")        /* do not give it the terminal yet */                \
-    X(ANNOUNCE, "announce", "")            /* report its pid and its start */
+    COMMAND_RECORDS(X)
 
 enum record_kind {
 #define X(kind, keyword, arguments) kind,
@@ -48,7 +33,7 @@ enum stream_source { FROM_LAUNCHER, FROM_NULL, FROM_TERMINAL };
 struct record {
     enum record_kind kind;
     char *text;
-    uint64_t number[3];
+    uint64_t number[4];
 };
 
 struct records {

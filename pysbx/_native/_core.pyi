@@ -27,7 +27,11 @@ class _Library:
     SBX_DISCARD: int
     SBX_NEW_KEEPER: int
     SBX_OPEN_PTY: int
+    SBX_FORGET: int
     SBX_ACTION_SIZE: int
+    SBX_IS_FOLDER: int
+    SBX_IS_NULL: int
+    SBX_IS_CLOSED_ON_EXEC: int
     SBX_FAILED: int
     SBX_LISTENER: int
     SBX_PTY: int
@@ -57,6 +61,7 @@ class _Library:
     def sbx_open_exact(self, path: bytes, flags: int, /) -> int: ...
     def sbx_pidfd_of_self(self) -> int: ...
     def sbx_memfd(self, name: bytes, /) -> int: ...
+    def sbx_stream_kind(self, fd: int, /) -> int: ...
     def sbx_eventfd(self) -> int: ...
     def sbx_spawn(
         self, program: bytes, arguments: object, descriptors: list[int], count: int, /

@@ -25,6 +25,10 @@ def _pysbx(words: list[str]) -> int:
     from pysbx.cli.parser import parse
 
     arguments = parse(words)
+    if arguments.action in ("draft", "clean"):
+        from pysbx.cli.drafts.command import main
+
+        return main(arguments)
     if arguments.action == "doctor":
         from pysbx.cli.doctor.command import doctor
 

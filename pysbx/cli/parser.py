@@ -65,6 +65,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("run", "run a command under a policy", _add_run),
         ("explain", "show what a policy allows, without running anything", _add_explain),
         ("doctor", "check this host, and try each wall", _add_json),
+        ("draft", "review, apply or discard the changes kept in a draft", _add_draft),
+        ("clean", "remove this workspace's private layers", _add_clean),
     ):
         action = actions.add_parser(name, help=summary, description=summary, epilog=_EXAMPLES)
         if name in words[:1]:
@@ -90,6 +92,18 @@ def _add_explain(parser: Parser) -> None:
     _add_json(parser)
     _add_policy(parser)
     parser.add_argument("paths", nargs="*", metavar="PATH", help="answer for these paths")
+
+
+def _add_draft(parser: Parser) -> None:
+    from pysbx.cli.drafts.command import add_draft_arguments
+
+    add_draft_arguments(parser)
+
+
+def _add_clean(parser: Parser) -> None:
+    from pysbx.cli.drafts.command import add_clean_arguments
+
+    add_clean_arguments(parser)
 
 
 def _add_json(parser: Parser) -> None:

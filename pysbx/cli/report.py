@@ -47,6 +47,7 @@ class Report:
             backend=foreground.session.plan.backend.name,
             layers=layers_as_json(foreground.execution.layers),
             denials=[denial._asdict() for denial in denials],
+            alerts=[alert._asdict() for alert in foreground.execution.alerts],
         )
 
     def write_failure(self, error: SandboxError) -> None:
@@ -59,6 +60,7 @@ class Report:
             backend=None,
             layers={},
             denials=[],
+            alerts=[],
         )
 
     def _write(self, deadline: float | None, **fields: object) -> None:

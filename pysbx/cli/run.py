@@ -10,6 +10,7 @@ from pysbx.cli.output import NotExecutableError, NotFoundError, say
 from pysbx.plan.backends import LANDLOCK
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
+from pysbx.report.advice import advice_after_failure
 
 _MAX_HINTS = 5
 
@@ -38,6 +39,8 @@ def run(profile: Profile, command: list[str], timeout: float | None, report_to: 
     lines = [f"timed out after {timeout:g} s"] if foreground.execution.job.timed_out else []
     if status:
         lines += _hints([denial for denial in denials if not _is_routine(denial, output)])
+        lines += advice_after_failure(foreground.session.spec, output)
+    lines += foreground.unsaid_alerts()
     say(*lines, deadline=foreground.output_deadline)
     return status
 

@@ -29,6 +29,8 @@ class Channel:
         self._socket = socket
         self.fileno = socket.fileno
         self.close = socket.close
+        self._poller = select.poll()
+        self._poller.register(socket, select.POLLIN)
 
     def tell_senders(self, wanted: bool) -> None:
         self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, wanted)
@@ -53,9 +55,9 @@ class Channel:
         return bool(poller.poll(patience_ms))
 
     def has_event(self, patience_ms: int | None) -> bool:
-        poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
-        return bool(interruptibly(poller.poll, patience_ms))
+        if patience_ms == 0:
+            return bool(self._poller.poll(0))
+        return bool(interruptibly(self._poller.poll, patience_ms))
 
     def receive(self) -> events.Event:
         """Wait for the next event."""

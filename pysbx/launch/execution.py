@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pysbx._errors import SandboxError
 from pysbx._native import calls
 from pysbx._native._core import lib
-from pysbx._records import Denial
+from pysbx._records import Alert, Denial
 from pysbx.launch import events
 from pysbx.launch.channel import Channel
 from pysbx.launch.instructions import Command, command_directory, encode_command
@@ -64,6 +64,7 @@ class Execution:
         self.lock = _thread.RLock()
         self.attachment = NOTHING_ATTACHED  # the one that holds the command's output
         self.had_pty = False
+        self.alerts: list[Alert] = []  # filled in on release
         self._pty: int | None = None  # the command's side, until the command has it
         self._copies: list[Copy] = []
         self._on_release: Callable[[Execution], None] | None = on_release
@@ -142,6 +143,7 @@ class Execution:
                     self.session.signal_stage_two(signal.SIGKILL)
                     self.session.close()
                 on_release(self)
+                self.alerts = self.session.new_alerts()
             finally:
                 for copy in self._copies:
                     copy.close()

@@ -1,17 +1,10 @@
-"""Stage two's instructions. csrc/stage_two/records.h defines them."""
+"""A command, and its instructions, as csrc/stage_two/command_records.h defines them."""
 
 import os
-from collections.abc import Mapping
-from functools import lru_cache
-from itertools import chain, repeat
 
 from pysbx._typing import NamedTuple
 from pysbx.plan.build import Plan
 from pysbx.plan.environment import Variables
-from pysbx.plan.files.mounts import MASKS, Mount, View
-from pysbx.plan.spec import Descriptor, LaunchSpec
-
-Record = tuple[str | int, ...]
 
 NULL, TERMINAL = -1, -2  # the sources of a stream that are no descriptor of the launcher's
 _SOURCE_CODES = {NULL: 1, TERMINAL: 2}
@@ -28,64 +21,6 @@ class Command(NamedTuple):
     private_stdin: bool = False  # nobody else reads it
 
 
-def encode_setup(spec: LaunchSpec, sources: Mapping[Mount, os.stat_result]) -> bytes:
-    """Return the instructions for a launch. `sources` says which file each bind must show."""
-    records: list[Record] = [("keep-below", spec.kept), *_network_records(spec)]
-    records += [("limit", *limit) for limit in spec.plan.limits]
-    if spec.view:
-        records += _view_records(spec, spec.view, sources)
-    records += _wall_records(spec)
-    if spec.needs.warm:
-        records.append(("warm",))
-    return os.fsencode("".join([f"{field}\0" for record in records for field in record]))
-
-
-def _network_records(spec: LaunchSpec) -> list[Record]:
-    network = spec.plan.network
-    records: list[Record] = [
-        ("listen", 6 if ":" in listener.host else 4, listener.port, int(listener.optional))
-        for listener in network.listeners
-    ]
-    if network.publish_ports:
-        records.append(("dialer", spec.descriptors.index(Descriptor("dialer"))))
-    return records
-
-
-def _view_records(
-    spec: LaunchSpec, view: View, sources: Mapping[Mount, os.stat_result]
-) -> list[Record]:
-    records: list[Record] = [("unlink", spec.stage_two_copy)] if spec.stage_two_copy else []
-    for mount in view.by_bwrap:
-        if mount.kind in MASKS:
-            records.append(("expect-mask", mount.target))
-        elif mount.kind in ("read", "write", "device"):
-            file, read_only = sources[mount], int(mount.kind == "read")
-            records.append(("expect-bind", mount.target, file.st_dev, file.st_ino, read_only))
-    may_vanish = spec.plan.files.may_vanish
-    for mount in view.by_stage_two:
-        if mount.kind in MASKS:
-            records.append(("mask", mount.target, int(mount.target in may_vanish)))
-        else:
-            is_proc = mount.kind == "seal-entries"
-            records.append(("seal-proc",) if is_proc else (mount.kind, mount.target))
-    return records
-
-
-def _wall_records(spec: LaunchSpec) -> list[Record]:
-    if spec.filter is None:
-        return [("unconfined",)]
-    records: list[Record] = [("filter", spec.filter.hex())]
-    if ruleset := spec.plan.ruleset:
-        records.append(("landlock", ruleset.handled, ruleset.scoped))
-        records += [("grant", path, rights) for path, rights in ruleset.grants]
-        records += [("grant-fd", spec.descriptors.index(name), to) for name, to in spec.grants]
-    if spec.reports_calls:
-        records.append(("report-denials",))
-    if spec.capabilities or not spec.view:  # otherwise bwrap has dropped them all
-        records.append(("drop-capabilities",))
-    return records
-
-
 def command_directory(plan: Plan, command: Command) -> str:
     if command.directory is None:
         return plan.directory
@@ -96,15 +31,9 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
     """Return the instructions for one command. `pty` is its place among the descriptors sent."""
     directory = command_directory(plan, command)
     variables = plan.environment.apply(command.variables, directory)
-    program = command.arguments[0]
     fields = [b"directory", os.fsencode(directory)]
-    if b"/" in program:
-        fields += (b"program", program)
-    else:
-        fields += _programs(variables.get(b"PATH", b"/bin:/usr/bin"), program)
     for argument in command.arguments:
         fields += (b"argument", argument)
-    fields += chain.from_iterable(zip(repeat(b"variable"), map(b"=".join, variables.items())))
     for target, source in sorted(command.streams.items()):
         fields += (b"stream", b"%d" % target, b"%d" % _SOURCE_CODES.get(source, 0))
     if command.timeout is not None:
@@ -117,6 +46,25 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
         fields.append(b"background")
     if command.announce:
         fields.append(b"announce")
+    return _joined(fields) + _program_and_variables(command.arguments[0], variables)
+
+
+def _program_and_variables(program: bytes, variables: Variables) -> bytes:
+    """Encode the longest part of a command. It is seldom new, so the last answer is kept."""
+    global _last  # noqa: PLW0603
+    question, encoded = _last
+    if question != (now := (program, [*variables], variables)):  # their order shows too
+        folders = variables.get(b"PATH", b"/bin:/usr/bin").split(b":")
+        places = [program] if b"/" in program else [(at or b".") + b"/" + program for at in folders]
+        fields = [field for place in places for field in (b"program", place)]
+        for name, value in variables.items():
+            fields += (b"variable", name + b"=" + value)
+        encoded = _joined(fields)
+        _last = now, encoded
+    return encoded
+
+
+def _joined(fields: list[bytes]) -> bytes:
     encoded = b"\0".join(fields) + b"\0"
     # A stray NUL would let an argument pass for an instruction.
     if encoded.count(0) != len(fields):
@@ -124,8 +72,4 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
     return encoded
 
 
-@lru_cache(maxsize=32)
-def _programs(path: bytes, name: bytes) -> tuple[bytes, ...]:
-    """Return a record for each place where the keeper should look for a program."""
-    places = [(folder or b".") + b"/" + name for folder in path.split(b":")]
-    return tuple([field for place in places for field in (b"program", place)])
+_last: tuple[object, bytes] = None, b""

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pysbx._errors import SandboxError
 from pysbx._native.calls import open_exact
 from pysbx.paths.resolve import PLACEHOLDER_MODE, is_placeholder, may_be_placeholder, parent_of
-from pysbx.plan.files.protections import journal_folder
+from pysbx.plan.files.own_files import journal_folder
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PATIENCE_SECONDS = 5

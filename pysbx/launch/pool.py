@@ -61,7 +61,7 @@ class Pool:
                     return None
                 channel = self._idle.pop()
             # An idle keeper says nothing, unless a command has killed it.
-            if channel.receive_now() is None:
+            if not channel.has_event(0):
                 return channel
             channel.close()
 

@@ -17,16 +17,19 @@ from pysbx.launch import events
 from pysbx.launch.bwrap import open_bundled
 from pysbx.launch.channel import Channel, socket_pair
 from pysbx.launch.failures import NotExecutedError, SetupError, stage_two_error
-from pysbx.launch.instructions import encode_setup
 from pysbx.launch.placeholders import Placeholders
+from pysbx.launch.setup_records import encode_setup
 from pysbx.plan.files.mounts import Mount
+from pysbx.plan.files.planted import Survey
 from pysbx.plan.spec import Descriptor, LaunchSpec
 from pysbx.report.layers import word_layers
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from pysbx._records import Denial
+    from pysbx._records import Alert, Denial
+    from pysbx.launch.cgroups import Cgroup
+    from pysbx.net.gateway import Gateway
 
 
 _LAST_WORDS_MS = 5000
@@ -47,9 +50,14 @@ class Session:
         self.owner = os.getpid()
         # Outside a PID namespace, a command can stop stage two.
         self.can_be_stopped = not spec.view
+        self.gateway: Gateway | None = None
+        self.cgroup: Cgroup | None = None
         self._pid: int | None = None
         self._granted_pty: list[int] = []
         self._placeholders = Placeholders()
+        profile, files = spec.plan.profile, spec.plan.files
+        is_surveyed = profile.protect_metadata and not (files.unrestricted or spec.needs.probe)
+        self._survey = Survey(profile, files) if is_surveyed else None
         self._owned = ExitStack()
         _open_sessions.add(self)
         try:
@@ -63,6 +71,10 @@ class Session:
         if self.spec.reports_calls and not ready.reports_calls:
             self.spec = self.spec._replace(traits=self.spec.traits._replace(listener=False))
             self.layers = word_layers(self.spec.walls, self.spec.gaps)
+
+    def new_alerts(self) -> list[Alert]:
+        """Return what has gone wrong with the rules since the last call."""
+        return self._survey.new_alerts() if self._survey else []
 
     def take_host_pty(self) -> tuple[int, int] | None:
         """Return both sides of a pty of the host's, or None if the view has ptys of its own."""
@@ -96,11 +108,17 @@ class Session:
 
     def _start(self, streams: Sequence[int]) -> None:
         network, gateway = self.plan.network, None
-        if network.listeners or network.publish_ports:
+        has_dialer = Descriptor("dialer") in self.spec.descriptors
+        if network.listeners or has_dialer:
             from pysbx.net.gateway import Gateway
 
-            gateway = Gateway(network, self._report_denial)
+            gateway = self.gateway = Gateway(network, self._report_denial)
             self._owned.callback(gateway.close)
+        if self.plan.profile.limits.is_on_the_whole and not self.spec.needs.probe:
+            from pysbx.launch.cgroups import Cgroup
+
+            self.cgroup = Cgroup(self.plan)
+            self._owned.callback(self.cgroup.close)
         self._owned.callback(self._placeholders.release)
         if not self.spec.needs.probe:
             self._placeholders.hold(self.spec.placeholders)
@@ -113,8 +131,10 @@ class Session:
             during_setup.callback(_close_all, sockets)
             self._spawn(streams, log, sockets)
             self._wait_until_ready(log, sockets)
+            if self.cgroup and self._pid:
+                self.cgroup.adopt(self._pid)
             if gateway:
-                dialer = sockets.pop(0) if network.publish_ports else None
+                dialer = sockets.pop(0) if has_dialer else None
                 listeners, sockets[:] = sockets[:], []
                 gateway.start(listeners, dialer)
 

@@ -5,26 +5,29 @@ import stat
 import warnings
 
 from pysbx._errors import SandboxError
-from pysbx._native.calls import access_mode, memory_file
+from pysbx._native._core import lib
+from pysbx._native.calls import access_mode, checked, memory_file
 from pysbx.launch.instructions import NULL, Command
 from pysbx.paths.resolve import is_within
 from pysbx.plan.build import Plan
 
 MAX_COPIED_BYTES = 2**26
 
-_NULL_DEVICE = os.makedev(1, 3)
 _NAMES = {0: "stdin", 1: "stdout", 2: "stderr"}
 
 
 def checked_stream(fd: int, target: int) -> int:
     """Return the source for the command's descriptor `target`."""
-    status = os.fstat(fd)
-    if stat.S_ISDIR(status.st_mode):
+    return _source(fd, target, checked(lib.sbx_stream_kind(fd)))
+
+
+def _source(fd: int, target: int, kind: int) -> int:
+    if kind & lib.SBX_IS_FOLDER:
         raise SandboxError(
             f"{_name_of(fd, target)} is a folder, and would lead out of the sandbox.",
             fix="grant the folder with --read or --write instead",
         )
-    return NULL if stat.S_ISCHR(status.st_mode) and status.st_rdev == _NULL_DEVICE else fd
+    return NULL if kind & lib.SBX_IS_NULL else fd
 
 
 def inherited_stream(fd: int) -> int:
@@ -32,11 +35,8 @@ def inherited_stream(fd: int) -> int:
 
     One that was closed at start-up may since have become any file of ours, so it becomes NULL.
     """
-    try:
-        is_ours = not os.get_inheritable(fd)
-    except OSError:
-        return NULL
-    return NULL if is_ours else checked_stream(fd, fd)
+    kind = lib.sbx_stream_kind(fd)
+    return NULL if kind < 0 or kind & lib.SBX_IS_CLOSED_ON_EXEC else _source(fd, fd, kind)
 
 
 def guarded_streams(plan: Plan, command: Command, copies: list["Copy"]) -> tuple[list[int], bool]:

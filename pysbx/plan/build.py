@@ -38,6 +38,10 @@ class Plan(NamedTuple):
         return self.filter is not None and self.filter.own_network
 
     @property
+    def has_loopback(self) -> bool:
+        return self.profile.network.mode in ("loopback", "proxy")
+
+    @property
     def binds_low_port(self) -> bool:
         return any(each.port < _FIRST_UNPRIVILEGED_PORT for each in self.network.listeners)
 

@@ -10,9 +10,8 @@ from pysbx.plan.files.mounts import BINDS, Mount, View
 from pysbx.plan.files.view import MAX_MASKS_IN_BWRAP, plan_view
 from pysbx.plan.gaps import Gap, Wall
 from pysbx.plan.host import Bwrap, Traits
-from pysbx.plan.seccomp.bpf import compile_filter
+from pysbx.plan.seccomp.choice import choose_filter, filter_gaps, reports_calls
 from pysbx.plan.seccomp.syscalls import FilterMode
-from pysbx.profile.model import ALL_SOCKETS
 
 _STAGE_TWO_COPY = "/dev/.pysbx-stage-two"
 
@@ -73,7 +72,7 @@ class LaunchSpec(NamedTuple):
 
     @property
     def reports_calls(self) -> bool:
-        return _reports_calls(self.plan, self.traits)
+        return reports_calls(self.plan, self.traits)
 
     @property
     def placeholders(self) -> tuple[str, ...]:
@@ -92,34 +91,31 @@ class LaunchSpec(NamedTuple):
     @property
     def gaps(self) -> tuple[Gap, ...]:
         ruleset = self.plan.ruleset
-        gaps = (*_view_gaps(self), *(ruleset.gaps if ruleset else ()), *_other_gaps(self))
+        gaps = (
+            *_view_gaps(self),
+            *(ruleset.gaps if ruleset else ()),
+            *filter_gaps(self.plan, self.traits),
+        )
         walls = self.walls
         return tuple([gap for gap in gaps if gap.wall in walls])
 
 
 def specify(plan: Plan, needs: Needs, bwrap: Bwrap | None, traits: Traits) -> LaunchSpec:
     """Return every step of a launch. `bwrap` is None for a backend that has no view."""
-    mode = program = None
-    if plan.filter:
-        mode = plan.filter._replace(cold=plan.backend.has_view and not needs.warm)
-        program = compile_filter(mode, plan.host.machine, _reports_calls(plan, traits))
+    mode, program = choose_filter(plan, needs.warm, traits)
     grants = _descriptor_grants(plan, needs)
     descriptors = [*_FIRST_DESCRIPTORS]
     if not needs.probe and plan.files.placeholders:
         descriptors += [Descriptor("placeholder", path) for path in plan.files.placeholders]
         descriptors.append(Descriptor("journal"))
-    if plan.network.publish_ports:
+    # A warm sandbox may be asked to publish a port later.
+    if plan.network.publish_ports or (needs.warm and plan.has_loopback):
         descriptors.append(Descriptor("dialer"))
     descriptors += [descriptor for descriptor, _ in grants]
     spec = LaunchSpec(
         plan, needs, traits, mode, program, tuple(descriptors), len(descriptors), grants
     )
     return _under_bwrap(spec, bwrap) if bwrap else spec
-
-
-def _reports_calls(plan: Plan, traits: Traits) -> bool:
-    # Outside a PID namespace a command can outlive its listener, and would then get ENOSYS.
-    return plan.backend.has_view and traits.listener
 
 
 def _descriptor_grants(plan: Plan, needs: Needs) -> tuple[tuple[Descriptor, int], ...]:
@@ -198,15 +194,3 @@ def _view_gaps(spec: LaunchSpec) -> list[Gap]:
     if not plan.ruleset and not plan.files.unrestricted:
         gaps.append(Gap("view", "view-without-landlock"))
     return gaps
-
-
-def _other_gaps(spec: LaunchSpec) -> list[Gap]:
-    plan = spec.plan
-    table: tuple[tuple[bool, Wall, str], ...] = (
-        (not spec.reports_calls, "seccomp", "calls-unreported"),
-        (not spec.view, "seccomp", "no-pid-namespace"),
-        (not spec.view and not plan.ruleset, "seccomp", "memory-writable"),
-        (not plan.own_network, "network", "no-network-namespace"),
-        (ALL_SOCKETS in plan.profile.network.allow_sockets, "network", "host-sockets-open"),
-    )
-    return [Gap(wall, code) for applies, wall, code in table if applies]

@@ -1,5 +1,7 @@
 """A profile with every tier applied and every value checked."""
 
+from collections.abc import Callable
+
 from pysbx._typing import Literal, NamedTuple
 
 # "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
@@ -32,6 +34,8 @@ class Network(NamedTuple):
     allow_sockets: tuple[str, ...] = ()  # absolute paths, or ALL_SOCKETS
     # Codex's --managed-network: the only proxy ports that may be bridged. None means any.
     proxy_ports: tuple[int, ...] | None = None
+    # Decides a host that no rule covers. It blocks, and is called on a thread of its own.
+    on_connect: Callable[[str, int], object] | None = None
 
 
 class Environment(NamedTuple):
@@ -45,6 +49,14 @@ class Limits(NamedTuple):
     max_cpu_seconds: int | None = None
     max_processes: int | None = None
     max_file_size: int | None = None
+    max_memory: int | None = None
+    max_cpus: float | None = None
+    tmp_size: int | None = None
+
+    @property
+    def is_on_the_whole(self) -> bool:
+        """Whether any of them counts all of a sandbox's processes together."""
+        return bool(self.max_memory or self.max_cpus or self.max_processes)
 
 
 class Profile(NamedTuple):
@@ -66,3 +78,4 @@ class Profile(NamedTuple):
     bwrap: str
     fresh_proc: bool = True
     notes: tuple[str, ...] = ()
+    fake_root: bool = False

@@ -73,6 +73,19 @@ def _size(value: object) -> int:
     return _count(int(float(size[1]) * _UNITS[size[2] or ""]))
 
 
+def _cpus(value: object) -> float:
+    try:
+        if (
+            isinstance(value, str | int | float)
+            and value is not True
+            and 0.01 <= float(value) < 1e6
+        ):
+            return float(value)
+    except (ValueError, OverflowError):
+        pass
+    raise BadValueError(f"it takes a number of processors, 0.01 or more, not {_shown(value)}")
+
+
 def _one_of(*words: str) -> Callable[[object], str]:
     def check(value: object) -> str:
         word = value.strip() if isinstance(value, str) else _shown(value)
@@ -129,6 +142,9 @@ OPTIONS = (
     Option("max_cpu_seconds", ("--max-cpu-seconds",), _count, "N", "CPU time of each process"),
     Option("max_processes", ("--max-processes",), _count, "N", "processes and threads at once"),
     Option("max_file_size", ("--max-file-size",), _size, "SIZE", "size of each written file"),
+    Option("max_memory", ("--max-memory",), _size, "SIZE", "memory of the whole sandbox"),
+    Option("max_cpus", ("--max-cpus",), _cpus, "N", "processors for the whole sandbox"),
+    Option("tmp_size", ("--tmp-size",), _size, "SIZE", "size of each private temporary folder"),
     Option("backend", ("--backend",), _one_of("bwrap", "landlock", "auto"), "bwrap|landlock|auto",
            "what enforces the file rules (default: bwrap)"),
     Option("bwrap", ("--bwrap",), _one_of("auto", "system", "bundled"), "auto|system|bundled",

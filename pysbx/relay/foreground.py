@@ -75,6 +75,9 @@ class Foreground(Attachment):
         ending = seen.ending if seen else b""
         return ending.partition(b"\n")[2] if len(ending) >= KEPT_BYTES else ending
 
+    def unsaid_alerts(self) -> list[str]:
+        return [f"warning: {alert.message}" for alert in self.execution.alerts]
+
     def run(
         self, arguments: list[str], directory: str | None = None, timeout: float | None = None
     ) -> None:

@@ -9,6 +9,10 @@ SENTENCES = {
     # The view
     "old-bwrap": "bwrap {} is older than 0.12, and can follow a symlink during set-up",
     "loose-symlink": "the symlink {} can be replaced: this bwrap cannot pin symlinks",
+    "set-up-race": (
+        "bwrap makes the masks itself, so a path that the host moves during set-up can escape"
+    ),
+    "no-repair": "a rule that the host knocks off its path cannot be put back",
     "empty-proc": "no fresh /proc: it is empty inside",
     "proc-net-writable": "root can change the host's entries in /proc/net",
     "view-without-landlock": (

@@ -30,6 +30,9 @@ class PolicyKeywords(TypedDict, total=False):
     max_cpu_seconds: int | None
     max_processes: int | None
     max_file_size: int | str | None
+    max_memory: int | str | None
+    max_cpus: float | None
+    tmp_size: int | str | None
     backend: Literal["bwrap", "landlock", "auto"] | None
     bwrap: Literal["auto", "system", "bundled"] | None
 

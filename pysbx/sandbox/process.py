@@ -15,7 +15,7 @@ from typing import IO, Any, Self
 from pysbx._errors import SandboxError, shortage
 from pysbx._interrupts import HeldInterrupts, allow_interrupts
 from pysbx._native.calls import new_flag, raise_flag
-from pysbx._records import Denial, Layer
+from pysbx._records import Alert, Denial, Layer
 from pysbx.launch.blocking import drive, drop
 from pysbx.launch.execution import NOTHING_ATTACHED, Attachment
 from pysbx.sandbox.call import encode_input, timeout_error
@@ -66,6 +66,11 @@ class Process:
         """What has been blocked so far. File denials need the output of `communicate`."""
         failed, exchange = bool(self.poll()), self._exchange
         return self._execution.denials(exchange.error_output(failed) if exchange else b"")
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """What a person should look at. It is known once the command has ended."""
+        return self._execution.alerts
 
     def poll(self) -> int | None:
         self._follow(deadline=0)

@@ -3,7 +3,7 @@
 import subprocess
 from typing import Any
 
-from pysbx._records import Denial, Layer
+from pysbx._records import Alert, Denial, Layer
 from pysbx.launch.execution import Execution
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.request import Request
@@ -15,6 +15,7 @@ class Result(subprocess.CompletedProcess[Any]):
     truncated: bool
     layers: dict[str, Layer]
     denials: list[Denial]
+    alerts: list[Alert]
 
     def check_returncode(self) -> None:
         """Raise `CalledProcessError` for a failure. Its `result` is this object."""
@@ -41,6 +42,7 @@ def build_result(
         result.truncated = any(each and each.truncated for each in captures)
     result.layers = dict(execution.layers)
     result.denials = execution.denials(exchange.error_output(bool(job.returncode)))
+    result.alerts = execution.alerts
     return result
 
 

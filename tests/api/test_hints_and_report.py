@@ -56,6 +56,7 @@ def test_the_report(sbx):
     ]
     assert report == {
         "version": 1,
+        "alerts": [],
         "exit_status": 1,
         "returncode": 1,
         "timed_out": False,

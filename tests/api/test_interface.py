@@ -15,6 +15,7 @@ from pysbx.sandbox.request import MAX_PASSED_FDS, Request, SpawnKeywords
 
 def test_the_public_names():
     assert pysbx.__all__ == [
+        "Alert",
         *("Denial", "Layer", "LiveSandbox", "Process", "ProfileError", "Result", "Sandbox"),
         *("SandboxError", "__version__", "confine", "run"),
     ]

@@ -6,7 +6,8 @@ import graphlib
 from support.install import REPOSITORY
 
 # A package may import only from those before it. Names that start with _ come before all of them.
-ORDER = ["paths", "profile", "plan", "report", "net", "launch", "relay", "sandbox", "cli"]
+ORDER = ["paths", "profile", "plan", "report", "store", "net", "launch", "relay"]
+ORDER += ["sandbox", "sessions", "cli"]
 
 
 def import_graph():

@@ -3,7 +3,7 @@
 import os
 
 from pysbx.paths.resolve import is_within
-from pysbx.plan.files import protections
+from pysbx.plan.files import own_files, protections
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy, OpenPolicy
 from pysbx.plan.files.rules import PolicyBuilder
 from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
@@ -28,9 +28,9 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
         _show_what_the_network_needs(builder)
         if profile.protect_metadata:
             protections.protect_metadata(builder)
-        protections.protect_own_files(builder)
+        own_files.protect_own_files(builder)
         if has_view:
-            protections.hide_ways_out(builder)
+            own_files.hide_ways_out(builder)
         if profile.globs:
             from pysbx.plan.files.matches import deny_matches
 

@@ -198,10 +198,16 @@ class PolicyBuilder:
             return True
         return entry.access == "deny" and self.policy.access(place.reached) == "read"
 
-    def protect(self, path: str, origin: str, source: Source, fix: str) -> Resolved:
-        """Make a path read-only wherever it would be writable."""
+    def protect(self, path: str, origin: str, source: Source, fix: str = "") -> Resolved:
+        """Make a path read-only wherever it would be writable, and pin the symlinks on the way.
+
+        pysbx's own files are refused behind such a link instead, with `fix`: an earlier command
+        may have planted it, and pysbx has read through it already.
+        """
         place = resolve(path)
-        if link := self.replaceable_link(place):
+        if source != "own":
+            self.policy.pinned_links.update(link for link, _ in place.links)
+        elif link := self.replaceable_link(place):
             raise link_error(f"protect {path}", link, fix)
         if self.policy.access(place.path) == "write":
             self.restrict(place, Entry("read", origin, source))

@@ -51,6 +51,8 @@ class NetworkPlan(NamedTuple):
     append_env: Mapping[str, str]  # joined with a space to the command's own value
     notes: tuple[str, ...] = ()
     proxy: ProxyPlan | None = None
+    # Real paths of the host's files that show other content inside, read-only and the user's own.
+    substitutes: tuple[tuple[str, bytes], ...] = ()
 
     def summary(self) -> dict[str, object]:
         """Return the plan as JSON data, without credentials or the values of variables."""

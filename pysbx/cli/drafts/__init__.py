@@ -1,0 +1,1 @@
+"""`pysbx draft` and `pysbx clean`."""

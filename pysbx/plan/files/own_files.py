@@ -1,0 +1,36 @@
+"""The rules that keep a command from pysbx's own files, and from known ways out."""
+
+import os
+
+from pysbx import _native
+from pysbx.paths.resolve import resolve
+from pysbx.plan.files.policy import Entry
+from pysbx.plan.files.rules import PolicyBuilder
+
+
+def journal_folder() -> str:
+    """Return the folder where runs note their placeholders. No caller's setting affects it."""
+    return f"/dev/shm/pysbx-{os.getuid()}"
+
+
+def protect_own_files(builder: PolicyBuilder) -> None:
+    """Protect what the next launch runs or reads outside the walls. No grant lifts this."""
+    fix = "name it by its real path (XDG_CONFIG_HOME, for the profile folder), or grant less"
+    own = {_native.PACKAGE: "pysbx's own package"}
+    own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
+    if builder.policy.access(journal_folder()) == "write":
+        own[journal_folder()] = "pysbx's own journal"
+    folders = {builder.protect(path, origin, "own", fix).path for path, origin in own.items()}
+    builder.drop_grants_within(folders, "pysbx's own files stay read-only", only_writes=True)
+
+
+def hide_ways_out(builder: PolicyBuilder) -> None:
+    """Deny the sockets behind which a program waits to run commands outside the sandbox."""
+    for path, origin in (
+        (f"/tmp/codex-daemon-{os.getuid()}", "Codex's control sockets are hidden"),
+        ("/run/WSL", "WSL's way to Windows is hidden"),
+        ("/mnt/wslg/distro", "WSL's second view of the files is hidden"),
+    ):
+        if os.path.isdir(path) and not os.path.islink(path):
+            place = resolve(path)
+            builder.restrict(place, Entry("deny", origin, "view"))
