@@ -1,32 +1,29 @@
 """Serves a sandbox's listeners and published ports from one thread of the launcher."""
 
 import errno
-import os
 import signal
 import socket
 import sys
 import threading
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from pysbx._errors import SandboxError, shortage
+from pysbx._errors import ProfileError, SandboxError, shortage
 from pysbx._records import Denial
+from pysbx.net.clients import Clients, Handler
 from pysbx.net.loop import NEVER, READ, Loop, Slots
+from pysbx.net.published import BACKLOG, listen_on_free_port, listen_on_port
 from pysbx.net.relay import relay
-from pysbx.net.stream import Stream, descriptor_limit, dial, family_of, open_stream
+from pysbx.net.stream import Stream, dial, family_of, open_stream
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, NetworkPlan
 
-MAX_CONNECTIONS = 512
-
-_BACKLOG = 4096
-_CROWDED_RETRY_SECONDS = 0.05
 _DESCRIPTOR_BYTES = 4
+_PORTS = range(1, 2**16)
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 _BLOCKED_SIGNALS = signal.valid_signals() - _FAULTS
 
-_Handler = Callable[[Stream], Awaitable[None]]
+_Entrance = tuple[socket.socket, Handler]
 
 
 class Gateway:
@@ -42,25 +39,24 @@ class Gateway:
         self._thread: threading.Thread | None = None
         self._closed = False
         self._dialer: socket.socket | None = None
-        self._entrances: list[tuple[socket.socket, _Handler]] = []
+        self._entrances: list[_Entrance] = []
+        self._host_ports = {port: port for port in plan.publish_ports}
         with ExitStack() as owned:
             try:
                 self._loop = Loop()
             except OSError as error:
                 raise shortage(error.errno, "serve the network") from None
             owned.callback(self._loop.close)
-            # Two descriptors each, so one sandbox holds a quarter of the limit at most.
-            self._connections = Slots(self._loop, min(MAX_CONNECTIONS, descriptor_limit() // 8))
+            self._clients = Clients(self._loop)
             self._dialer_turn = Slots(self._loop, 1)
             if plan.proxy:
                 from pysbx.net.proxy import Proxy  # h11 and idna, which a bridge does without
 
                 self._proxy = Proxy(self._loop, plan.proxy, on_denial)
             for port in plan.publish_ports:
-                for address in LOOPBACK_ADDRESSES:
-                    if listener := _publish(address, port):
-                        handler = partial(self._forward_in, port)
-                        self._entrances.append((owned.enter_context(listener), handler))
+                for listener in listen_on_port(port):
+                    handler = partial(self._forward_in, port)
+                    self._entrances.append((owned.enter_context(listener), handler))
             self._owned = owned.pop_all()
 
     def start(self, listeners: Sequence[int | None], dialer: int | None) -> None:
@@ -77,16 +73,55 @@ class Gateway:
             self._dialer = adopted.pop()
             for planned, listener in zip(self._plan.listeners, adopted, strict=True):
                 if listener is not None:
-                    listener.listen(_BACKLOG)
+                    listener.listen(BACKLOG)
                     to = planned.leads_to
                     handler = partial(self._forward_out, to) if to else self._proxy.serve
                     self._entrances.append((listener, handler))
-            thread = threading.Thread(target=self._serve, name="pysbx-gateway", daemon=True)
-            try:
-                thread.start()
-            except RuntimeError:
-                raise shortage(errno.EAGAIN, "serve the network") from None
-            self._thread = thread
+            if self._entrances:
+                self._start_thread(self._entrances)
+
+    def allow_domain(self, pattern: str) -> None:
+        """Add an allow rule for every connection from now on. Any thread may call this."""
+        self._require_open()
+        if not self._plan.proxy:
+            raise ProfileError(
+                f"cannot allow {pattern!r}: this sandbox was started without the built-in proxy.",
+                fix="start it with allow_domains=[...] or on_connect=...",
+            )
+        from pysbx.profile.domains import check_pattern
+
+        self._proxy.allow(check_pattern(pattern, deny=False))
+
+    def publish(self, port: int) -> int:
+        """Return a port of the host's loopback that leads to this one. Any thread may call this."""
+        if type(port) is not int or port not in _PORTS:
+            raise ProfileError(
+                f"cannot publish {port!r}: it is not a port.", fix="give a number from 1 to 65535"
+            )
+        ways_out = {listener.port for listener in self._plan.listeners}
+        if port in ways_out:
+            raise ProfileError(
+                f"cannot publish port {port}: it leads out of the sandbox.",
+                fix="serve on another port, and publish that",
+            )
+        with self._lock:
+            self._require_open()
+            if port in self._host_ports:
+                return self._host_ports[port]
+            if self._dialer is None:
+                raise ProfileError(
+                    f"cannot publish port {port}: this sandbox takes no connections from outside.",
+                    fix='start it with network="loopback"',
+                )
+            listeners = listen_on_free_port(avoid=ways_out)
+            handler = partial(self._forward_in, port)
+            entrances = [(self._owned.enter_context(each), handler) for each in listeners]
+            if self._thread:
+                self._loop.submit(self._open(entrances))
+            else:
+                self._start_thread(entrances)
+            self._host_ports[port] = listeners[0].getsockname()[1]
+            return self._host_ports[port]
 
     def close(self) -> None:
         """Deliver what the command has sent, for a second at most, and release everything."""
@@ -98,44 +133,34 @@ class Gateway:
                 self._thread = None
             self._owned.close()
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise SandboxError("the sandbox is closed.", fix="start another", kind="closed")
+
     def _adopt(self, descriptor: int) -> socket.socket:
         adopted = self._owned.enter_context(socket.socket(fileno=descriptor))
         adopted.set_inheritable(False)
         adopted.setblocking(False)
         return adopted
 
-    def _serve(self) -> None:
+    def _start_thread(self, entrances: Sequence[_Entrance]) -> None:
+        serve = partial(self._serve, entrances)
+        thread = threading.Thread(target=serve, name="pysbx-gateway", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            raise shortage(errno.EAGAIN, "serve the network") from None
+        self._thread = thread
+
+    def _serve(self, entrances: Sequence[_Entrance]) -> None:
         # A program that blocks signals and waits for them must not lose one to this thread.
         signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED_SIGNALS)
-        for listener, handler in self._entrances:
-            self._loop.spawn(self._accept(listener, handler))
+        self._loop.spawn(self._open(entrances))
         self._loop.run()
 
-    async def _accept(self, listener: socket.socket, handler: _Handler) -> None:
-        loop = self._loop
-        while True:
-            # Once stopping, only look: what is in the backlog may carry the command's last bytes.
-            if not await loop.wait({listener.fileno(): READ}, 0 if loop.stopping else NEVER):
-                if loop.stopping:
-                    return
-                continue
-            await self._connections.acquire()
-            try:
-                if self._connections.taken > 1:
-                    _require_spare_descriptors(listener)
-                client = Stream(loop, listener.accept()[0])
-            except OSError:
-                self._connections.release()
-                await loop.wait({}, time.monotonic() + _CROWDED_RETRY_SECONDS)
-            else:
-                loop.spawn(self._handle(client, handler))
-
-    async def _handle(self, client: Stream, handler: _Handler) -> None:
-        try:
-            with client:
-                await handler(client)
-        finally:
-            self._connections.release()
+    async def _open(self, entrances: Sequence[_Entrance]) -> None:
+        for listener, handler in entrances:
+            self._loop.spawn(self._clients.admit_from(listener, handler))
 
     async def _forward_out(self, endpoint: Endpoint, client: Stream) -> None:
         with await dial(self._loop, endpoint.hosts, endpoint.port, NEVER) as server:
@@ -166,29 +191,3 @@ class Gateway:
         if not rights or not rights[0][2]:
             raise ConnectionRefusedError
         return socket.socket(fileno=int.from_bytes(rights[0][2], sys.byteorder))
-
-
-def _require_spare_descriptors(any_socket: socket.socket) -> None:
-    """Keep many sandboxes together from taking what one alone may not."""
-    lowest_free = os.dup(any_socket.fileno())
-    os.close(lowest_free)
-    if lowest_free >= descriptor_limit() * 3 // 4:
-        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-
-
-def _publish(address: str, port: int) -> socket.socket | None:
-    """Listen on the host's loopback, or return None for ::1 on a host that lacks it."""
-    try:
-        listener = socket.create_server(
-            (address, port), family=family_of(address), backlog=_BACKLOG
-        )
-    except OSError as error:
-        if address == "::1" and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
-            return None
-        fix = "stop the program that uses it, or " if error.errno == errno.EADDRINUSE else ""
-        raise SandboxError(
-            f"cannot publish port {port} on {address}: {os.strerror(error.errno or 0)}.",
-            fix=f"{fix}serve on another port and give that to --publish-port",
-        ) from None
-    listener.setblocking(False)
-    return listener

@@ -10,6 +10,7 @@ import select
 import threading
 import time
 import types
+from collections import deque
 from collections.abc import Coroutine, Generator, Mapping
 from functools import cached_property
 from typing import Any
@@ -26,22 +27,25 @@ SET_UP_GRACE_SECONDS = 0.1
 DRAIN_SECONDS = 1.0
 
 _SCRATCH_BYTES = 512 * 1024
+_FLAG_BYTES = 8
 
 Task = Coroutine[Any, Any, None]
 _Wait = tuple[Mapping[int, int], float]
 
 
 class Loop:
-    """Only `stop` may be called from another thread."""
+    """Only `submit` and `stop` may be called from another thread."""
 
     def __init__(self) -> None:
         self.stopping = False
         self.set_up_cutoff = NEVER
         self.current: Task | None = None
         self._end = NEVER
-        self._stop_signal = new_flag()
+        self._bell = new_flag()
+        self._submitted: deque[Task] = deque()
+        self._stop_requested = False
         self._poll = select.poll()
-        self._poll.register(self._stop_signal, READ)
+        self._poll.register(self._bell, READ)
         self._interests: dict[Task, Mapping[int, int]] = {}
         self._deadlines: dict[Task, float] = {}
         self._waiter_of: dict[int, Task] = {}
@@ -61,19 +65,34 @@ class Loop:
         try:
             while self._interests and time.monotonic() < self._end:
                 for task, ready in self._next_round().items():
-                    self._withdraw(task)
-                    self._resume(task, ready)
+                    if task in self._interests:  # or an earlier one has cancelled it
+                        self._withdraw(task)
+                        self._resume(task, ready)
+                while self._submitted:
+                    self.spawn(self._submitted.popleft())
         finally:
+            self.stopping = True
             while self._interests:
-                task = next(iter(self._interests))
-                self._withdraw(task)
-                task.close()
+                self.cancel(next(iter(self._interests)))
+
+    def submit(self, task: Task) -> None:
+        """Have the running loop spawn a task."""
+        self._submitted.append(task)
+        raise_flag(self._bell)
 
     def stop(self) -> None:
-        raise_flag(self._stop_signal)
+        self._stop_requested = True
+        raise_flag(self._bell)
 
     def close(self) -> None:
-        os.close(self._stop_signal)
+        while self._submitted:
+            self._submitted.pop().close()
+        os.close(self._bell)
+
+    def cancel(self, task: Task) -> None:
+        """End a waiting task where it stands."""
+        self._withdraw(task)
+        task.close()
 
     def wake(self, task: Task) -> None:
         if task in self._interests:
@@ -102,10 +121,12 @@ class Loop:
         now = time.monotonic()
         due: dict[Task, set[int]] = {t: set() for t, at in self._deadlines.items() if at <= now}
         for descriptor, _ in events:
-            if descriptor != self._stop_signal:
+            if descriptor != self._bell:
                 due.setdefault(self._waiter_of[descriptor], set()).add(descriptor)
                 continue
-            self._poll.unregister(descriptor)
+            os.read(descriptor, _FLAG_BYTES)
+            if self.stopping or not self._stop_requested:
+                continue
             self.stopping = True
             self.set_up_cutoff = now + SET_UP_GRACE_SECONDS
             self._end = now + DRAIN_SECONDS
@@ -146,21 +167,29 @@ class Slots:
         self._count = count
         self._queue: list[Task] = []
 
+    @property
+    def is_full(self) -> bool:
+        return self.taken == self._count
+
     async def acquire(self) -> None:
         task = self._loop.current
         assert task is not None
-        while self.taken == self._count:
-            if task not in self._queue:
-                self._queue.append(task)
-            await self._loop.wait({})
-        if task in self._queue:
+        self._queue.append(task)
+        try:
+            while self.is_full:
+                await self._loop.wait({})
+            self.taken += 1
+        finally:
             self._queue.remove(task)
-        self.taken += 1
+            self._wake_next()
 
     def release(self) -> None:
         self.taken -= 1
-        if self._queue:
-            self._loop.wake(self._queue.pop(0))
+        self._wake_next()
+
+    def _wake_next(self) -> None:
+        if self._queue and not self.is_full:
+            self._loop.wake(self._queue[0])
 
     async def __aenter__(self) -> None:
         await self.acquire()

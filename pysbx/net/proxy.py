@@ -22,6 +22,9 @@ class Proxy:
     def __init__(self, loop: Loop, plan: ProxyPlan, on_denial: Callable[[Denial], None]) -> None:
         self._router = Router(loop, plan, on_denial)
 
+    def allow(self, pattern: str) -> None:
+        self._router.rules.allow(pattern)
+
     async def serve(self, client: Stream) -> None:
         deadline = handshake_deadline()
         client.unread = await client.receive(deadline, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from pysbx._records import Denial
+from pysbx.net.approver import Approver
 from pysbx.net.loop import Loop
 from pysbx.net.resolver import Resolver
 from pysbx.net.rules import RefusedError, Rules, fixed_addresses, skips_upstream
@@ -18,7 +19,8 @@ class Router:
         self._loop = loop
         self._plan = plan
         self._on_denial = on_denial
-        self._rules = Rules(plan)
+        self.rules = Rules(plan)
+        self._approver = None if plan.on_connect is None else Approver(loop, plan.on_connect)
         self._resolver = Resolver(loop)
 
     async def tunnel(self, host: str, port: int) -> Stream:
@@ -36,19 +38,28 @@ class Router:
     async def _open(
         self, host: str, port: int, upstream: Upstream | None
     ) -> tuple[Stream, Upstream | None]:
-        if self._rules.is_granted_port(host, port):
+        if self.rules.is_granted_port(host, port):
             return await self._dial(LOOPBACK_ADDRESSES, port), None
         try:
-            self._rules.check_host(host, port)
+            await self._accept(host, port)
             if upstream and not skips_upstream(self._plan.no_proxy, host, port):
-                self._rules.check_addresses(host, port, fixed_addresses(host) or ())
+                self.rules.check_addresses(host, port, fixed_addresses(host) or ())
                 return await self._dial_upstream(upstream), upstream
             # One lookup, and its checked answer is what gets dialled: no second chance to rebind.
-            addresses = self._rules.check_addresses(host, port, await self._resolver.resolve(host))
+            addresses = self.rules.check_addresses(host, port, await self._resolver.resolve(host))
         except RefusedError as refusal:
-            self._on_denial(Denial._of("network", "connect", refusal.target, refusal.remedy))
+            self._on_denial(refusal.as_denial())
             raise
         return await self._dial(addresses, port), None
+
+    async def _accept(self, host: str, port: int) -> None:
+        try:
+            self.rules.check_host(host, port)
+        except RefusedError as refusal:
+            is_denied_by_rule = refusal.host_to_allow is None
+            if is_denied_by_rule or self._approver is None:
+                raise
+            await self._approver.ask(host, port)
 
     async def _dial(self, addresses: Sequence[str], port: int) -> Stream:
         return await dial(self._loop, addresses, port, handshake_deadline())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
+from pysbx._records import Denial
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
 from pysbx.profile.domains import Address, address_of, join_authority, parse_pattern
 from pysbx.report.remedies import remedy
@@ -38,6 +39,8 @@ class RefusedError(Exception):
 
     def __init__(self, host: str, port: int, why: str, host_to_allow: str | None) -> None:
         self.target = join_authority(host, port)
+        self.why = why
+        self.host_to_allow = host_to_allow
         self.remedy = None
         fix = ""
         if host_to_allow:
@@ -47,6 +50,11 @@ class RefusedError(Exception):
             fix = f"; allow it with {self.remedy.hint}"
         super().__init__(f"pysbx: {self.target} {why}{fix}")
 
+    def as_denial(self) -> Denial:
+        denial = Denial._of("network", "connect", self.target, self.remedy)
+        vars(denial)["reason"] = self.why
+        return denial
+
 
 class Rules:
     """Every host given to these methods has been normalised."""
@@ -55,6 +63,11 @@ class Rules:
         self._allowed = [parse_pattern(text) for text in plan.allow_domains]
         self._denied = [parse_pattern(text) for text in plan.deny_domains]
         self._granted_ports = plan.allow_ports
+
+    def allow(self, pattern: str) -> None:
+        """Add an allow rule. Any thread may do so while another decides."""
+        if (parsed := parse_pattern(pattern)) not in self._allowed:
+            self._allowed.append(parsed)
 
     def is_granted_port(self, host: str, port: int) -> bool:
         """Whether this is an --allow-port, which a client may ask the proxy for as well."""
@@ -76,7 +89,7 @@ class Rules:
         if any(self._is_denied(address, port) for address in addresses):
             why = "resolves to an address that matches a --deny-domain rule"
             raise RefusedError(host, port, why, None)
-        if host == "localhost":
+        if host == "localhost" or address_of(host):  # accepted as what it is, not by a name
             return list(addresses)
         local = [address for address in addresses if is_local(address)]
         barred = [address for address in local if not self._is_spelled_out(address, port)]

@@ -13,6 +13,7 @@ from typing import Self
 from pysbx.net.loop import NEVER, READ, WRITE, Loop
 
 HANDSHAKE_SECONDS = 30.0
+MAX_CONNECTIONS = 512
 CHUNK_BYTES = 64 * 1024
 
 # An address that drops packets, as broken IPv6 does, must leave time for the next one.
@@ -28,6 +29,11 @@ def handshake_deadline() -> float:
 
 def descriptor_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def connection_limit() -> int:
+    """Return how many clients one sandbox may have. Their descriptors are a quarter of ours."""
+    return min(MAX_CONNECTIONS, descriptor_limit() // 8)
 
 
 class Stream:

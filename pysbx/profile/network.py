@@ -1,5 +1,7 @@
 """Settle the network mode from the tiers' network settings."""
 
+from collections.abc import Callable
+
 from pysbx._errors import ProfileError
 from pysbx.paths.typed import absolute
 from pysbx.profile.builtin import Base
@@ -12,6 +14,10 @@ _MODES_FOR: dict[str, tuple[NetworkMode, ...]] = {
     "allow_ports": ("loopback", "proxy"),
     "publish_ports": ("loopback", "proxy"),
 }
+
+
+class _NamedMode(str):
+    """A mode that was asked for by name, so that `on_connect` may not imply another."""
 
 
 def settle_network(base: Base, tiers: list[list[Setting]], workspace: str) -> Network:
@@ -40,8 +46,11 @@ def settle_network(base: Base, tiers: list[list[Setting]], workspace: str) -> Ne
         for each in tier
         if each.key == "allow_sockets"
     ]
-    if mode == base.network == "on" and base.sockets_follow_network:
+    opens_sockets = mode == base.network == "on" and base.sockets_follow_network
+    if opens_sockets:
         sockets.append(ALL_SOCKETS)
+    if chosen or opens_sockets:
+        mode = _NamedMode(mode)  # type: ignore[assignment]
     return Network(
         mode,
         tuple(_domain(rule) for rule in rules if rule.key == "allow_domains"),
@@ -50,6 +59,21 @@ def settle_network(base: Base, tiers: list[list[Setting]], workspace: str) -> Ne
         tuple(rule.value for rule in rules if rule.key == "publish_ports"),
         tuple(sockets),
     )
+
+
+def with_approver(network: Network, on_connect: Callable[[str, int], object]) -> Network:
+    """Return the network with the built-in proxy, which asks `on_connect` where no rule decides."""
+    if not callable(on_connect):
+        raise ProfileError(
+            f"on_connect must be a function, not {type(on_connect).__name__}.",
+            fix="pass one that takes a host and a port, and returns whether to connect",
+        )
+    if isinstance(network.mode, _NamedMode) and network.mode != "proxy":
+        raise ProfileError(
+            f"on_connect contradicts the network mode {network.mode}.",
+            fix='drop one of them, or pass network="proxy"',
+        )
+    return network._replace(mode="proxy", on_connect=on_connect)
 
 
 def _implied_mode(base: Base, rules: list[Setting]) -> NetworkMode:

@@ -24,8 +24,7 @@ from network.servers import (
 )
 
 from pysbx._errors import SandboxError
-from pysbx.net import gateway as gateway_module
-from pysbx.net import loop
+from pysbx.net import loop, stream
 from pysbx.net.gateway import Gateway
 from pysbx.plan.network.build import plan_network
 from pysbx.profile.model import Network
@@ -138,7 +137,7 @@ def test_closing_resets_what_it_has_to_cut_off(bridge, ends, monkeypatch):
 
 
 def test_connections_over_the_limit_wait_their_turn(gateway, serve, monkeypatch):
-    monkeypatch.setattr(gateway_module, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr(stream, "MAX_CONNECTIONS", 2)
     rig = gateway("loopback", allow_ports=[serve(echo).port])
     first, second = rig.connect(), rig.connect()
     assert echoes(first)
@@ -153,7 +152,7 @@ def test_connections_over_the_limit_wait_their_turn(gateway, serve, monkeypatch)
 
 
 def test_a_client_that_dies_after_a_half_close_frees_its_slot(gateway, far_end, monkeypatch):
-    monkeypatch.setattr(gateway_module, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(stream, "MAX_CONNECTIONS", 1)
     rig = gateway("loopback", allow_ports=[far_end.getsockname()[1]])
     client = rig.connect()
     client.shutdown(socket.SHUT_WR)

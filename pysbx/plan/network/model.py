@@ -1,6 +1,6 @@
 """A network plan as data: the listeners inside the sandbox, and where each one leads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pysbx._typing import Literal, NamedTuple
 
@@ -41,6 +41,7 @@ class ProxyPlan(NamedTuple):
     http_upstream: Upstream | None  # for plain HTTP
     tunnel_upstream: Upstream | None  # for CONNECT and SOCKS5
     no_proxy: str  # the hosts that skip the upstream
+    on_connect: Callable[[str, int], object] | None = None  # decides what no rule covers
 
 
 class NetworkPlan(NamedTuple):

@@ -51,7 +51,7 @@ def add_proxy(
         return plan._replace(unset_env=(ATTRIBUTION_VARIABLE,), notes=(note,))
     taken = {*network.allow_ports, *network.publish_ports}
     free_ports = (port for port in itertools.count(FIRST_INSIDE_PORT) if port not in taken)
-    if network.allow_domains or network.deny_domains:
+    if network.allow_domains or network.deny_domains or network.on_connect is not None:
         plan = _add_built_in(plan, network, environ, next(free_ports))
     else:
         plan = _add_bridges(plan, network, environ, free_ports)
@@ -107,8 +107,11 @@ def _add_built_in(
         http_upstream=_upstream("http_proxy", environ),
         tunnel_upstream=_upstream("https_proxy", environ),
         no_proxy=environ.get("no_proxy") or environ.get("NO_PROXY", ""),
+        on_connect=network.on_connect,
     )
     notes = []
+    if network.on_connect is not None:
+        notes.append("A host that no rule covers is decided by on_connect.")
     if proxy.http_upstream or proxy.tunnel_upstream:
         notes.append(
             "The built-in proxy chains to the caller's upstream proxy. That one resolves the "
