@@ -3,7 +3,7 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
-from pysbx._errors import ProfileError, SandboxError
+from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
 from pysbx._version import __version__
 
 TYPE_CHECKING = False
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pysbx.sandbox.box import LiveSandbox, Sandbox, run
     from pysbx.sandbox.confinement import confine
     from pysbx.sandbox.process import Process
-    from pysbx.sandbox.result import Result
+    from pysbx.sandbox.result import Result, Usage
 
 __all__ = [
     "Alert",
@@ -23,7 +23,9 @@ __all__ = [
     "ProfileError",
     "Result",
     "Sandbox",
+    "SandboxClosedError",
     "SandboxError",
+    "Usage",
     "__version__",
     "confine",
     "run",
@@ -39,6 +41,7 @@ _HOMES = {
     "Process": "sandbox.process",
     "Result": "sandbox.result",
     "Sandbox": "sandbox.box",
+    "Usage": "sandbox.result",
     "confine": "sandbox.confinement",
     "run": "sandbox.box",
 }

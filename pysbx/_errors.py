@@ -57,6 +57,12 @@ class ProfileError(SandboxError):
     kind: ErrorKind = "profile"
 
 
+class SandboxClosedError(SandboxError):
+    """The sandbox has been closed or has ended, or it belongs to another process."""
+
+    kind: ErrorKind = "closed"
+
+
 class HostError(SandboxError):
     """This host cannot run the backend, whatever the policy."""
 
@@ -86,6 +92,10 @@ SHORTAGES: dict[int | None, str] = {
     errno.ENOMEM: "free some memory",
     errno.EAGAIN: "end some processes, or raise their limit: ulimit -u, or the cgroup's pids.max",
 }
+
+
+def sandbox_ended() -> SandboxClosedError:
+    return SandboxClosedError("this sandbox has ended.", fix="start a new one")
 
 
 def shortage(number: int | None, action: str) -> SandboxError:

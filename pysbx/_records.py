@@ -87,6 +87,11 @@ class Denial(_Denial):
         """The hint as keywords that `Sandbox(...)` takes. It is empty if there is no hint."""
         return dict(vars(self).get("remedy", {}))
 
+    @property
+    def reason(self) -> str:
+        """Why it was stopped, in words that follow the target. It is empty if there are none."""
+        return str(vars(self).get("reason", ""))
+
     @classmethod
     def _of(
         cls, layer: str, operation: str, target: str, remedy: Remedy | None, inferred: bool = False

@@ -81,7 +81,9 @@ def _hints(denials: list[Denial]) -> list[str]:
         remedy = f"; allow it with {denial.hint}" if denial.hint else ""
         if denial.remedy == {"network": "loopback"}:
             remedy += ", or reach a host with --allow-domain"
-        lines.append(f"{verdict} {denial.operation}: {denial.target}{remedy}")
+        is_explained = not denial.reason or "allow_domains" in denial.remedy
+        reason = "" if is_explained else f" ({denial.reason})"
+        lines.append(f"{verdict} {denial.operation}: {denial.target}{reason}{remedy}")
     if len(by_remedy) > _MAX_HINTS:
         lines.append(f"and {len(by_remedy) - _MAX_HINTS} more; --report FILE lists them")
     return lines

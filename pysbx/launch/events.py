@@ -65,6 +65,7 @@ class Exited(NamedTuple):
     status: int
     timed_out: bool
     left_processes: bool
+    used: bytes = b""  # an sbx_usage
 
 
 class Ended(NamedTuple):
@@ -91,7 +92,7 @@ def decode(header: tuple[int, ...], text: bytes, fd: int | None, sender: int | N
     kind, first, second, third = header[:4]
     match kind:
         case lib.SBX_EXITED:
-            return Exited(first, bool(second), bool(third))
+            return Exited(first, bool(second), bool(third), text)
         case lib.SBX_READY:
             return Ready(bool(first))
         case lib.SBX_DENIED:

@@ -12,7 +12,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from pysbx._errors import SandboxError
+from pysbx._errors import SandboxError, sandbox_ended
 from pysbx._native import calls
 from pysbx._native._core import lib
 from pysbx._records import Alert, Denial
@@ -64,6 +64,7 @@ class Execution:
         self.lock = _thread.RLock()
         self.attachment = NOTHING_ATTACHED  # the one that holds the command's output
         self.had_pty = False
+        self.started_at = self.ended_at = 0.0
         self.alerts: list[Alert] = []  # filled in on release
         self._pty: int | None = None  # the command's side, until the command has it
         self._copies: list[Copy] = []
@@ -86,6 +87,7 @@ class Execution:
         records = encode_command(plan, command, feed, None if self._pty is None else len(streams))
         if self._pty is not None:
             streams.append(self._pty)
+        self.started_at = time.monotonic()
         self._send_command(streams, records)
         self._close_pty()
         if command.timeout is not None:
@@ -135,6 +137,7 @@ class Execution:
             on_release, self._on_release = self._on_release, None
             if on_release is None:
                 return
+            self.ended_at = self.ended_at or time.monotonic()
             self.job.lose()
             self.session.denial_watchers.discard(self.job.note_denial)
             try:
@@ -157,6 +160,8 @@ class Execution:
 
     def _handle(self, event: events.Event) -> None:
         self.job.handle(event)
+        if self.job.status is not None:
+            self.ended_at = time.monotonic()
         if isinstance(event, events.Forked):
             self.channel.tell_senders(False)
         elif self.job.left_processes and (pipes := self.attachment.drain()):
@@ -182,7 +187,7 @@ class Execution:
         self.channel.send(lib.SBX_OPEN_PTY)
         event = self.channel.receive()
         if not isinstance(event, events.PtyOpened):
-            raise SandboxError("this sandbox has ended.", fix="start a new one", kind="closed")
+            raise sandbox_ended()
         if event.master is None:
             raise SandboxError(f"the sandbox could not open a pty: {os.strerror(event.error)}.")
         try:

@@ -19,6 +19,7 @@ class Command(NamedTuple):
     background: bool = False  # it does not get its terminal yet
     announce: bool = False  # the launcher learns its pid, and that it has started
     private_stdin: bool = False  # nobody else reads it
+    extra_variables: Variables | None = None  # on top of `variables`, or of the launcher's own
 
 
 def command_directory(plan: Plan, command: Command) -> str:
@@ -30,7 +31,7 @@ def command_directory(plan: Plan, command: Command) -> str:
 def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = None) -> bytes:
     """Return the instructions for one command. `pty` is its place among the descriptors sent."""
     directory = command_directory(plan, command)
-    variables = plan.environment.apply(command.variables, directory)
+    variables = plan.environment.apply(_given_variables(plan, command, directory), directory)
     fields = [b"directory", os.fsencode(directory)]
     for argument in command.arguments:
         fields += (b"argument", argument)
@@ -47,6 +48,17 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
     if command.announce:
         fields.append(b"announce")
     return _joined(fields) + _program_and_variables(command.arguments[0], variables)
+
+
+def _given_variables(plan: Plan, command: Command, directory: str) -> Variables | None:
+    if command.extra_variables is None:
+        return command.variables
+    base = command.variables
+    if base is None:
+        base = os.environb.copy() if plan.environment.inherit else {}
+        if b"PWD" in base:
+            base[b"PWD"] = os.fsencode(directory)
+    return base | command.extra_variables
 
 
 def _program_and_variables(program: bytes, variables: Variables) -> bytes:

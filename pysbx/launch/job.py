@@ -31,6 +31,7 @@ class Job:
         self.timed_out = False
         self.refusal: Exception | None = None  # why it did not start
         self.left_processes = False
+        self.used = b""  # an sbx_usage, if the keeper sent one
         self.lost = False  # the keeper never said that it ended, so its tree may still be dying
         self.overdue = False  # the keeper could not end it by the backstop
         self._plan = plan
@@ -59,7 +60,7 @@ class Job:
     def handle(self, event: events.Event) -> None:
         match event:
             case events.Exited():
-                self.status, self.timed_out, self.left_processes = event
+                self.status, self.timed_out, self.left_processes, self.used = event
             case events.Denied():
                 self.note_denial(describe_call(self._plan, *event))
             case events.Forked():

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 
-from pysbx._errors import SandboxError
+from pysbx._errors import SandboxClosedError, sandbox_ended
 from pysbx._native._core import lib
 from pysbx.launch import events
 from pysbx.launch.channel import Channel, socket_pair
@@ -32,10 +32,9 @@ class Pool:
 
     def new_execution(self) -> Execution:
         if self.session.owner != os.getpid():
-            raise SandboxError(
+            raise SandboxClosedError(
                 "a warm sandbox serves only the process that started it.",
                 fix="call start() again after the fork",
-                kind="closed",
             )
         return Execution(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
 
@@ -71,9 +70,7 @@ class Pool:
         try:
             with self._lock:
                 if self._closed or self.session.channel.fileno() < 0:
-                    raise SandboxError(
-                        "this sandbox has been closed.", fix="start a new one", kind="closed"
-                    )
+                    raise SandboxClosedError("this sandbox has been closed.", fix="start a new one")
                 self.session.channel.send(lib.SBX_NEW_KEEPER, fds=[theirs.fileno()])
             theirs.close()
             self.session.signal_stage_two(signal.SIGCONT)
@@ -81,7 +78,7 @@ class Pool:
             if isinstance(event, events.Failed):
                 raise stage_two_error(event)
             if not isinstance(event, events.Ready):
-                raise SandboxError("this sandbox has ended.", fix="start a new one", kind="closed")
+                raise sandbox_ended()
         except BaseException:
             theirs.close()
             channel.close()

@@ -1,5 +1,7 @@
 """Resource limits, as the kernel's rlimits."""
 
+import os
+
 from pysbx._errors import ProfileError
 from pysbx.profile.model import Limits
 
@@ -30,8 +32,19 @@ def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tu
                 "processes.",
                 fix="use --backend bwrap with restricted files, or drop the limit",
             )
+        if not counts_processes_by_namespace():
+            raise ProfileError(
+                "--max-processes would count all of this user's processes before Linux 5.14.",
+                fix="use a newer kernel, or drop the limit",
+            )
         planned.append((RLIMIT_NPROC, count + 1, count + 1))  # stage two counts as one
     return tuple(planned)
+
+
+def counts_processes_by_namespace() -> bool:
+    """Say whether RLIMIT_NPROC counts each user namespace by itself, as it does from Linux 5.14."""
+    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
+    return (int(major), int(minor.rstrip("+"))) >= (5, 14)
 
 
 def java_options(limits: Limits) -> str:

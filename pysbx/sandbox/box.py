@@ -14,6 +14,7 @@ from pysbx.profile.options import BY_KEY
 from pysbx.report.words import describe
 from pysbx.sandbox.call import Call, RunKeywords
 from pysbx.sandbox.keywords import PolicyAndRunKeywords, PolicyKeywords
+from pysbx.sandbox.log import log_launch
 from pysbx.sandbox.process import Process
 from pysbx.sandbox.request import Arguments, SpawnKeywords, checked_request
 from pysbx.sandbox.result import Result
@@ -63,6 +64,7 @@ class Sandbox(_Runner):
         with HeldInterrupts(), ExitStack() as undo:
             live = undo.enter_context(LiveSandbox(Pool(open_session(self._profile, outputs, True))))
             allow_interrupts()
+            log_launch(live._pool.session)
             undo.pop_all()
         return live
 
@@ -75,7 +77,9 @@ class Sandbox(_Runner):
         return f"<pysbx.Sandbox for {self._profile.workspace!r}>"
 
     def _new_execution(self, streams: tuple[int, ...]) -> Execution:
-        return cold_execution(open_session(self._profile, streams))
+        session = open_session(self._profile, streams)
+        log_launch(session)
+        return cold_execution(session)
 
 
 class LiveSandbox(_Runner):

@@ -68,7 +68,7 @@ class Call:
             execution = launch.execution
             drive(execution, exchange)
             exchange.drain()
-        return self._judged(build_result(self._request, execution, exchange), execution, exchange)
+        return self._judged(build_result(launch, exchange), execution, exchange)
 
     async def arun(self) -> Result:
         driver = Driver()
@@ -81,7 +81,7 @@ class Call:
         def finish() -> Result:
             exchange.drain()
             launch.close()
-            return build_result(self._request, execution, exchange, bool(driver.cancellation))
+            return build_result(launch, exchange, bool(driver.cancellation))
 
         with Launch(self._new_execution, self._request) as launch:
             try:

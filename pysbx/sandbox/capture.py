@@ -17,6 +17,10 @@ class Capture:
     def truncated(self) -> bool:
         return self._limit is not None and self.total > self._limit
 
+    @property
+    def dropped(self) -> int:
+        return 0 if self._limit is None else max(self.total - self._limit, 0)
+
     def add(self, chunk: bytes) -> None:
         self.total += len(chunk)
         if self._limit is None:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import IO, Any, Self
 
-from pysbx._errors import SandboxError, shortage
+from pysbx._errors import SandboxClosedError, shortage
 from pysbx._interrupts import HeldInterrupts, allow_interrupts
 from pysbx._native.calls import new_flag, raise_flag
 from pysbx._records import Alert, Denial, Layer
@@ -40,7 +40,7 @@ class Process:
             job = execution.job
             drive(execution, until=lambda: job.started)
             if not job.pid:
-                raise SandboxError("the sandbox ended before the command started.", kind="closed")
+                raise SandboxClosedError("the sandbox ended before the command started.")
             allow_interrupts()
             undo.pop_all()
             self.args = request.args
@@ -51,6 +51,7 @@ class Process:
             self._output: tuple[Any, Any] | None = None
             self._communicating = threading.Lock()
             self._ending: _Ending | None = ending
+            self._log = launch.log
             self._execution = execution
             self.stdin, self.stdout, self.stderr = [
                 None if fd is None else open_pipe(fd, "rw"[index == 0], request, bufsize)
@@ -155,14 +156,14 @@ class Process:
             if ending and self._execution.job.finished:
                 self._ending = None
                 raise_flag(ending.fd)
+                if self._log:
+                    self._log.end(self.returncode, self._execution.denials(b""), self.alerts)
             del ending
 
     def _refuse_a_fork(self) -> None:
         """Raise in a fork, which would take the events that its parent is waiting for."""
         if self._execution.session.owner != os.getpid():
-            raise SandboxError(
-                "only the process that started a command can wait for it.", kind="closed"
-            )
+            raise SandboxClosedError("only the process that started a command can wait for it.")
 
     def _begin_exchange(self, input: str | bytes | None) -> Exchange:
         if self.stdin and not self.stdin.closed:

@@ -13,6 +13,7 @@ from pysbx.launch.blocking import collect_dropped
 from pysbx.launch.execution import Execution
 from pysbx.launch.instructions import NULL, Command
 from pysbx.launch.streams import checked_stream, inherited_stream
+from pysbx.sandbox.log import CommandLog, listening_logger
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Arguments = Word | Sequence[Word]
@@ -29,6 +30,7 @@ class SpawnKeywords(TypedDict, total=False):
     stderr: Stream
     cwd: Word | None
     env: Mapping[str, str] | Mapping[bytes, bytes] | None
+    extra_env: Mapping[str, str] | Mapping[bytes, bytes] | None
     shell: bool
     executable: Word | None
     pass_fds: Iterable[int]
@@ -52,6 +54,7 @@ class Request(NamedTuple):
     universal_newlines: bool | None = None
     encoding: str | None = None
     errors: str | None = None
+    extra_env: Mapping[str, str] | Mapping[bytes, bytes] | None = None
 
     @property
     def text_encoding(self) -> str | None:
@@ -82,12 +85,13 @@ class Launch:
     """A command's sandbox and pipes. Leaving its `with` block kills it if it is still running."""
 
     execution: Execution
+    log: CommandLog | None = None
 
     def __init__(self, new_execution: NewExecution, request: Request) -> None:
         self.pipes: Pipes = [None, None, None]
         self._theirs: Pipes = [None, None, None]
         self._new_execution = new_execution
-        self._request = request
+        self.request = request
         self._has_execution = False
 
     def start(
@@ -95,9 +99,10 @@ class Launch:
     ) -> None:
         """Set the sandbox up and start the command, unless `last_chance` raises in between."""
         collect_dropped()
-        request = self._request
+        request = self.request
         arguments = _arguments(request)
         variables = None if request.env is None else _variables(request.env)
+        extra = None if request.extra_env is None else _variables(request.extra_env)
         directory = None if request.cwd is None else os.fsdecode(request.cwd)
         try:
             streams = _wire(request, self.pipes, self._theirs)
@@ -107,8 +112,21 @@ class Launch:
             last_chance()
             private = self.pipes[0] is not None
             self.execution.start(
-                Command(arguments, streams, variables, directory, timeout, False, announce, private)
+                Command(
+                    arguments,
+                    streams,
+                    variables,
+                    directory,
+                    timeout,
+                    False,
+                    announce,
+                    private,
+                    extra,
+                )
             )
+            if logger := listening_logger():
+                program = os.fsdecode(arguments[2 if request.shell else 0])
+                self.log = CommandLog(logger, program, request.shell)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError) and error.errno in SHORTAGES:

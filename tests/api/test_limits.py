@@ -1,11 +1,13 @@
 """Resource limits."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 from support.driver import SYSTEM_PYTHON
 
 from pysbx.plan.host import current_host
+from pysbx.plan.limits import counts_processes_by_namespace
 
 COUNT_FORKS = """
 import os, signal
@@ -110,3 +112,9 @@ def test_limits_hold_in_a_warm_sandbox_and_without_walls(user_sbx):
             live.run(script, shell=True)
     """)
     assert done.stdout == "524288 7 2048\n" * 2
+
+
+@pytest.mark.parametrize(("release", "is_used"), [("5.10.0-28-amd64", False), ("5.14.0", True)])
+def test_the_rlimit_is_used_only_where_it_counts_the_sandbox_alone(monkeypatch, release, is_used):
+    monkeypatch.setattr("os.uname", lambda: SimpleNamespace(release=release))
+    assert counts_processes_by_namespace() == is_used
