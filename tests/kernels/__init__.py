@@ -1,0 +1,1 @@
+"""Runs tests on Debian's kernels under QEMU: python -m tests.kernels --help"""
