@@ -65,8 +65,8 @@ def _apply(spec: LaunchSpec, threaded: bool) -> None:
     if plan.ruleset:
         _enforce(plan, plan.ruleset, threaded)
     length = len(program) // lib.SBX_INSTRUCTION_SIZE
+    checked(lib.sbx_drop_capabilities())  # first, as a filter may only pretend to
     checked(lib.sbx_seccomp_install(program, length, _SECCOMP_ALL_THREADS))
-    checked(lib.sbx_drop_capabilities())
 
 
 def _enforce(plan: Plan, wanted: Ruleset, all_threads: bool) -> None:

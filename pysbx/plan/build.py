@@ -66,7 +66,9 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         ruleset = backend.plan_ruleset(profile, files, sockets, abi)
         refuse_unix = sockets is not None and abi < landlock.UNIX_SOCKETS_ABI
         own_network = backend.has_view and mode != "on"
-        filter_mode = FilterMode(mode, own_network, profile.allow_ptrace, refuse_unix)
+        filter_mode = FilterMode(
+            mode, own_network, profile.allow_ptrace, refuse_unix, fake_root=profile.fake_root
+        )
 
     def is_readable(path: str) -> bool:
         return files.access(os.path.realpath(path)) in ("read", "write")

@@ -3,6 +3,7 @@
 from pysbx._records import Denial, Remedy
 from pysbx.plan.build import Plan
 from pysbx.plan.seccomp import syscalls
+from pysbx.plan.seccomp.numbers import numbers_on
 from pysbx.plan.seccomp.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_VSOCK
 from pysbx.profile.model import ALL_SOCKETS
 from pysbx.report.remedies import remedy
@@ -21,14 +22,16 @@ _TARGETS = {
     **dict.fromkeys(("add_key", "request_key", "keyctl"), "the kernel's keyrings"),
     **dict.fromkeys(syscalls.DEBUGGING_CALLS, "another process"),
     "prlimit64": "another process's limits",
+    "bpf": "the kernel's BPF machine",
+    "userfaultfd": "the handling of page faults",
+    "fanotify_init": "the kernel's file events",
     "setns": "another namespace",
     "seccomp": "a new seccomp listener",
 }
 
 
-def describe_call(plan: Plan, number: int, first: int, second: int) -> Denial:
-    machine = plan.host.machine
-    call = next(name for name, numbers in syscalls.NUMBERS.items() if numbers[machine] == number)
+def describe_call(plan: Plan, number: int, first: int, second: int, target: bytes = b"") -> Denial:
+    call = next(name for name, each in numbers_on(plan.host.machine).items() if each == number)
     if call in ("socket", "socketpair"):
         family = _FAMILIES.get(first, f"family {first}" if first else "another family")
         return Denial._of("seccomp", call, family, _socket_remedy(call, first))

@@ -74,6 +74,12 @@ int main(int count, char **words)
     PROBE("setns", setns(-1, 0));
     PROBE("listener", add_filter(SECCOMP_FILTER_FLAG_NEW_LISTENER));
     PROBE("filter", add_filter(0));
+    PROBE("bpf", syscall(SYS_bpf, -1, 0, 0));
+    PROBE("userfaultfd", syscall(SYS_userfaultfd, -1));
+    PROBE("fanotify_init", syscall(SYS_fanotify_init, 0x200, -1));
+    PROBE("open_tree", syscall(SYS_open_tree, -1, "", -1));
+    PROBE("perf_event_open", syscall(SYS_perf_event_open, 0, 0, 0, 0, -1));
+    PROBE("personality", syscall(SYS_personality, 0xFFFFFFFF));
     PROBE("inet", socket(AF_INET, SOCK_STREAM, 0));
     PROBE("vsock", socket(AF_VSOCK, 0xFF, 0));
 #ifdef __x86_64__

@@ -17,6 +17,11 @@ from pysbx.plan.seccomp.syscalls import FilterMode
 EPERM, ENOSYS = ERRNO | errno.EPERM, ERRNO | errno.ENOSYS
 HIGH_BITS = 0xDEAD << 32
 MACHINES = {"x86_64": X86_64, "aarch64": AARCH64}
+OF_NO_USE = (
+    "mount|umount2|pivot_root|mount_setattr|move_mount|open_tree.*|fs(open|config|mount|pick)"
+    "|open_by_handle_at|quotactl.*|(f?init|delete)_module|kexec.*|reboot|swap.*|acct|settimeofday"
+    "|clock_settime|set(host|domain)name|iopl|ioperm|vhangup|lookup_dcookie|sysfs|uselib|ustat"
+)
 MODES = [
     FilterMode(network, own_network, allow_ptrace, refuse_unix)
     for network, own_network in [
@@ -32,7 +37,7 @@ def numbers_from_kernel_headers(machine):
     if header is None:
         pytest.skip(f"no kernel headers for {machine}")
     found = re.findall(r"#define __NR_(\w+)\s+(\d+)", header.read_text())
-    return {name: int(number) for name, number in found}
+    return {"open_tree_attr": 467} | {name: int(number) for name, number in found}
 
 
 @pytest.fixture(scope="module", params=MACHINES)
@@ -55,6 +60,8 @@ def verdict(mode, machine):
 def test_every_syscall_number(mode, machine, verdict):
     expected = dict.fromkeys(("add_key", "request_key", "keyctl", "setns"), NOTIFY)
     expected |= dict.fromkeys(("io_uring_setup", "io_uring_enter", "io_uring_register"), EPERM)
+    expected |= dict.fromkeys(("bpf", "userfaultfd", "fanotify_init"), NOTIFY)
+    expected |= {name: EPERM for name in machine[1] if re.fullmatch(OF_NO_USE, name)}
     expected["clone3"] = ENOSYS
     if mode.network != "on":
         expected |= dict.fromkeys(("socket", "socketpair"), NOTIFY)  # of family 0
@@ -63,6 +70,21 @@ def test_every_syscall_number(mode, machine, verdict):
             expected |= dict.fromkeys(debugging, NOTIFY)
     found = {number: answer for number in range(1024) if (answer := verdict(number)) != ALLOW}
     assert found == {machine[1][name]: answer for name, answer in expected.items()}
+
+
+def test_fake_root_answers_every_change_of_owner_or_identity(machine):
+    name, numbers = machine
+    real, fake = (
+        Filter(compile_filter(MODES[0]._replace(fake_root=each), name, True))
+        for each in (False, True)
+    )
+    changed = {
+        call: answer
+        for call, number in numbers.items()
+        if (answer := fake.verdict(MACHINES[name], number)) != real.verdict(MACHINES[name], number)
+    }
+    pattern = "[fl]?chown(at)?|set(re|res|fs)?[ug]id|setgroups|capset"
+    assert changed == {call: ERRNO | 0 for call in numbers if re.fullmatch(pattern, call)}
 
 
 def test_socket_families(mode, verdict):

@@ -12,6 +12,7 @@ ALWAYS_REFUSED = {
     **dict.fromkeys(
         ("tioclinux", "unshare", "clone", "setns", "listener", "vsock", "x32"), "EPERM"
     ),
+    **dict.fromkeys(("bpf", "userfaultfd", "fanotify_init", "open_tree"), "EPERM"),
     "clone3": "ENOSYS",
     "i386": "SIGSYS",
 }
@@ -45,7 +46,9 @@ def test_the_filter_changes_these_calls_and_no_others(sbx, probe, options, also_
     inside = outcomes(sbx.run(*options, "--", probe, check=True))
     refused = ALWAYS_REFUSED | dict.fromkeys(also_refused, "EPERM")
     changed = {name: outcome for name, outcome in inside.items() if outcome != outside[name]}
-    assert changed == {name: refused[name] for name in refused if name in outside}
+    assert changed == {
+        name: refused[name] for name in refused if outside.get(name, refused[name]) != refused[name]
+    }
 
 
 def test_full_access_installs_nothing(sbx, probe):

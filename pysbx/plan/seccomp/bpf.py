@@ -7,6 +7,7 @@ from pysbx._errors import HostError
 from pysbx._native._core import ffi, lib
 from pysbx._native.calls import checked
 from pysbx.plan.seccomp import syscalls
+from pysbx.plan.seccomp.numbers import AUDIT_ARCHITECTURES, numbers_on
 from pysbx.plan.seccomp.syscalls import FilterMode, Test
 
 Operation = tuple[int, int, int]  # opcode, value, label
@@ -14,23 +15,24 @@ Operation = tuple[int, int, int]  # opcode, value, label
 
 @cache
 def compile_filter(mode: FilterMode, machine: str, can_report: bool) -> bytes:
-    if machine not in syscalls.AUDIT_ARCHITECTURES:
+    if machine not in AUDIT_ARCHITECTURES:
         raise HostError(f"pysbx has no seccomp filter for {machine}.", fix="use x86-64 or aarch64")
-    labels = count()
+    labels, numbers = count(), numbers_on(machine)
     operations: list[Operation] = [(lib.SBX_LOAD_NUMBER, 0, 0)]
     for rule in syscalls.syscall_rules(mode):
         is_quiet = rule.verdict == syscalls.REPORT and not can_report
-        for call in rule.calls:
-            next_rule = next(labels)
-            operations.append((lib.SBX_IF_NOT_EQUAL, syscalls.NUMBERS[call][machine], next_rule))
-            for test in rule.tests:
-                operations += _require(test, next(labels), next_rule)
-            operations.append((lib.SBX_RETURN, syscalls.REFUSE if is_quiet else rule.verdict, 0))
-            operations.append((lib.SBX_LABEL, 0, next_rule))
-            if rule.tests:
-                operations.append((lib.SBX_LOAD_NUMBER, 0, 0))
+        is_named, next_rule = next(labels), next(labels)
+        named = [numbers[call] for call in rule.calls if call in numbers]
+        operations += [(lib.SBX_IF_EQUAL, number, is_named) for number in named[1:]]
+        operations += [(lib.SBX_IF_NOT_EQUAL, named[0], next_rule), (lib.SBX_LABEL, 0, is_named)]
+        for test in rule.tests:
+            operations += _require(test, next(labels), next_rule)
+        operations.append((lib.SBX_RETURN, syscalls.REFUSE if is_quiet else rule.verdict, 0))
+        operations.append((lib.SBX_LABEL, 0, next_rule))
+        if rule.tests:
+            operations.append((lib.SBX_LOAD_NUMBER, 0, 0))
     operations.append((lib.SBX_RETURN, syscalls.ALLOW, 0))
-    return assemble(syscalls.AUDIT_ARCHITECTURES[machine], operations)
+    return assemble(AUDIT_ARCHITECTURES[machine], operations)
 
 
 def _require(test: Test, holds: int, fails: int) -> list[Operation]:

@@ -16,32 +16,23 @@ ALLOW = 0x7FFF0000
 REPORT = 0x7FC00000  # stage two notes the call, and answers EPERM
 REFUSE = 0x00050000 | errno.EPERM  # for calls that runtimes try at every start
 ABSENT = 0x00050000 | errno.ENOSYS
+PRETEND = 0x00050000  # returns 0, and does nothing
 
-AUDIT_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-# fmt: off
-NUMBERS = {
-    "add_key":           {"x86_64": 248, "aarch64": 217},
-    "clone":             {"x86_64":  56, "aarch64": 220},
-    "clone3":            {"x86_64": 435, "aarch64": 435},
-    "io_uring_enter":    {"x86_64": 426, "aarch64": 426},
-    "io_uring_register": {"x86_64": 427, "aarch64": 427},
-    "io_uring_setup":    {"x86_64": 425, "aarch64": 425},
-    "ioctl":             {"x86_64":  16, "aarch64":  29},
-    "keyctl":            {"x86_64": 250, "aarch64": 219},
-    "pidfd_getfd":       {"x86_64": 438, "aarch64": 438},
-    "prlimit64":         {"x86_64": 302, "aarch64": 261},
-    "process_vm_readv":  {"x86_64": 310, "aarch64": 270},
-    "process_vm_writev": {"x86_64": 311, "aarch64": 271},
-    "ptrace":            {"x86_64": 101, "aarch64": 117},
-    "request_key":       {"x86_64": 249, "aarch64": 218},
-    "seccomp":           {"x86_64": 317, "aarch64": 277},
-    "setns":             {"x86_64": 308, "aarch64": 268},
-    "socket":            {"x86_64":  41, "aarch64": 198},
-    "socketpair":        {"x86_64":  53, "aarch64": 199},
-    "unshare":           {"x86_64": 272, "aarch64":  97},
-}
-# fmt: on
 DEBUGGING_CALLS = ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd")
+# fmt: off
+_ADMINISTRATION_CALLS = (
+    "mount", "umount2", "pivot_root", "mount_setattr", "move_mount", "open_tree", "open_tree_attr",
+    "fsopen", "fsconfig", "fsmount", "fspick", "open_by_handle_at", "quotactl", "quotactl_fd",
+    "init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load", "reboot",
+    "swapon", "swapoff", "acct", "settimeofday", "clock_settime", "sethostname", "setdomainname",
+    "iopl", "ioperm", "vhangup",
+)
+_OBSOLETE_CALLS = ("lookup_dcookie", "sysfs", "uselib", "ustat")
+_IDENTITY_CALLS = (
+    "chown", "fchown", "lchown", "fchownat", "setuid", "setreuid", "setresuid", "setfsuid",
+    "setgid", "setregid", "setresgid", "setfsgid", "setgroups", "capset",
+)
+# fmt: on
 
 
 class FilterMode(NamedTuple):
@@ -50,6 +41,7 @@ class FilterMode(NamedTuple):
     allow_ptrace: bool
     refuse_unix: bool  # Landlock cannot tell the host's Unix sockets from the command's
     cold: bool = False  # with a PID namespace in which stage two is PID 1 alone
+    fake_root: bool = False
 
 
 class Test(NamedTuple):
@@ -96,6 +88,12 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(True, ("prlimit64",), REPORT, (is_not_the_commands,)),
         # io_uring makes sockets without passing through the filter.
         rule(True, ("io_uring_setup", "io_uring_enter", "io_uring_register"), REFUSE),
+        # Large parts of the kernel, and the usual tools of its exploits.
+        rule(True, ("bpf", "userfaultfd", "fanotify_init"), REPORT),
+        # No program has a use for these without a capability, so their code need not be in reach.
+        rule(True, _ADMINISTRATION_CALLS + _OBSOLETE_CALLS, REFUSE),
+        # Only one user and one group exist inside, so the kernel would refuse to name another.
+        rule(mode.fake_root, _IDENTITY_CALLS, PRETEND),
         rule(closed and not mode.allow_ptrace, DEBUGGING_CALLS, REPORT),
         rule(closed, ("socket",), REPORT, (Test(0, "not in", families),)),
         rule(closed, ("socket",), REPORT, (is_netlink, Test(2, "not in", (NETLINK_ROUTE,)))),
