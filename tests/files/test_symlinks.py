@@ -56,12 +56,13 @@ def test_a_link_that_the_command_cannot_replace_is_followed(sbx):
 
 
 @pytest.mark.parametrize("name", [".git", ".agents"])
-def test_a_protected_name_that_is_a_link_is_refused_with_the_fix(sbx, name):
-    (sbx.workspace / name).symlink_to(sbx.outside)
-    message = refusal(sbx)
-    assert f"{sbx.workspace}/{name} is a symlink" in message
-    assert "--no-protect-metadata" in message
-    expect(sbx, ["--no-protect-metadata"], {ls(name): "ok"})
+def test_a_protected_name_that_is_a_link_is_protected_with_its_target(sbx, name):
+    sbx.write("real/file")
+    (sbx.workspace / name).symlink_to("real")
+    probes = {write(f"{name}/file"): "EROFS", write("real/new"): "EROFS"}
+    probes |= {f"os.unlink('{name}')": "EBUSY", "os.rename('real', 'other')": "EBUSY"}
+    expect(sbx, [], probes)
+    expect(sbx, ["--no-protect-metadata"], dict.fromkeys(probes, "ok"))
 
 
 @pytest.mark.parametrize("profile", ["workspace", "minimal"])

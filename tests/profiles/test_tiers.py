@@ -13,6 +13,7 @@ from pysbx.profile.model import Environment, Limits, Network
 from pysbx.profile.options import BY_KEY
 
 EVERY_KEY = Path(__file__).with_name("every_key.toml")
+LATER_KEYS = EVERY_KEY.with_name("later_keys.toml")
 
 
 def access(profile, *paths):
@@ -37,7 +38,9 @@ def test_built_ins(monkeypatch, name, expected, network):
 
 
 def test_the_stored_sample_still_means_the_same(workspace, home):
-    assert set(tomllib.loads(EVERY_KEY.read_text())) == {*BY_KEY, "extends"}
+    keys = {key for file in (EVERY_KEY, LATER_KEYS) for key in tomllib.loads(file.read_text())}
+    assert keys == {*BY_KEY, "extends"}
+    assert load_profile(LATER_KEYS, workspace).limits[-3:] == (2**30, 1.5, 2**26)
     profile = load_profile(EVERY_KEY, workspace)
     assert {(os.path.normpath(rule.path), rule.access) for rule in profile.rules} >= {
         *(("/", "read"), ("/tmp", "private"), (f"{workspace}/docs", "read")),

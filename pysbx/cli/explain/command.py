@@ -2,11 +2,12 @@
 
 import json
 
-from pysbx.cli.explain.answers import Answer, answer_for, warnings_for
+from pysbx.cli.explain.warnings import warnings_for
 from pysbx.cli.output import JSON_VERSION, layers_as_json
 from pysbx.launch.choice import preview
 from pysbx.plan.spec import LaunchSpec
 from pysbx.profile.model import Profile
+from pysbx.report.access import Answer, answer_for
 from pysbx.report.layers import word_layers
 from pysbx.report.words import network_sentences
 

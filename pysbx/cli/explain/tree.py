@@ -8,10 +8,10 @@ from rich.text import Text
 from rich.tree import Tree
 
 from pysbx.cli.drawing import layer_line, new_console, plain
-from pysbx.cli.explain.answers import Answer
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.spec import LaunchSpec
+from pysbx.report.access import Answer
 from pysbx.report.layers import word_layers
 
 _STYLES = {"read": "cyan", "write": "green", "deny": "red", "hidden": "dim", "private": "magenta"}

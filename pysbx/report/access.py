@@ -1,15 +1,10 @@
-"""What `explain` says about single paths, and what it warns of."""
+"""Answer what a command may do with one path, and by which rule."""
 
-import os
-import sys
-
-from pysbx import _native
 from pysbx._errors import ProfileError
 from pysbx._typing import NamedTuple
 from pysbx.paths.resolve import resolve
 from pysbx.paths.typed import absolute
 from pysbx.plan.build import Plan
-from pysbx.plan.files.policy import may_change
 from pysbx.profile.model import Access
 
 
@@ -32,21 +27,3 @@ def answer_for(plan: Plan, named: str) -> Answer:
             return Answer(named, place.path, entry.access, rule_path, entry.origin)
     rule_path, entry = plan.files.deciding(place.path)
     return Answer(named, place.path, entry.access, rule_path, entry.origin)
-
-
-def warnings_for(plan: Plan) -> list[str]:
-    """What runs outside the walls at the next launch, and could be changed from inside them."""
-    if plan.files.unrestricted:
-        return []
-    places = {
-        "the Python interpreter": os.path.realpath(sys.executable),
-        "Python's library": os.path.realpath(os.path.dirname(os.__file__)),
-        "the Python environment": os.path.realpath(sys.prefix),
-        "the folder that pysbx is installed in": os.path.dirname(_native.PACKAGE),
-    }
-    return [
-        f"{what} ({path}) is writable inside, so a command could change what the next launch "
-        "runs outside. Install pysbx elsewhere, or add --read for that path."
-        for what, path in places.items()
-        if plan.files.worst_case.access(path) == "write" and may_change(path)
-    ]
