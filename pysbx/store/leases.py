@@ -1,0 +1,153 @@
+"""What a launch takes from the store: the layers of each overlay, for as long as it is mounted."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+
+from pysbx._typing import NamedTuple
+from pysbx.plan.files.policy import FilePolicy
+from pysbx.profile.model import Profile
+from pysbx.store import recorded_rules
+from pysbx.store.draft_folder import DraftFolder
+from pysbx.store.fields import write_fields
+from pysbx.store.layout import Run, Store, failure, unlock
+from pysbx.store.private import PrivateLayer
+from pysbx.store.tree import CHANGE
+
+_PATIENCE = 10  # seconds for which a launch waits until a diff, a fork or an apply has ended
+
+
+class Stack(NamedTuple):
+    upper: str
+    work: str
+    lowers: tuple[str, ...]  # between the upper layer and the real folder, topmost first
+    scratch: str  # an empty folder of this run's alone
+
+
+class Leases:
+    """The layers of one sandbox. All paths are real ones.
+
+    `stacks` has the layers over each real folder. The leases last until `release`, or until no
+    process holds the descriptors in `locks`. With `look_only` nothing on disk changes, no lock is
+    taken, and the folders of a stack may not exist.
+    """
+
+    def __init__(
+        self,
+        workspace: str,
+        *,
+        draft: str | None,
+        ephemeral: bool,
+        overlays: Sequence[str],
+        rootfs: str | None,
+        look_only: bool,
+    ) -> None:
+        self.stacks: dict[str, Stack] = {}
+        self.locks: list[int] = []
+        self._workspace = workspace
+        self._look_only = look_only
+        self._ephemeral = ephemeral
+        self._owner = os.getpid()
+        self._undo: list[Callable[[], None]] = []
+        self._draft: DraftFolder | None = None
+        try:
+            self._take(draft, overlays, rootfs)
+        except BaseException as error:
+            self.release()
+            if isinstance(error, OSError):
+                fix = "check that folder, or set XDG_STATE_HOME to another place for the store"
+                raise failure("prepare the sandbox's private layers", error, fix) from None
+            raise
+
+    def record_rules(self, profile: Profile, policy: FilePolicy) -> None:
+        """Keep the run's rules with the draft, so that `apply` holds to them."""
+        if self._draft and not (self._look_only or self._ephemeral):
+            try:
+                recorded_rules.record(f"{self._draft.path}/rules", self._workspace, profile, policy)
+            except OSError as error:
+                raise failure(f"write to the draft {self._draft.name}", error) from None
+
+    def release(self) -> None:
+        """Give everything back, once the sandbox's processes have ended.
+
+        A step that fails, as on a full disk, is finished by the store's next user.
+        """
+        self.locks = []
+        while self._undo and os.getpid() == self._owner:
+            try:
+                self._undo.pop()()
+            except OSError:
+                continue
+            except BaseException:
+                self.release()
+                raise
+
+    def _take(self, name: str | None, overlays: Sequence[str], rootfs: str | None) -> None:
+        store = Store()
+        draft = self._draft = None if name is None else DraftFolder(store, self._workspace, name)
+        if self._look_only:
+            store.check_file_system()
+            self._run_name, self._run_folder = "new", f"{store.path}/runs/new"
+        else:
+            store.prepare()
+            store.reclaim()
+            run = Run(store)
+            self._undo.append(run.close)
+            self.locks.append(run.lock)
+            self._run_name, self._run_folder = run.name, run.folder
+            if draft:
+                self._lease(draft, run)
+        if draft or self._ephemeral:
+            self._add_kept(self._workspace, draft.upper if draft else None)
+        if rootfs:
+            self._add_kept(rootfs, self._image_layer(draft, rootfs) if draft else None)
+        for real in overlays:
+            if real not in self.stacks:
+                self._add_private(PrivateLayer(store, self._workspace, real), real)
+
+    def _lease(self, draft: DraftFolder, run: Run) -> None:
+        if not os.path.isdir(draft.path):
+            os.mkdir(f"{(staged := draft.stage(run))}/files", CHANGE)
+            draft.publish(staged)
+        if (guard := draft.guard(_PATIENCE)) is None:
+            raise draft.in_use()  # by a discard
+        try:
+            if (lease := draft.lease()) is None:
+                raise draft.in_use()
+            self._undo.append(lambda: unlock(lease))
+            self.locks.append(lease)
+            draft.settle()
+            draft.note_start()
+            self._undo.append(draft.settle)
+        finally:
+            unlock(guard)
+
+    def _image_layer(self, draft: DraftFolder, rootfs: str) -> str:
+        if not draft.check_image(rootfs) and not self._look_only:
+            os.makedirs(f"{draft.path}/image", CHANGE, exist_ok=True)
+            write_fields(f"{draft.path}/rootfs", [rootfs])
+        return f"{draft.path}/image"
+
+    def _add_kept(self, real: str, kept: str | None) -> None:
+        """Put a draft's layer over a folder, or one to throw away, or the second over the first."""
+        if kept and self._ephemeral:
+            self._add(real, None, (kept,))
+        else:
+            self._add(real, kept, ())
+
+    def _add_private(self, layer: PrivateLayer, real: str) -> None:
+        if self._look_only:
+            self._add(real, None, layer.finished())
+        else:
+            self._undo.append(lambda: layer.end(self._run_name))
+            self._add(real, *layer.begin(self._run_name))
+
+    def _add(self, real: str, upper: str | None, lowers: tuple[str, ...]) -> None:
+        own = f"{self._run_folder}/{len(self.stacks)}"
+        stack = self.stacks[real] = Stack(upper or f"{own}u", f"{own}w", lowers, f"{own}s")
+        if self._look_only:
+            return
+        for folder in (stack.work, stack.scratch, *([] if upper else [stack.upper])):
+            os.mkdir(folder, CHANGE)
+        if (mode := os.stat(real).st_mode) != os.stat(stack.upper).st_mode:
+            os.chmod(stack.upper, stat.S_IMODE(mode))

@@ -1,0 +1,53 @@
+"""The part of a run's file policy that concerns the workspace, kept with the draft for `apply`."""
+
+import os
+
+from pysbx._typing import Literal, NamedTuple
+from pysbx.paths.resolve import is_within
+from pysbx.plan.files.policy import Entry, FilePolicy
+from pysbx.profile.model import Profile
+from pysbx.store.fields import digest, encode, read_fields, write_fields
+
+Kind = Literal["write", "read", "refuse", "pin", "pattern", "metadata"]
+
+
+class Record(NamedTuple):
+    kind: str  # a Kind
+    path: str  # a real path, or the base of a pattern
+    pattern: str
+    origin: str
+
+
+def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) -> None:
+    """Keep a policy in a draft's `rules` folder, unless an earlier run had the same one."""
+    entries = {path: entry for path, entry in policy.entries.items() if is_within(path, workspace)}
+    entries[workspace] = policy.deciding(workspace)[1]
+    records = [Record(_kind(entry), path, "", entry.origin) for path, entry in entries.items()]
+    records += [
+        Record("pin", path, "", "")
+        for path in policy.pinned | policy.pinned_links
+        if is_within(path, workspace)
+    ]
+    records += [
+        Record("pattern", os.path.realpath(glob.base), glob.pattern, glob.origin)
+        for glob in profile.globs
+    ]
+    if profile.protect_metadata and not policy.unrestricted:
+        records.append(Record("metadata", workspace, "", ""))
+    fields = [field for each in sorted(records) for field in each]
+    if not os.path.exists(file := f"{folder}/{digest(encode(fields))}"):
+        write_fields(file, fields)
+
+
+def _kind(entry: Entry) -> Kind:
+    if entry.access == "write":
+        return "write"
+    return "refuse" if entry.access == "deny" or entry.source not in ("rule", "view") else "read"
+
+
+def recorded(folder: str) -> list[list[Record]]:
+    """Return the records of each policy that the draft has run under."""
+    files = [
+        read_fields(f"{folder}/{name}") for name in sorted(os.listdir(folder)) if "." not in name
+    ]
+    return [[Record(*each[at : at + 4]) for at in range(0, len(each), 4)] for each in files]
