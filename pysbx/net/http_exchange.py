@@ -3,14 +3,11 @@
 Both are parsed and written anew, so the next hop sees exactly one request, the checked one.
 """
 
-from contextlib import suppress
-
 import h11
 
 from pysbx.net.http_peer import Headers, Peer
 from pysbx.net.loop import HANG_UP, READ, WRITE
-from pysbx.net.relay import flush
-from pysbx.net.stream import CHUNK_BYTES
+from pysbx.net.relay import flush, pass_down
 
 _HOP_BY_HOP = {
     b"connection",
@@ -24,7 +21,10 @@ _HOP_BY_HOP = {
     b"upgrade",
 }
 _FRAMING = {b"content-length", b"transfer-encoding"}
+_SWITCHING_PROTOCOLS = 101
 _PROXY_AUTHENTICATION_REQUIRED = 407
+
+TO_WEBSOCKET = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
 
 class BadResponseError(Exception):
@@ -46,6 +46,13 @@ def end_to_end_headers(
     return [item for item in message.headers.raw_items() if item[0].lower() not in dropped]
 
 
+def names_websocket(message: h11.Request | h11.InformationalResponse) -> bool:
+    """Whether this upgrades to WebSocket. Others, like h2c, could carry requests to other sites."""
+    return [value.lower() for name, value in message.headers if name == b"upgrade"] == [
+        b"websocket"
+    ]
+
+
 async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
     """Stream the request's body up and the response down, once the head is queued on `server`.
 
@@ -53,10 +60,11 @@ async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
     """
     loop = client.stream.loop
     server_listens = True
+    response = _Response(server, client, hidden_headers)
     while True:
         while client.http.their_state is h11.SEND_BODY and (event := client.parsed_event()):
             server.queue(_body_event(event))
-        _queue_response(server, client, hidden_headers)
+        response.queue_what_has_come()
         if not server_listens:
             server.queued.clear()
         uploading = client.http.their_state is h11.SEND_BODY
@@ -68,6 +76,14 @@ async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
             if not downloading or not (uploading or server.queued):
                 await flush(server.stream)
                 return
+
+        if (
+            response.bytes_left
+            and server.stream.is_plain
+            and not (uploading or server.queued or client.queued or loop.stopping)
+        ):
+            await response.pass_the_rest()
+            return
 
         # Neither side is read until the other has taken the last piece.
         reading = {
@@ -106,27 +122,58 @@ def _write(peer: Peer) -> None:
 
 
 def _read(peer: Peer) -> None:
-    with suppress(BlockingIOError):
-        peer.http.receive_data(peer.stream.socket.recv(CHUNK_BYTES))
+    if (data := peer.stream.receive_some()) is not None:
+        peer.http.receive_data(data)
 
 
-def _queue_response(server: Peer, client: Peer, hidden_headers: tuple[bytes, ...]) -> None:
-    while server.http.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
-        try:
-            event = server.parsed_event()
-        except h11.RemoteProtocolError:
-            raise BadResponseError("the answer is not valid HTTP") from None
-        if event is None:
+class _Response:
+    """The server's answer, on its way to the client."""
+
+    def __init__(self, server: Peer, client: Peer, hidden_headers: tuple[bytes, ...]) -> None:
+        self._server = server
+        self._client = client
+        self._hidden_headers = hidden_headers
+        self.bytes_left = 0  # of a body whose length was given
+
+    def queue_what_has_come(self) -> None:
+        while self._server.http.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
+            try:
+                event = self._server.parsed_event()
+            except h11.RemoteProtocolError:
+                raise BadResponseError("the answer is not valid HTTP") from None
+            if event is None:
+                return
+            if isinstance(event, h11.Response | h11.InformationalResponse):
+                self._queue_head(event)
+                continue
+            self._client.queue(_body_event(event))
+            size = len(event.data) if isinstance(event, h11.Data) else self.bytes_left
+            self.bytes_left = max(0, self.bytes_left - size)
+
+    async def pass_the_rest(self) -> None:
+        """Copy the rest of the body from socket to socket, as there is nothing in it to parse."""
+        await pass_down(self._server.stream, self._client.stream, self.bytes_left)
+        # h11 asks such data only for its length.
+        stand_in = h11.Data(data=range(self.bytes_left))  # type: ignore[arg-type]
+        self._client.http.send_with_data_passthrough(stand_in)
+        self._client.queue(h11.EndOfMessage())
+
+    def _queue_head(self, head: h11.Response | h11.InformationalResponse) -> None:
+        if _is_from_a_proxy(head):
+            raise BadResponseError(f"the upstream proxy answered {head.status_code}")
+        headers = end_to_end_headers(head, *self._hidden_headers)
+        if isinstance(head, h11.Response):
+            lengths = (value for name, value in headers if name.lower() == b"content-length")
+            self.bytes_left = int(next(lengths, 0))
+        elif head.status_code == _SWITCHING_PROTOCOLS:
+            if not names_websocket(head):
+                raise BadResponseError("the answer switches to a protocol that was not asked for")
+            headers += TO_WEBSOCKET
+        elif self._client.http.their_http_version != b"1.1":
             return
-        if not isinstance(event, h11.Response | h11.InformationalResponse):
-            client.queue(_body_event(event))
-        elif _is_from_a_proxy(event):
-            raise BadResponseError(f"the upstream proxy answered {event.status_code}")
-        elif isinstance(event, h11.Response) or client.http.their_http_version == b"1.1":
-            headers = end_to_end_headers(event, *hidden_headers)
-            client.queue(
-                type(event)(status_code=event.status_code, reason=event.reason, headers=headers)
-            )
+        self._client.queue(
+            type(head)(status_code=head.status_code, reason=head.reason, headers=headers)
+        )
 
 
 def _is_from_a_proxy(response: h11.Response | h11.InformationalResponse) -> bool:

@@ -1,10 +1,14 @@
-"""One side of an HTTP/1.1 conversation: an h11 state machine on a stream."""
+"""One side of one HTTP/1.1 exchange: an h11 state machine on a stream."""
+
+from urllib.parse import quote_from_bytes
 
 import h11
 
 from pysbx.net.stream import Stream
 
 MAX_HEAD_BYTES = 64 * 1024
+
+_ASCII = bytes(range(128))
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -26,15 +30,22 @@ class Peer:
         event = self.http.next_event()
         return event if isinstance(event, h11.Event) else None
 
-    async def next_head(self, deadline: float) -> h11.Event | None:
-        """Return the next request or response, or the end of the connection."""
+    async def read_head(self, deadline: float) -> h11.Event | None:
+        """Return the request or the response, or the end of the connection."""
         # h11 limits only a head that is incomplete, so never read past the limit in one go.
-        room = MAX_HEAD_BYTES - len(self.http.trailing_data[0])
+        room = MAX_HEAD_BYTES
+        in_request_line = self.http.our_role is h11.SERVER
         while (event := self.http.next_event()) is h11.NEED_DATA:
             data = await self.stream.receive(deadline, room)
+            if in_request_line:
+                # Clients send a raw é in a URL and servers take it, but h11 wants it escaped.
+                line, newline, rest = data.partition(b"\n")
+                data = quote_from_bytes(line, _ASCII).encode() + newline + rest
+                in_request_line = not newline
             room -= len(data)
             self.http.receive_data(data)
         return event if isinstance(event, h11.Event) else None
 
-    def become_tunnel(self) -> None:
+    def give_back_unread(self) -> None:
+        """Return to the stream what came after this exchange: another, or a tunnel's bytes."""
         self.stream.unread = self.http.trailing_data[0] + self.stream.unread

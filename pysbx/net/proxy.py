@@ -36,6 +36,7 @@ class Proxy:
     async def _serve_socks(self, client: Stream, deadline: float) -> None:
         read = partial(client.receive_exactly, deadline=deadline)
         if socks.NO_AUTHENTICATION not in await socks.read_methods(read):
+            self._router.report_bad_request("the SOCKS client insists on logging in")
             await client.send(bytes([socks.VERSION, socks.NO_ACCEPTABLE_METHOD]), deadline)
             await client.hang_up()
             return
@@ -43,6 +44,7 @@ class Proxy:
         try:
             server = await self._router.tunnel(*await socks.read_request(read))
         except socks.SocksError as error:
+            self._router.report_bad_request(error.why)
             reply = error.reply
         except RefusedError:
             reply = socks.Reply.NOT_ALLOWED

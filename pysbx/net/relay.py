@@ -46,8 +46,24 @@ async def relay(inside: Stream, outside: Stream) -> None:
                 continue
             if not source.finished:
                 _move(source, sink, loop.scratch)
+                if source.finished and not source.was_reset:
+                    with suppress(OSError):
+                        sink.stream.socket.shutdown(socket.SHUT_WR)
             elif interests[descriptor] == HANG_UP:
                 source.gone = True
+
+
+async def pass_down(outside: Stream, inside: Stream, count: int) -> None:
+    """Copy exactly `count` bytes to the command, or raise OSError."""
+    loop, source, sink = inside.loop, _End(outside), _End(inside)
+    while count:
+        end, event = _awaited(source, sink)
+        ready = await loop.wait({inside.descriptor: HANG_UP, end.stream.descriptor: event})
+        if loop.stopping or (end is source and inside.descriptor in ready):
+            raise ConnectionResetError
+        count -= _move(source, sink, loop.scratch[:count])
+        if source.finished or sink.gone:
+            raise ConnectionResetError
 
 
 def _awaited(source: _End, sink: _End) -> tuple[_End, int]:
@@ -57,22 +73,20 @@ def _awaited(source: _End, sink: _End) -> tuple[_End, int]:
     return (sink, WRITE) if source.stalled and not sink.gone else (source, READ)
 
 
-def _move(source: _End, sink: _End, scratch: memoryview) -> None:
+def _move(source: _End, sink: _End, scratch: memoryview) -> int:
+    """Move as many bytes as both ends and the buffer allow, and return their number."""
     # Peek, send, then drop only what was sent. The rest stays in the kernel's queue, which
     # pushes back on the sender and leaves this process with nothing to hold.
     source.stalled = False
     try:
         available = source.stream.socket.recv_into(scratch, 0, socket.MSG_PEEK)
     except BlockingIOError:
-        return
+        return 0
     except OSError:
         available, source.was_reset = 0, True
     if not available:
         source.finished = True
-        if not source.was_reset:
-            with suppress(OSError):
-                sink.stream.socket.shutdown(socket.SHUT_WR)
-        return
+        return 0
     sent = available
     if not sink.gone:
         try:
@@ -84,6 +98,7 @@ def _move(source: _End, sink: _End, scratch: memoryview) -> None:
     source.stalled = sent < available
     if sent:
         source.stream.socket.recv_into(scratch, sent, socket.MSG_TRUNC)
+    return sent
 
 
 async def _see_off(end: _End, *, reset: bool) -> None:
@@ -99,7 +114,7 @@ async def flush(stream: Stream) -> None:
     deadline = handshake_deadline()
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
-            stream.socket.recv_into(loop.scratch, 0, socket.MSG_TRUNC)
+            socket.socket.recv_into(stream.socket, loop.scratch, 0, socket.MSG_TRUNC)  # below TLS
         if not any(fcntl.ioctl(stream.descriptor, _SIOCOUTQNSD, bytes(4))):
             return
         # The kernel has no event for an empty queue, only for a hang-up.

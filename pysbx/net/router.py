@@ -6,14 +6,15 @@ from pysbx._records import Denial
 from pysbx.net.approver import Approver
 from pysbx.net.loop import Loop
 from pysbx.net.resolver import Resolver
-from pysbx.net.rules import RefusedError, Rules, fixed_addresses, skips_upstream
+from pysbx.net.rules import RefusedError, Rules, fixed_addresses, network_denial, skips_upstream
 from pysbx.net.stream import Stream, dial, handshake_deadline
+from pysbx.net.tls import Tls
 from pysbx.net.upstream import open_tunnel
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan, Upstream
 
 
 class Router:
-    """Both methods raise RefusedError, having reported it, or OSError."""
+    """The methods that connect raise RefusedError, having reported it, or OSError."""
 
     def __init__(self, loop: Loop, plan: ProxyPlan, on_denial: Callable[[Denial], None]) -> None:
         self._loop = loop
@@ -22,6 +23,11 @@ class Router:
         self.rules = Rules(plan)
         self._approver = None if plan.on_connect is None else Approver(loop, plan.on_connect)
         self._resolver = Resolver(loop)
+        self._tls = Tls(loop, plan.certificate_files)
+
+    def report_bad_request(self, why: str, target: str | None = None) -> None:
+        """Report a request that is refused for its form, which no option would allow."""
+        self._on_denial(network_denial("request", target or "the proxy", why))
 
     async def tunnel(self, host: str, port: int) -> Stream:
         """Return a connection that reaches the host."""
@@ -34,6 +40,10 @@ class Router:
         if upstream and upstream.protocol != "http":
             return await _through(stream, upstream, host, port), None
         return stream, upstream
+
+    async def for_https(self, host: str, port: int) -> Stream:
+        """Return a TLS connection to the host, or raise UntrustedError."""
+        return await self._tls.secure(await self.tunnel(host, port), host)
 
     async def _open(
         self, host: str, port: int, upstream: Upstream | None

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
-from pysbx._records import Denial
+from pysbx._records import Denial, Remedy
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
 from pysbx.profile.domains import Address, address_of, join_authority, parse_pattern
 from pysbx.report.remedies import remedy
 
-# Spelled out, because what ipaddress calls private changes between Python releases.
+# What IANA's special-purpose registries do not call globally reachable, and multicast. Their few
+# exceptions inside these blocks stay local: they are anycast, so the nearest router may answer, or
+# they name no server. Spelled out, because what ipaddress calls private changes between releases.
 _LOCAL_IPV4 = tuple(
     ip_network(block)
     for block in (
@@ -22,6 +24,7 @@ _LOCAL_IPV4 = tuple(
         "172.16.0.0/12",
         "192.0.0.0/24",
         "192.0.2.0/24",
+        "192.88.99.0/24",
         "192.168.0.0/16",
         "198.18.0.0/15",
         "198.51.100.0/24",
@@ -30,7 +33,7 @@ _LOCAL_IPV4 = tuple(
     )
 )
 _GLOBAL_IPV6 = ip_network("2000::/3")
-_DOCUMENTATION_IPV6 = ip_network("2001:db8::/32")
+_LOCAL_WITHIN_GLOBAL_IPV6 = tuple(map(ip_network, ("2001::/23", "2001:db8::/32", "3fff::/20")))
 _NAT64 = ip_network("64:ff9b::/96")
 
 
@@ -51,9 +54,13 @@ class RefusedError(Exception):
         super().__init__(f"pysbx: {self.target} {why}{fix}")
 
     def as_denial(self) -> Denial:
-        denial = Denial._of("network", "connect", self.target, self.remedy)
-        vars(denial)["reason"] = self.why
-        return denial
+        return network_denial("connect", self.target, self.why, self.remedy)
+
+
+def network_denial(operation: str, target: str, reason: str, fix: Remedy | None = None) -> Denial:
+    denial = Denial._of("network", operation, target, fix)
+    vars(denial)["reason"] = reason
+    return denial
 
 
 class Rules:
@@ -112,7 +119,8 @@ def is_local(host: str) -> bool:
     address = address_of(host)
     address = _embedded_ipv4(address) or address
     if isinstance(address, IPv6Address):
-        return address not in _GLOBAL_IPV6 or address in _DOCUMENTATION_IPV6
+        is_special = any(address in block for block in _LOCAL_WITHIN_GLOBAL_IPV6)
+        return is_special or address not in _GLOBAL_IPV6
     return address is not None and any(address in block for block in _LOCAL_IPV4)
 
 

@@ -29,9 +29,10 @@ class Reply(IntEnum):
 
 
 class SocksError(Exception):
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply.name)
+    def __init__(self, reply: Reply, why: str = "it is not valid SOCKS5") -> None:
+        super().__init__(why)
         self.reply = reply
+        self.why = why
 
 
 async def read_methods(read: Read) -> bytes:
@@ -45,13 +46,15 @@ async def read_request(read: Read) -> tuple[str, int]:
     """Return the normalised host and the port of a CONNECT request."""
     command, host, port = await read_message(read)
     if command != CONNECT:
-        raise SocksError(Reply.COMMAND_NOT_SUPPORTED)
+        raise SocksError(
+            Reply.COMMAND_NOT_SUPPORTED, "SOCKS is served for CONNECT, not BIND or UDP"
+        )
     if not port:
-        raise SocksError(Reply.FAILURE)
+        raise SocksError(Reply.FAILURE, "the port is 0")
     try:
         return normalise_host(host), port
-    except ValueError:
-        raise SocksError(Reply.FAILURE) from None
+    except ValueError as error:
+        raise SocksError(Reply.FAILURE, f"the host is not valid: {error}") from None
 
 
 async def read_message(read: Read) -> tuple[int, str, int]:

@@ -39,6 +39,8 @@ def connection_limit() -> int:
 class Stream:
     """Owns one TCP socket. Leaving its `with` block by an exception resets the connection."""
 
+    is_plain = True  # the socket carries the bytes as they are
+
     def __init__(self, loop: Loop, connection: socket.socket) -> None:
         self.loop = loop
         self.socket = connection
@@ -72,8 +74,15 @@ class Stream:
         while True:
             # Waiting first gives other tasks their turn, however fast this peer sends.
             await self.loop.until_ready(self.descriptor, READ, deadline)
-            with suppress(BlockingIOError):
-                return self.socket.recv(limit)
+            if (received := self.receive_some(limit)) is not None:
+                return received
+
+    def receive_some(self, limit: int = CHUNK_BYTES) -> bytes | None:
+        """Return what the socket has now, which is empty at its end, or None if it has nothing."""
+        try:
+            return self.socket.recv(limit)
+        except BlockingIOError:
+            return None
 
     async def receive_exactly(self, count: int, deadline: float) -> bytes:
         data = b""

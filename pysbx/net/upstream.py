@@ -40,12 +40,12 @@ async def _ask_http(stream: Stream, upstream: Upstream, host: str, port: int) ->
     peer.queue(h11.Request(method=b"CONNECT", target=authority, headers=headers))
     peer.queue(h11.EndOfMessage())
     await peer.send_queued(deadline)
-    answer = await peer.next_head(deadline)
+    answer = await peer.read_head(deadline)
     if not isinstance(answer, h11.Response):
         raise _failure("gave no valid answer")
     if answer.status_code // 100 != 2:
         raise _failure(f"answered {answer.status_code}")
-    peer.become_tunnel()
+    peer.give_back_unread()
 
 
 async def _ask_socks(stream: Stream, upstream: Upstream, host: str, port: int) -> None:

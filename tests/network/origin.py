@@ -15,6 +15,11 @@ def make_site(folder):
     _add_repository(folder)
     _add_wheel(folder)
     _add_npm_package(folder)
+    return behind_tls(folder, lambda secure: _Files(secure, ("", 0), None, directory=folder))
+
+
+def behind_tls(folder, handle_plain):
+    """Return a handler that adds TLS to another, with a new `cert.pem` in this folder."""
     key, certificate = folder / "key.pem", folder / "cert.pem"
     request = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
     names = "-subj /CN=localhost -addext subjectAltName=DNS:localhost,DNS:other.localhost"
@@ -25,7 +30,7 @@ def make_site(folder):
 
     def handle(connection):
         with context.wrap_socket(connection, server_side=True) as secure:
-            _Files(secure, ("", 0), None, directory=folder)
+            handle_plain(secure)
 
     return handle
 

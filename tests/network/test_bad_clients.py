@@ -20,7 +20,7 @@ from pysbx.net.http_proxy import MAX_HEADERS
         "nonsense\r\n\r\n",
         "GET http://other.example.org/ HTTP/1.1\r\n\r\n",
         request_for("/"),
-        request_for("https://other.example.org/"),
+        request_for("ftp://other.example.org/"),
         request_for("http://[/"),
         request_for("http:///path"),
         request_for("http://site.example.org\\@other.example.org/"),
@@ -34,6 +34,9 @@ def test_a_malformed_request_is_a_400(proxy, lookups, text):
     response = response_on(proxy.send(text))
     assert (response.status, response.body[:7]) == (400, b"pysbx: ")
     assert lookups == []
+    [denial] = proxy.denials
+    assert (denial.layer, denial.operation, denial.hint) == ("network", "request", None)
+    assert response.body.decode() == f"pysbx: {denial.reason}\n"
 
 
 @pytest.mark.parametrize(
@@ -48,6 +51,8 @@ def test_a_malformed_request_is_a_400(proxy, lookups, text):
 )
 def test_a_malformed_socks_request_gets_its_code(proxy, text, answer):
     assert read_to_end(proxy.send(text))[:4] == answer
+    [denial] = proxy.denials
+    assert denial.reason
 
 
 @pytest.mark.parametrize(("excess", "status"), [(0, 200), (1, 431), (1_000_000, 431)])

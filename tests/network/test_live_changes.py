@@ -77,7 +77,7 @@ def test_each_connection_is_decided_by_its_own_answer(asking, serve):
     assert rig.tunnel(f"127.0.0.1:{port}")[0] == 403
     assert rig.socks("127.0.0.1", port)[0] == 0
     assert rig.get(f"http://127.0.0.1:{port}/").status == 403
-    assert [vars(denial)["reason"] for denial in rig.denials] == ["was declined by on_connect"] * 2
+    assert [denial.reason for denial in rig.denials] == ["was declined by on_connect"] * 2
 
 
 def test_only_what_no_rule_covers_is_asked_and_before_any_lookup(asking, serve, lookups):
@@ -138,7 +138,7 @@ def test_closing_does_not_wait_for_an_answer(asking, serve, person):
     wait_for(lambda: person.asked)
     rig.gateway.close()
     assert any(thread.name == "pysbx-approver" for thread in threading.enumerate())
-    assert [vars(denial)["reason"] for denial in rig.denials] == ["got no answer from on_connect"]
+    assert [denial.reason for denial in rig.denials] == ["got no answer from on_connect"]
     assert not server.connections
 
 

@@ -78,7 +78,9 @@ def test_a_wildcard_does_not_reach_the_loopback(gateway, ask, site, host):
     assert ask(gateway(allow_domains=["*", hinted]), host) == "reached"
 
 
-@pytest.mark.parametrize("host", ["127.1", "2130706433", "0x7f.0.0.1", "a@site.example.org"])
+@pytest.mark.parametrize(
+    "host", ["127.1", "2130706433", "0x7f.0.0.1", "a\\@site.example.org", "site%2eexample.org"]
+)
 def test_an_ambiguous_host_is_invalid(gateway, ask, lookups, host):
     assert ask(gateway(allow_domains=["*", "127.0.0.1"]), host) == "invalid"
     assert lookups == []

@@ -42,6 +42,7 @@ class ProxyPlan(NamedTuple):
     tunnel_upstream: Upstream | None  # for CONNECT and SOCKS5
     no_proxy: str  # the hosts that skip the upstream
     on_connect: Callable[[str, int], object] | None = None  # decides what no rule covers
+    certificate_files: tuple[str, ...] = ()  # trusted besides the system's, for https:// URLs
 
 
 class NetworkPlan(NamedTuple):
@@ -54,6 +55,11 @@ class NetworkPlan(NamedTuple):
     proxy: ProxyPlan | None = None
     # Real paths of the host's files that show other content inside, read-only and the user's own.
     substitutes: tuple[tuple[str, bytes], ...] = ()
+
+    def substituting(self, more: Mapping[str, bytes]) -> "NetworkPlan":
+        if not more:
+            return self
+        return self._replace(substitutes=tuple({**dict(self.substitutes), **more}.items()))
 
     def summary(self) -> dict[str, object]:
         """Return the plan as JSON data, without credentials or the values of variables."""

@@ -23,6 +23,7 @@ ATTRIBUTION_VARIABLE = "CODEX_NETWORK_PROXY_ATTRIBUTION"
 FIRST_INSIDE_PORT = 61000
 
 _ATTRIBUTION_MAGIC = b"\0CDXPXY1"
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _MAX_TOKEN_BYTES = 128
 _MAX_SOCKS_CREDENTIAL_BYTES = 255
 _DEFAULT_PORTS = {"https": 443, "socks4": 1080, "socks4a": 1080, "socks5": 1080, "socks5h": 1080}
@@ -108,6 +109,7 @@ def _add_built_in(
         tunnel_upstream=_upstream("https_proxy", environ),
         no_proxy=environ.get("no_proxy") or environ.get("NO_PROXY", ""),
         on_connect=network.on_connect,
+        certificate_files=tuple(filter(None, map(environ.get, _CERTIFICATE_VARIABLES))),
     )
     notes = []
     if network.on_connect is not None:
