@@ -18,7 +18,7 @@ NATIVE_PACKAGE = Path("pysbx/_native")
 
 
 class BuildNative(build_ext):
-    """Builds bwrap and stage two as well as the extension modules, skipping what is up to date."""
+    """Builds the executables as well as the extension modules, skipping what is up to date."""
 
     def run(self) -> None:
         self.toolchain = Toolchain.from_environment()
@@ -34,6 +34,7 @@ class BuildNative(build_ext):
         record.parent.mkdir(parents=True, exist_ok=True)
         executables.build_bundle(built, self.toolchain, force=bool(self.force))
         executables.build_stage_two(built, self.toolchain, force=bool(self.force))
+        executables.build_proxy_connect(built, self.toolchain, force=bool(self.force))
         super().run()
         record.write_text(settings)
 

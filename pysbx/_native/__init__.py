@@ -7,3 +7,8 @@ PACKAGE = os.path.dirname(FOLDER)
 STAGE_TWO = f"{FOLDER}/stage-two"
 BWRAP = f"{FOLDER}/bwrap"
 BWRAP_DIGEST = f"{FOLDER}/bwrap.sha256"
+
+# These run inside the sandbox, for the clients that cannot find the proxy by themselves.
+PROXY_CONNECT = f"{FOLDER}/proxy-connect"
+NODE_PRELOAD = f"{PACKAGE}/net/node_proxy.cjs"
+CLIENT_HELPERS = (PROXY_CONNECT, NODE_PRELOAD)

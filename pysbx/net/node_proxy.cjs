@@ -103,4 +103,15 @@ function install() {
   if (globalThis.fetch) patchFetch(globalThis.fetch);
 }
 
-if (!process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) install();
+// Node 22 warns at every start that NODE_USE_ENV_PROXY, which the user never set, is experimental.
+// Its option to drop one warning would stop an older Node from starting.
+function dropExperimentalWarning() {
+  for (const print of process.listeners("warning")) {
+    process.off("warning", print).on("warning", (warning) => {
+      if (!warning || warning.code !== "UNDICI-EHPA") print.call(process, warning);
+    });
+  }
+}
+
+if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) dropExperimentalWarning();
+else install();

@@ -34,6 +34,9 @@ class Fetch {
 CLIENTS = {
     "curl": "curl -fsS $SITE/hello",
     "curl with SOCKS": "curl -fsS -x $ftp_proxy $SITE/hello",
+    "wget": "wget -qO- --ca-certificate cert.pem $SITE/hello",
+    # What axios does: it asks the proxy for the https:// URL, and leaves TLS to it.
+    "curl without a tunnel": "curl -fsS --request-target $SITE/hello $https_proxy",
     "git": "git clone -q $SITE/hello.git && cat hello/hello",
     "pip": f"{SYSTEM_PYTHON} -m pip download -q --retries 0 -i $SITE/simple hello && echo hello",
     "npm": "npm pack --registry $SITE --cafile cert.pem $SITE/hello.tgz | cut -d- -f1",
@@ -82,13 +85,16 @@ def test_a_client_fetches_from_the_allowed_host_and_no_other(user_sbx, site, cli
     done, denials = fetch(user_sbx, site, client, "other.localhost")
     assert "hello" not in done.stdout
     assert len(site.connections) == before
-    assert denials[0] == {
-        "layer": "network",
-        "operation": "connect",
-        "target": f"other.localhost:{site.port}",
-        "hint": "--allow-domain other.localhost",
-        "inferred": False,
-    }
+    assert (
+        denials[0].items()
+        >= {
+            "layer": "network",
+            "operation": "connect",
+            "target": f"other.localhost:{site.port}",
+            "hint": "--allow-domain other.localhost",
+            "inferred": False,
+        }.items()
+    )
     done, denials = fetch(user_sbx, site, client, "localhost")
     assert (done.stdout, denials) == ("hello\n", []), done.stderr
 
@@ -104,6 +110,22 @@ def test_node_is_not_told_to_preload_a_file_that_is_denied(user_sbx):
     options = ("--allow-domain", "example.org")
     assert "node_proxy.cjs" in user_sbx.sh(script, *options).stdout
     assert user_sbx.sh(script, *options, "--deny", user_sbx.install.package).stdout == "\n"
+
+
+def test_the_preload_drops_only_nodes_warning_about_its_proxy_support(user_sbx):
+    # Stands in for Node 22, which has the option and warns before any preload has run.
+    user_sbx.write(
+        "newer.cjs",
+        """Object.defineProperty(process, "allowedNodeEnvironmentFlags",
+            {value: new Set(["--use-env-proxy"])});
+        process.emitWarning("experimental", {code: "UNDICI-EHPA"});""",
+    )
+    environ = {"NODE_OPTIONS": "--require ./newer.cjs"}
+    script = "node -e 'process.emitWarning(`the program has its own`)'"
+    assert "UNDICI-EHPA" in user_sbx.sh(script, env=environ).stderr
+    said = user_sbx.sh(script, "--allow-domain", "example.org", env=environ).stderr
+    assert "UNDICI-EHPA" not in said
+    assert "the program has its own" in said
 
 
 def test_a_client_still_reaches_a_server_inside(user_sbx):

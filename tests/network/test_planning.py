@@ -172,6 +172,11 @@ def test_the_loopback_is_the_sandboxes_own_unless_it_is_allowed(allowed, direct,
     assert plan.append_env["JAVA_TOOL_OPTIONS"].endswith(f"-Dhttp.nonProxyHosts={java}")
 
 
+def test_maven_is_told_to_follow_javas_proxy():
+    options = plan_network(BUILT_IN, {}).append_env["JAVA_TOOL_OPTIONS"].split()
+    assert "-Daether.connector.http.useSystemProperties=true" in options
+
+
 def test_node_preloads_only_a_file_that_it_can_read():
     assert "node_proxy.cjs" in plan_network(BUILT_IN, {}).append_env["NODE_OPTIONS"]
     hidden = plan_network(BUILT_IN, {}, lambda path: False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from pysbx._errors import ProfileError
+from pysbx.plan.network import host_files
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
 from pysbx.profile.model import Network
 
@@ -17,8 +18,9 @@ def plan_network(
     `is_readable` says whether the command can read a host path. Node is told to preload a file
     of this package only if it can, since Node does not start when a preload is missing.
     """
+    plan = NetworkPlan((), (), {}, (), {}).substituting(host_files.ssh_files_of_root())
     if network.mode in ("off", "on"):
-        return NetworkPlan((), (), {}, (), {})
+        return plan
     for port in network.allow_ports:
         if port in network.publish_ports:
             raise ProfileError(
@@ -31,7 +33,9 @@ def plan_network(
         for port in dict.fromkeys(network.allow_ports)
         for host in LOOPBACK_ADDRESSES
     )
-    plan = NetworkPlan(listeners, tuple(dict.fromkeys(network.publish_ports)), {}, (), {})
+    plan = plan._replace(
+        listeners=listeners, publish_ports=tuple(dict.fromkeys(network.publish_ports))
+    ).substituting(host_files.hosts_for_own_network())
     if network.mode == "loopback":
         return plan
 

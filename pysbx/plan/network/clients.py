@@ -1,11 +1,12 @@
-"""The variables that make ordinary clients find the proxy."""
+"""The variables and settings that make ordinary clients find the proxy."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pysbx import _native
-from pysbx.plan.network.model import NetworkPlan
+from pysbx.plan.network import host_files
+from pysbx.plan.network.model import LOOPBACK_ADDRESSES, NetworkPlan
 
 
 def _in_both_cases(*names: str) -> tuple[str, ...]:
@@ -28,7 +29,8 @@ PROXY_VARIABLES = (
 )
 BYPASS_VARIABLES = (*_in_both_cases("NO_PROXY", "NPM_CONFIG_NOPROXY"), "BUNDLE_NO_PROXY")
 
-NODE_PRELOAD = f"{_native.PACKAGE}/net/node_proxy.cjs"
+# From 3.9 on, Maven ignores Java's proxy properties without this one.
+_MAVEN_FOLLOWS_JAVA = "-Daether.connector.http.useSystemProperties=true"
 
 
 def variables_for(port: int, direct_hosts: Sequence[str]) -> dict[str, str]:
@@ -47,13 +49,14 @@ def variables_for(port: int, direct_hosts: Sequence[str]) -> dict[str, str]:
 def add_runtime_settings(
     plan: NetworkPlan, environ: Mapping[str, str], is_readable: Callable[[str], bool]
 ) -> NetworkPlan:
-    """Add what Java and Node need, since neither reads the proxy variables by itself."""
+    """Add what Java, Node and ssh need, since none of them reads the proxy variables by itself."""
     appended = {}
     notes = plan.notes
     no_proxy = plan.set_env.get("no_proxy", environ.get("no_proxy") or environ.get("NO_PROXY", ""))
-    if java_options := _java_options(plan.set_env, no_proxy):
+    direct_hosts = {entry.strip() for entry in no_proxy.split(",")}
+    if java_options := _java_options(plan.set_env, direct_hosts):
         appended["JAVA_TOOL_OPTIONS"] = java_options
-    preload = os.path.realpath(NODE_PRELOAD)
+    preload = os.path.realpath(_native.NODE_PRELOAD)
     if is_readable(preload):
         quoted = preload.replace("\\", "\\\\").replace('"', '\\"')
         appended["NODE_OPTIONS"] = f'--require "{quoted}"'
@@ -61,24 +64,48 @@ def add_runtime_settings(
         notes += (
             f"A Node without --use-env-proxy will not use the proxy, as it cannot read {preload}.",
         )
+    helper = _native.PROXY_CONNECT
+    if not (is_readable(helper) and helper.isprintable()):
+        notes += (f"ssh will not use the proxy, as it cannot run {helper}.",)
+    elif proxy := _http_proxy_for("https", plan.set_env):
+        # The built-in proxy has made its choice of these. The caller's never gets them.
+        direct = [
+            x for x in ("localhost", *LOOPBACK_ADDRESSES) if x in direct_hosts or not plan.proxy
+        ]
+        settings = _ssh_settings(helper, proxy, direct)
+        plan = plan.substituting(host_files.system_ssh_config_with(settings))
     return plan._replace(
         set_env={**plan.set_env, "NODE_USE_ENV_PROXY": "1"}, append_env=appended, notes=notes
     )
 
 
-def _java_options(variables: Mapping[str, str], no_proxy: str) -> str:
+def _ssh_settings(helper: str, proxy: SplitResult, direct_hosts: Sequence[str]) -> bytes:
+    # ssh replaces its % tokens, and then gives the line to a shell.
+    program = "'" + helper.replace("%", "%%").replace("'", "'\\''") + "'"
+    hosts = ",".join(["*", *(f"!{host}" for host in direct_hosts)])
+    return os.fsencode(
+        "# Added by pysbx: the way out of the sandbox is its proxy.\n"
+        f"Match host {hosts}\n"
+        f"    ProxyCommand {program} {proxy.port} '%h' %p\n"
+    )
+
+
+def _http_proxy_for(scheme: str, variables: Mapping[str, str]) -> SplitResult | None:
+    names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    value = next((variables[name] for name in names if name in variables), None)
+    if value is None:
+        return None
+    url = urlsplit(value if "://" in value else f"http://{value}")
+    return url if url.scheme == "http" else None
+
+
+def _java_options(variables: Mapping[str, str], direct_hosts: set[str]) -> str:
     options = []
     for scheme in ("http", "https"):
-        names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-        value = next((variables[name] for name in names if name in variables), None)
-        if value is None:
-            continue
-        url = urlsplit(value if "://" in value else f"http://{value}")
-        if url.scheme == "http":
+        if url := _http_proxy_for(scheme, variables):
             options += [f"-D{scheme}.proxyHost={url.hostname}", f"-D{scheme}.proxyPort={url.port}"]
     if not options:
         return ""
     # Java exempts every loopback name unless the list is empty, so it is all of them or none.
-    direct_hosts = {entry.strip() for entry in no_proxy.split(",")}
     exempt = "localhost" if {"localhost", "127.0.0.1"} <= direct_hosts else ""
-    return " ".join([*options, f"-Dhttp.nonProxyHosts={exempt}"])
+    return " ".join([*options, _MAVEN_FOLLOWS_JAVA, f"-Dhttp.nonProxyHosts={exempt}"])

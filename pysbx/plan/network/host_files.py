@@ -1,0 +1,138 @@
+"""The host's settings files that would mislead a program inside, and what is shown in their place.
+
+Every launch runs this, so it opens few files and imports nothing on the usual path.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+
+HOSTS = "/etc/hosts"
+SYSTEM_SSH_CONFIGS = ("/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config")
+
+_MAX_HOSTS_BYTES = 2**24  # lists that block advertisers are long
+_MAX_SSH_BYTES = 2**20
+_MAX_SSH_FILES = 256
+_MAX_SSH_SUBSTITUTES = 32
+
+Substitutes = dict[str, bytes]  # by real path
+
+
+def hosts_for_own_network() -> Substitutes:
+    """Return an /etc/hosts in which this machine's name is the loopback, unless it is already."""
+    found = _read(HOSTS, _MAX_HOSTS_BYTES)
+    content = found and with_name_on_loopback(found[0], os.fsencode(os.uname().nodename))
+    return {os.path.realpath(HOSTS): content} if content else {}
+
+
+def with_name_on_loopback(hosts: bytes, own_name: bytes) -> bytes | None:
+    """Return a hosts file that gives a machine only loopback addresses, or None if this one does.
+
+    Servers bind the address of the machine's name, and the sandbox has no other address.
+    """
+    own_name = own_name.lower()
+    short_name = own_name.partition(b".")[0]
+    kept, moved, is_listed = [], [], False
+    for line in hosts.splitlines():
+        if short_name in line.lower() and (fields := line.partition(b"#")[0].split()):
+            names = set(map(bytes.lower, fields[1:]))
+            is_listed |= own_name in names
+            is_loopback = fields[0].startswith(b"127.") or fields[0] == b"::1"
+            if names & {own_name, short_name} and not is_loopback:
+                moved.append(b" ".join(fields[1:]))
+                continue
+        kept.append(line)
+    if not is_listed and len(own_name.split()) == 1:
+        moved.append(own_name)
+    # At the end, so that a reverse lookup of 127.0.0.1 still finds localhost first.
+    return b"\n".join([*kept, *[b"127.0.0.1 " + names for names in moved], b""]) if moved else None
+
+
+def system_ssh_config_with(addition: bytes) -> Substitutes:
+    """Return ssh's system-wide settings with more at the end, where all others win over it."""
+    for path in SYSTEM_SSH_CONFIGS:
+        if found := _read(path, _MAX_SSH_BYTES):
+            return {os.path.realpath(path): found[0] + b"\n" + addition}
+    return {}
+
+
+def ssh_files_of_root() -> Substitutes:
+    """Return root's files among those whose owner ssh checks, each with its own content.
+
+    ssh accepts the user's files and root's. In a user namespace root's seem to be nobody's, and ssh
+    would not start. A substitute belongs to the user.
+    """
+    if os.getuid() == 0:
+        return {}
+    system = next(filter(os.path.exists, SYSTEM_SSH_CONFIGS), SYSTEM_SSH_CONFIGS[0])
+    starts = (system, os.path.expanduser("~/.ssh/config"))
+    # Each with the folder that its relative includes start from. The list grows as it is read.
+    files = [(path, os.path.dirname(path)) for path in starts]
+    substitutes: Substitutes = {}
+    for path, folder in files:
+        if not (found := _read(path, _MAX_SSH_BYTES)):
+            continue
+        content, facts = found
+        is_roots_alone = facts.st_uid == 0 and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if is_roots_alone and path != system and len(substitutes) < _MAX_SSH_SUBSTITUTES:
+            substitutes[os.path.realpath(path)] = content
+        for included in _includes(content, folder):
+            if len(files) == _MAX_SSH_FILES:
+                break
+            if (included, folder) not in files:
+                files.append((included, folder))
+    return substitutes
+
+
+def _includes(content: bytes, folder: str) -> Iterator[str]:
+    for line in map(bytes.lstrip, content.splitlines()):
+        if line[:7].lower() != b"include" or b"\0" in line:
+            continue
+        for pattern in _words(os.fsdecode(line[7:].lstrip(b" \t="))):
+            yield from _matches(os.path.join(folder, os.path.expanduser(pattern)))
+
+
+def _words(text: str) -> list[str]:
+    if not any(mark in text for mark in "\"'\\#"):
+        return text.split()
+    import shlex
+
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return []  # ssh will say what is wrong with the line
+
+
+def _matches(pattern: str) -> list[str]:
+    """Return the files that a pattern names. A wildcard counts only in the last component."""
+    folder, name = os.path.split(pattern)
+    if not any(mark in name for mark in "*?["):
+        return [pattern]
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    if name.startswith("*") and not any(mark in name[1:] for mark in "*?["):
+        names = [each for each in names if each.endswith(name[1:])]
+    else:
+        import fnmatch
+
+        names = fnmatch.filter(names, name)
+    return [f"{folder}/{each}" for each in names]
+
+
+def _read(path: str, limit: int) -> tuple[bytes, os.stat_result] | None:
+    """Return a regular file's content and facts, or None if it is not one that can be had."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a device can have effects
+            return None
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            facts = os.fstat(fd)
+            if not stat.S_ISREG(facts.st_mode) or facts.st_size > limit:
+                return None
+            return os.read(fd, facts.st_size), facts
+        finally:
+            os.close(fd)
+    except OSError:
+        return None
