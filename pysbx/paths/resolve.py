@@ -6,6 +6,7 @@ import stat
 
 from pysbx._errors import ProfileError
 from pysbx._typing import Literal, NamedTuple
+from pysbx.paths import placeholder_kinds
 
 # A placeholder is known by its mode alone, so that runs which share nothing else agree on it.
 # Nobody gives this mode to a folder.
@@ -92,3 +93,13 @@ def _summarise(steps: list[tuple[str, int]], links: tuple[tuple[str, str], ...])
 
 def _is_absent(mode: int) -> bool:
     return may_be_placeholder(mode) if mode > 0 else mode == -errno.ENOENT
+
+
+def is_placeholder_at(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            return os.readlink(path) == placeholder_kinds.LINK_TEXT
+    except OSError:
+        return False
+    return placeholder_kinds.is_placeholder(status.st_mode, status.st_size)

@@ -59,7 +59,7 @@ def test_a_link_that_the_command_cannot_replace_is_followed(sbx):
 def test_a_protected_name_that_is_a_link_is_protected_with_its_target(sbx, name):
     sbx.write("real/file")
     (sbx.workspace / name).symlink_to("real")
-    probes = {write(f"{name}/file"): "EROFS", write("real/new"): "EROFS"}
+    probes = {write(f"{name}/file"): "EROFS", create("real/new"): "EROFS"}
     probes |= {f"os.unlink('{name}')": "EBUSY", "os.rename('real', 'other')": "EBUSY"}
     expect(sbx, [], probes)
     expect(sbx, ["--no-protect-metadata"], dict.fromkeys(probes, "ok"))

@@ -7,7 +7,7 @@ from support.install import REPOSITORY
 
 # A package may import only from those before it. Names that start with _ come before all of them.
 ORDER = ["paths", "profile", "plan", "report", "store", "net", "launch", "relay"]
-ORDER += ["sandbox", "sessions", "cli"]
+ORDER += ["sessions", "sandbox", "cli"]
 
 
 def import_graph():

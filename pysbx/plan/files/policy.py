@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 from pysbx._typing import Literal, NamedTuple
+from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.paths.resolve import parent_of
 from pysbx.profile.model import Access
 
@@ -21,7 +22,8 @@ class Entry(NamedTuple):
     origin: str
     source: Source = "rule"
     is_folder: bool = True
-    placeholders: tuple[str, ...] = ()  # folders to hold on the host, topmost first
+    placeholders: tuple[str, ...] = ()  # the missing parts of its path, topmost first
+    placeholder: PlaceholderKind = "socket"  # what holds the last of those
 
 
 class Skipped(NamedTuple):
@@ -72,6 +74,7 @@ class OpenPolicy(PathTable):
         self.pinned: set[str] = set()  # folders that must keep their place, though writable
         self.pinned_links: set[str] = set()
         self.may_vanish: set[str] = set()  # denied by a pattern alone, so free to be created
+        self.watched: dict[str, str] = {}  # missing paths that are reported if they appear, and why
         self.skipped: list[Skipped] = []
         self.unrestricted = False
         # Where an earlier command may have written. It rests on nothing that one could have made.
@@ -87,6 +90,7 @@ class FilePolicy(PathTable):
         self.pinned = frozenset(built.pinned)
         self.pinned_links = frozenset(built.pinned_links)
         self.may_vanish = frozenset(built.may_vanish)
+        self.watched = MappingProxyType(built.watched)
         self.skipped = tuple(built.skipped)
         self.unrestricted = built.unrestricted
         self.worst_case = built.worst_case

@@ -5,6 +5,7 @@ import stat
 
 from pysbx._errors import ProfileError
 from pysbx._text import as_option
+from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.paths.resolve import Resolved, is_within, parent_of, resolve
 from pysbx.plan.files.policy import (
     DEVICES,
@@ -198,7 +199,14 @@ class PolicyBuilder:
             return True
         return entry.access == "deny" and self.policy.access(place.reached) == "read"
 
-    def protect(self, path: str, origin: str, source: Source, fix: str = "") -> Resolved:
+    def protect(
+        self,
+        path: str,
+        origin: str,
+        source: Source,
+        fix: str = "",
+        placeholder: PlaceholderKind = "socket",
+    ) -> Resolved:
         """Make a path read-only wherever it would be writable, and pin the symlinks on the way.
 
         pysbx's own files are refused behind such a link instead, with `fix`: an earlier command
@@ -210,7 +218,7 @@ class PolicyBuilder:
         elif link := self.replaceable_link(place):
             raise link_error(f"protect {path}", link, fix)
         if self.policy.access(place.path) == "write":
-            self.restrict(place, Entry("read", origin, source))
+            self.restrict(place, Entry("read", origin, source, placeholder=placeholder))
         return place
 
     def show(self, path: str, origin: str) -> None:
