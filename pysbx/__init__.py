@@ -9,14 +9,20 @@ from pysbx._version import __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pysbx._records import Alert, Denial, Layer
-    from pysbx.sandbox.box import LiveSandbox, Sandbox, run
+    from pysbx.sandbox.async_process import AsyncProcess
+    from pysbx.sandbox.box import Sandbox, run
     from pysbx.sandbox.confinement import confine
+    from pysbx.sandbox.files import AsyncFiles, Files
+    from pysbx.sandbox.live import LiveSandbox
     from pysbx.sandbox.process import Process
     from pysbx.sandbox.result import Result, Usage
 
 __all__ = [
     "Alert",
+    "AsyncFiles",
+    "AsyncProcess",
     "Denial",
+    "Files",
     "Layer",
     "LiveSandbox",
     "Process",
@@ -35,9 +41,12 @@ __all__ = [
 # nothing while the current folder is still on sys.path.
 _HOMES = {
     "Alert": "_records",
+    "AsyncFiles": "sandbox.files",
+    "AsyncProcess": "sandbox.async_process",
     "Denial": "_records",
+    "Files": "sandbox.files",
     "Layer": "_records",
-    "LiveSandbox": "sandbox.box",
+    "LiveSandbox": "sandbox.live",
     "Process": "sandbox.process",
     "Result": "sandbox.result",
     "Sandbox": "sandbox.box",

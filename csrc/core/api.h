@@ -96,7 +96,8 @@ enum sbx_event {
     SBX_STARTED,
     SBX_NOT_STARTED, /* errno; an sbx_stage */
     SBX_STOPPED,     /* the signal */
-    SBX_DENIED,      /* the syscall's number; a socket's family; an ioctl's request */
+    SBX_DENIED,      /* the syscall's number; a socket's family; an ioctl's request, or a
+                        socket's type; text: the socket that connect named */
     SBX_EXITED       /* wait status; whether it timed out; whether it left processes behind;
                         text: an sbx_usage */
 };
@@ -107,3 +108,23 @@ struct sbx_usage {
 };
 
 enum sbx_stage { SBX_AT_SETUP, SBX_AT_CHDIR, SBX_AT_EXEC };
+
+/* ---- The line between the launcher and a file server ---- */
+
+enum { SBX_MAX_FILE_TEXT = 65536 };
+
+/* A request's text is a path, unless it says otherwise. An answer's `kind` is an errno, or 0. */
+enum sbx_file_request {
+    SBX_FILE_PING = 1,
+    SBX_FILE_OPEN,   /* answer: a regular file, open for reading */
+    SBX_FILE_CREATE, /* the mode to set, or -1 */
+    SBX_FILE_WRITE,  /* text: the next bytes of the created file. There is no answer */
+    SBX_FILE_CHECK,  /* whether to close the created file. answer: how the writes went */
+    SBX_FILE_STAT,   /* whether to follow a link. answer: the first seven numbers of Python's
+                        stat_result, three timespecs, and a link's text */
+    SBX_FILE_LIST,   /* answer: whether to ask again for more; text: names, each with a NUL */
+    SBX_FILE_MKDIR,
+    SBX_FILE_REMOVE,
+    SBX_FILE_RENAME, /* text: the path, NUL, the new path */
+    SBX_FILE_SYMLINK /* text: the path, NUL, the link's text */
+};

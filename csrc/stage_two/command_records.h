@@ -11,4 +11,5 @@
     X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
     X(TERMINAL, "terminal", "n")           /* its place among the request's descriptors */      \
     X(BACKGROUND, "background", "")        /* do not give it the terminal yet */                \
-    X(ANNOUNCE, "announce", "")            /* report its pid and its start */
+    X(ANNOUNCE, "announce", "")            /* report its pid and its start */             \
+    X(SERVE_FILES, "serve-files", "")      /* be a file server, and execute nothing */

@@ -3,6 +3,7 @@
 #include "stage_two/spawn.h"
 
 #include "stage_two/channel.h"
+#include "stage_two/file_server.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -134,6 +135,18 @@ static int become_command(void *argument)
     return EXIT_FAILURE;
 }
 
+/* It executes nothing, so it needs memory of its own. The launcher sees a failure as its end. */
+static pid_t fork_file_server(struct child *child)
+{
+    pid_t pid = fork();
+
+    if (pid == 0 && prepare(child))
+        serve_files(child->command->setup);
+    if (pid == 0)
+        _exit(EXIT_FAILURE);
+    return pid;
+}
+
 static char **collect(const struct records *records, enum record_kind kind)
 {
     char **texts = calloc(records->count + 1, sizeof *texts);
@@ -156,7 +169,9 @@ pid_t spawn(const struct command *command)
     };
     pid_t pid = -1;
 
-    if (child.arguments && child.variables)
+    if (find_record(command->records, SERVE_FILES))
+        pid = fork_file_server(&child);
+    else if (child.arguments && child.variables)
         pid = clone(become_command, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &child);
     if (pid < 0)
         child.error = errno;

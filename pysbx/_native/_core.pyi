@@ -46,6 +46,18 @@ class _Library:
     SBX_AT_SETUP: int
     SBX_AT_CHDIR: int
     SBX_AT_EXEC: int
+    SBX_MAX_FILE_TEXT: int
+    SBX_FILE_PING: int
+    SBX_FILE_OPEN: int
+    SBX_FILE_CREATE: int
+    SBX_FILE_WRITE: int
+    SBX_FILE_CHECK: int
+    SBX_FILE_STAT: int
+    SBX_FILE_LIST: int
+    SBX_FILE_MKDIR: int
+    SBX_FILE_REMOVE: int
+    SBX_FILE_RENAME: int
+    SBX_FILE_SYMLINK: int
     def sbx_assemble(
         self, arch: int, ops: object, count: int, program: object, capacity: int, /
     ) -> int: ...

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from pysbx.launch.blocking import poll, seconds_until
-from pysbx.launch.event_loops import current_loop
-from pysbx.launch.execution import Attachment, Execution
+from pysbx.launch.event_loops import running_loop
+from pysbx.launch.execution import Attachment, Execution, Interests
 from pysbx.launch.workers import Work
 
 _T = TypeVar("_T")
@@ -19,8 +19,9 @@ class Driver:
 
     def __init__(self) -> None:
         self.cancellation: BaseException | None = None
-        self._cancellations = 0
-        self._loop = current_loop()
+        self.cancellations = 0
+        self._loop = running_loop()
+        self.new_event = self._loop.new_event
 
     async def checkpoint(self) -> None:
         """Raise a cancellation that came before the call."""
@@ -32,7 +33,7 @@ class Driver:
         work = Work(function, announce)
         try:
             while not work.finished:
-                await self._wait(done)
+                await self.wait(done)
         finally:
             work.join()  # this blocks only if the task is being destroyed, and can await no more
         return work.result()
@@ -44,15 +45,19 @@ class Driver:
         """
         answered = 0
         while not execution.job.finished:
-            if answered < self._cancellations:
-                answered = self._cancellations
+            if answered < self.cancellations:
+                answered = self.cancellations
                 execution.end() if answered == 1 else execution.end(grace_ms=0)
-            interests, moment = execution.next_wait(attachment)
-            await self._wait(self._loop.until_ready, interests, seconds_until(moment))
+            ready = await self.poll(*execution.next_wait(attachment))
             with execution.lock:
-                execution.advance(poll(interests, 0), attachment)
+                execution.advance(ready, attachment)
 
-    async def _wait(self, wait: Callable[..., Awaitable[object]], *arguments: object) -> None:
+    async def poll(self, interests: Interests, moment: float | None) -> Interests:
+        """Wait until a descriptor is ready or the moment has come, and return the ready ones."""
+        await self.wait(self._loop.until_ready, interests, seconds_until(moment))
+        return poll(interests, 0)
+
+    async def wait(self, wait: Callable[..., Awaitable[object]], *arguments: object) -> None:
         try:
             if self.cancellation is None:
                 await wait(*arguments)
@@ -61,4 +66,4 @@ class Driver:
                     await wait(*arguments)
         except self._loop.interruptions as cancellation:
             self.cancellation = self.cancellation or cancellation
-            self._cancellations += 1
+            self.cancellations += 1

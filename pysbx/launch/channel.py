@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pysbx._interrupts import interruptibly
 from pysbx.launch import events
 
-_HEADER = struct.Struct("5i")
+HEADER = struct.Struct("5i")
 _MAX_PACKET = 8192
 _RECEIVING = _socket.MSG_CMSG_CLOEXEC | _socket.MSG_DONTWAIT
 _CONTROL_SPACE = _socket.CMSG_SPACE(4) + _socket.CMSG_SPACE(12)
@@ -42,7 +42,7 @@ class Channel:
         rights = struct.pack(f"{len(fds)}i", *fds)
         control = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
         try:
-            packet = _HEADER.pack(kind, first, second, 0, 0)
+            packet = HEADER.pack(kind, first, second, 0, 0)
             self._socket.sendmsg([packet, text], control, _socket.MSG_NOSIGNAL)
         except ConnectionError:
             pass
@@ -80,6 +80,6 @@ class Channel:
                 fd = struct.unpack_from("i", content)[0]
             elif kind == _socket.SCM_CREDENTIALS:
                 sender = struct.unpack_from("i", content)[0]
-        if len(packet) < _HEADER.size:
+        if len(packet) < HEADER.size:
             return events.Ended()
-        return events.decode(_HEADER.unpack_from(packet), packet[_HEADER.size :], fd, sender)
+        return events.decode(HEADER.unpack_from(packet), packet[HEADER.size :], fd, sender)

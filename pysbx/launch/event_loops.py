@@ -34,6 +34,12 @@ class Asyncio:
 
         return event.wait, announce
 
+    def is_running(self) -> bool:
+        return bool(self._loop.is_running())
+
+    def run_from_thread(self, function: Callable[[], Awaitable[object]]) -> object:
+        return self._asyncio.run_coroutine_threadsafe(function(), self._loop).result()
+
     async def until_ready(self, interests: Interests, seconds: float | None) -> None:
         loop, ready = self._loop, self._asyncio.Event()
         timer = None if seconds is None else loop.call_later(seconds, ready.set)
@@ -77,6 +83,15 @@ class Trio:
 
         return event.wait, announce
 
+    def is_running(self) -> bool:
+        with suppress(self._trio.RunFinishedError):
+            self._token.run_sync_soon(bool)
+            return True
+        return False
+
+    def run_from_thread(self, function: Callable[[], Awaitable[object]]) -> object:
+        return self._trio.from_thread.run(function, trio_token=self._token)
+
     async def until_ready(self, interests: Interests, seconds: float | None) -> None:
         trio = self._trio
         waits = {
@@ -101,7 +116,7 @@ class Trio:
             raise group.exceptions[0] from None
 
 
-def current_loop() -> Asyncio | Trio:
+def running_loop() -> Asyncio | Trio:
     trio = sys.modules.get("trio")
     if trio:
         with suppress(RuntimeError):

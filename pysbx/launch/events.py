@@ -58,7 +58,8 @@ class Stopped(NamedTuple):
 class Denied(NamedTuple):
     call: int
     family: int  # of a socket
-    request: int  # of an ioctl
+    request: int  # of an ioctl, or a socket's type
+    target: bytes = b""  # the socket that connect named
 
 
 class Exited(NamedTuple):
@@ -96,7 +97,7 @@ def decode(header: tuple[int, ...], text: bytes, fd: int | None, sender: int | N
         case lib.SBX_READY:
             return Ready(bool(first))
         case lib.SBX_DENIED:
-            return Denied(first, second, third)
+            return Denied(first, second, third, text)
         case lib.SBX_LISTENER:
             return Listening(fd)
         case lib.SBX_PTY:

@@ -54,6 +54,8 @@ NOTHING_ATTACHED = Attachment()
 class Execution:
     """Any thread may signal the command. A thread that drives it holds `lock` between waits."""
 
+    takes_alerts = True  # false if nobody would be told of them
+
     def __init__(
         self, session: Session, channel: Channel, on_release: Callable[["Execution"], None]
     ) -> None:
@@ -146,7 +148,8 @@ class Execution:
                     self.session.signal_stage_two(signal.SIGKILL)
                     self.session.close()
                 on_release(self)
-                self.alerts = self.session.new_alerts()
+                if self.takes_alerts:
+                    self.alerts = self.session.new_alerts()
             finally:
                 for copy in self._copies:
                     copy.close()

@@ -20,6 +20,7 @@ class Command(NamedTuple):
     announce: bool = False  # the launcher learns its pid, and that it has started
     private_stdin: bool = False  # nobody else reads it
     extra_variables: Variables | None = None  # on top of `variables`, or of the launcher's own
+    serves_files: bool = False  # it is a file server, and no program
 
 
 def command_directory(plan: Plan, command: Command) -> str:
@@ -47,6 +48,8 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
         fields.append(b"background")
     if command.announce:
         fields.append(b"announce")
+    if command.serves_files:
+        return _joined([*fields, b"serve-files"])
     return _joined(fields) + _program_and_variables(command.arguments[0], variables)
 
 

@@ -31,12 +31,20 @@ class Pool:
             raise
 
     def new_execution(self) -> Execution:
+        self.require_owner()
+        return Execution(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
+
+    def require_open(self) -> None:
+        self.require_owner()
+        if self._closed or self.session.channel.fileno() < 0:
+            raise SandboxClosedError("this sandbox has been closed.", fix="start a new one")
+
+    def require_owner(self) -> None:
         if self.session.owner != os.getpid():
             raise SandboxClosedError(
                 "a warm sandbox serves only the process that started it.",
                 fix="call start() again after the fork",
             )
-        return Execution(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
 
     def close(self) -> None:
         if self.session.owner != os.getpid():
@@ -69,8 +77,7 @@ class Pool:
         channel = Channel(ours)
         try:
             with self._lock:
-                if self._closed or self.session.channel.fileno() < 0:
-                    raise SandboxClosedError("this sandbox has been closed.", fix="start a new one")
+                self.require_open()
                 self.session.channel.send(lib.SBX_NEW_KEEPER, fds=[theirs.fileno()])
             theirs.close()
             self.session.signal_stage_two(signal.SIGCONT)

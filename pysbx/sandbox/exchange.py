@@ -1,5 +1,6 @@
 """Feed a command its input, and collect its output, while a driver follows it."""
 
+import errno
 import os
 import select
 from collections.abc import Callable, Sequence
@@ -70,7 +71,7 @@ class Exchange(Attachment):
             self._input = self._input[os.write(fd, self._input[:_CHUNK]) :]
         except BlockingIOError:
             return
-        except BrokenPipeError:
+        except OSError:  # nothing reads the pipe or the pty any more
             self._input = self._input[:0]
         if not self._input:
             self._end_input()
@@ -85,6 +86,10 @@ class Exchange(Attachment):
             chunk = os.read(fd, _CHUNK)
         except BlockingIOError:
             return False
+        except OSError as error:
+            if error.errno != errno.EIO:  # which is how a pty ends
+                raise
+            chunk = b""
         if chunk:
             self._reading[fd].add(chunk)
         else:

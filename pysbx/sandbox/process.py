@@ -1,9 +1,7 @@
 """A running command, shaped like `subprocess.Popen`."""
 
-import errno
 import os
 import select
-import signal
 import subprocess
 import threading
 import time
@@ -12,66 +10,44 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import IO, Any, Self
 
-from pysbx._errors import SandboxClosedError, shortage
-from pysbx._interrupts import HeldInterrupts, allow_interrupts
+from pysbx._errors import shortage
+from pysbx._interrupts import HeldInterrupts
 from pysbx._native.calls import new_flag, raise_flag
-from pysbx._records import Alert, Denial, Layer
-from pysbx.launch.blocking import drive, drop
+from pysbx.launch.blocking import drive
 from pysbx.launch.execution import NOTHING_ATTACHED, Attachment
+from pysbx.launch.steps import run_blocking
 from pysbx.sandbox.call import encode_input, timeout_error
 from pysbx.sandbox.capture import Capture
 from pysbx.sandbox.exchange import Exchange
-from pysbx.sandbox.pipe_files import open_pipe, read_rest
-from pysbx.sandbox.request import Launch, NewExecution, Request
+from pysbx.sandbox.pipe_files import as_popen_gives, read_rest
+from pysbx.sandbox.request import NewExecution, Request
+from pysbx.sandbox.started import StartedCommand, start_and_announce
 
 
-class Process:
+class Process(StartedCommand):
     """What `popen` returns. `pid` is the command's own, as the caller sees it."""
 
-    def __init__(self, new_execution: NewExecution, request: Request, bufsize: int) -> None:
+    def __init__(
+        self,
+        new_execution: NewExecution,
+        request: Request,
+        bufsize: int,
+        pty: tuple[int, int] | None,
+    ) -> None:
         if not isinstance(bufsize, int):
             raise TypeError("bufsize must be an integer")
         with HeldInterrupts(), ExitStack() as undo:
             ending = _Ending()
             undo.callback(ending.close)
-            launch = undo.enter_context(Launch(new_execution, request))
-            launch.start(allow_interrupts, announce=True)
-            execution = launch.execution
-            job = execution.job
-            drive(execution, until=lambda: job.started)
-            if not job.pid:
-                raise SandboxClosedError("the sandbox ended before the command started.")
-            allow_interrupts()
+            launch = run_blocking(start_and_announce(new_execution, request, pty))
             undo.pop_all()
-            self.args = request.args
-            self.pid: int = job.pid
-            self.layers: dict[str, Layer] = dict(execution.layers)
-            self._request = request
-            self._exchange: Exchange | None = None
+            super().__init__(launch)
             self._output: tuple[Any, Any] | None = None
             self._communicating = threading.Lock()
             self._ending: _Ending | None = ending
-            self._log = launch.log
-            self._execution = execution
             self.stdin, self.stdout, self.stderr = [
-                None if fd is None else open_pipe(fd, "rw"[index == 0], request, bufsize)
-                for index, fd in enumerate(launch.pipes)
+                pipe and as_popen_gives(pipe, request, bufsize) for pipe in self._pipes
             ]
-
-    @property
-    def returncode(self) -> int | None:
-        return self._execution.job.returncode
-
-    @property
-    def denials(self) -> list[Denial]:
-        """What has been blocked so far. File denials need the output of `communicate`."""
-        failed, exchange = bool(self.poll()), self._exchange
-        return self._execution.denials(exchange.error_output(failed) if exchange else b"")
-
-    @property
-    def alerts(self) -> list[Alert]:
-        """What a person should look at. It is known once the command has ended."""
-        return self._execution.alerts
 
     def poll(self) -> int | None:
         self._follow(deadline=0)
@@ -110,19 +86,6 @@ class Process:
                 self._close_files()
             return self._output
 
-    def send_signal(self, number: int) -> None:
-        if not 0 <= number < signal.NSIG:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self._execution.signal(number)
-
-    def terminate(self) -> None:
-        """Send TERM to the command."""
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self) -> None:
-        """Send KILL to the command and all its descendants."""
-        self._execution.end(grace_ms=0)
-
     def __enter__(self) -> Self:
         return self
 
@@ -140,13 +103,6 @@ class Process:
             self._execution.end()
         self.wait()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_execution"):
-            drop(self._execution)
-
-    def __repr__(self) -> str:
-        return f"<pysbx.Process: returncode: {self.returncode} args: {self.args!r:.60}>"
-
     def _follow(self, deadline: float | None, attachment: Attachment = NOTHING_ATTACHED) -> None:
         self._refuse_a_fork()
         with HeldInterrupts():
@@ -156,14 +112,8 @@ class Process:
             if ending and self._execution.job.finished:
                 self._ending = None
                 raise_flag(ending.fd)
-                if self._log:
-                    self._log.end(self.returncode, self._execution.denials(b""), self.alerts)
+                self._log_end()
             del ending
-
-    def _refuse_a_fork(self) -> None:
-        """Raise in a fork, which would take the events that its parent is waiting for."""
-        if self._execution.session.owner != os.getpid():
-            raise SandboxClosedError("only the process that started a command can wait for it.")
 
     def _begin_exchange(self, input: str | bytes | None) -> Exchange:
         if self.stdin and not self.stdin.closed:

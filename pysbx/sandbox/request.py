@@ -11,14 +11,16 @@ from pysbx._errors import SHORTAGES, shortage
 from pysbx._native._core import lib
 from pysbx.launch.blocking import collect_dropped
 from pysbx.launch.execution import Execution
-from pysbx.launch.instructions import NULL, Command
+from pysbx.launch.instructions import NULL, TERMINAL, Command
 from pysbx.launch.streams import checked_stream, inherited_stream
 from pysbx.sandbox.log import CommandLog, listening_logger
+from pysbx.sandbox.pty import set_window_size
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Arguments = Word | Sequence[Word]
 Stream = int | IO[Any] | None
-NewExecution = Callable[[tuple[int, ...]], Execution]  # takes the host files among the streams
+# It takes the host files among the streams, and whether the command will have a pty.
+NewExecution = Callable[[tuple[int, ...], bool], Execution]
 
 # One packet carries them all, along with the three standard streams and the command's records.
 MAX_PASSED_FDS = lib.SBX_MAX_PASSED_FDS - 4
@@ -86,6 +88,8 @@ class Launch:
 
     execution: Execution
     log: CommandLog | None = None
+    window: bytes | None = None  # the size of the command's pty, if it is to have one
+    on_pty: Sequence[int] = ()  # which of `pipes` are that pty
 
     def __init__(self, new_execution: NewExecution, request: Request) -> None:
         self.pipes: Pipes = [None, None, None]
@@ -105,10 +109,12 @@ class Launch:
         extra = None if request.extra_env is None else _variables(request.extra_env)
         directory = None if request.cwd is None else os.fsdecode(request.cwd)
         try:
-            streams = _wire(request, self.pipes, self._theirs)
+            streams = _wire(request, self.pipes, self._theirs, bool(self.window))
             host_files = [fd for fd in streams.values() if fd >= 0 and fd not in self._theirs]
-            self.execution = self._new_execution(tuple(host_files))
+            self.execution = self._new_execution(tuple(host_files), bool(self.window))
             self._has_execution = True
+            if self.window:
+                self._open_pty(self.window, streams)
             last_chance()
             private = self.pipes[0] is not None
             self.execution.start(
@@ -134,6 +140,20 @@ class Launch:
             raise
         finally:
             _close(self._theirs)
+
+    def _open_pty(self, window: bytes, streams: dict[int, int]) -> None:
+        """Give the caller one descriptor to type into, and one to read the screen from."""
+        shown = [target for target in (1, 2) if streams[target] == TERMINAL]
+        self.on_pty = [0] * (streams[0] == TERMINAL) + shown[:1]
+        if not self.on_pty:
+            raise ValueError("with a pty, leave at least one of stdin, stdout and stderr to it")
+        master = self.execution.open_pty()
+        try:
+            set_window_size(master, window)
+            for index in self.on_pty:
+                self.pipes[index] = os.dup(master)
+        finally:
+            os.close(master)
 
     def close_stdin(self) -> None:
         _close(self.pipes, [0])
@@ -179,13 +199,15 @@ def _variables(env: Mapping[str, str] | Mapping[bytes, bytes]) -> dict[bytes, by
     return variables
 
 
-def _wire(request: Request, ours: Pipes, theirs: Pipes) -> dict[int, int]:
+def _wire(request: Request, ours: Pipes, theirs: Pipes, has_pty: bool) -> dict[int, int]:
     # These come first, or a pipe of ours could pass for one that the caller has closed.
     streams = {fd: checked_stream(fd, fd) for fd in request.pass_fds if fd not in (0, 1, 2)}
     if len(streams) > MAX_PASSED_FDS:
         raise ValueError(f"pass_fds takes at most {MAX_PASSED_FDS} descriptors")
     for target, stream in enumerate((request.stdin, request.stdout, request.stderr)):
-        if stream is None:
+        if has_pty and (stream is None or (stream == subprocess.PIPE and target < 2)):
+            streams[target] = TERMINAL
+        elif stream is None:
             streams[target] = inherited_stream(target)
         elif stream == subprocess.DEVNULL:
             streams[target] = NULL

@@ -3,6 +3,7 @@ import secrets
 import subprocess
 from types import SimpleNamespace
 
+import anyio
 import pytest
 
 import pysbx
@@ -39,6 +40,11 @@ def box(request, workspace):
 @pytest.fixture
 def live(workspace):
     yield from _runner("warm")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def run(request):
+    return lambda main: anyio.run(main, backend=request.param)
 
 
 @pytest.fixture

@@ -9,11 +9,6 @@ import pytest
 from support.driver import processes_with
 
 
-@pytest.fixture(params=["asyncio", "trio"])
-def run(request):
-    return lambda main: anyio.run(main, backend=request.param)
-
-
 async def until(condition):
     with anyio.fail_after(30):
         while not condition():

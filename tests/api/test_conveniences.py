@@ -58,3 +58,12 @@ def test_the_log_names_launches_commands_and_denials_and_no_value(workspace, cap
     ]
     assert caplog.messages[-1] == "true ended with the return code 0"
     assert "hunter2" not in caplog.text
+
+
+def test_access_answers_as_explain_does(workspace):
+    box = pysbx.Sandbox(deny=["key"])
+    assert [box.access(path) for path in ("new", workspace / "key", "/etc")] == [
+        "write",
+        "deny",
+        "read",
+    ]

@@ -1,0 +1,99 @@
+"""Warm sandboxes."""
+
+import os
+from typing import NoReturn, Self
+
+from pysbx._errors import ProfileError
+from pysbx._interrupts import HeldInterrupts
+from pysbx._records import Layer
+from pysbx.launch.execution import Execution
+from pysbx.launch.file_server import FileServers
+from pysbx.launch.pool import Pool
+from pysbx.launch.steps import Call, Steps, run_async
+from pysbx.profile.load import PathLike
+from pysbx.profile.model import Access
+from pysbx.report.access import answer_for
+from pysbx.report.words import describe
+from pysbx.sandbox.approvals import tie_to_this_loop
+from pysbx.sandbox.files import AsyncFiles, Files
+from pysbx.sandbox.runner import Runner
+
+
+class LiveSandbox(Runner):
+    """A running sandbox. Its commands share its loopback, its processes and any private /tmp."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._file_servers = FileServers(pool)
+        self.files = Files(self._file_servers)
+        self.afiles = AsyncFiles(self._file_servers)
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        return dict(self._pool.session.layers)
+
+    def describe(self) -> str:
+        """Return what is enforced, in a few sentences for a model's prompt."""
+        return describe(self._pool.session.spec)
+
+    def access(self, path: PathLike) -> Access:
+        """Return what a command may do with a path, as `pysbx explain` answers."""
+        return answer_for(self._pool.session.plan, os.fspath(path)).access
+
+    def allow_domain(self, pattern: str) -> None:
+        """Allow one more host, as `allow_domains` does, for every connection from now on."""
+        self._pool.require_open()
+        if not (gateway := self._pool.session.gateway):
+            raise ProfileError(
+                f"cannot allow {pattern!r}: this sandbox was started without the built-in proxy.",
+                fix='start it with network="proxy"',
+            )
+        gateway.allow_domain(pattern)
+
+    def publish(self, port: int) -> int:
+        """Return a free port of the host's loopback that now leads to this port inside."""
+        self._pool.require_open()
+        if not (gateway := self._pool.session.gateway):
+            raise ProfileError(
+                f"cannot publish port {port!r}: this sandbox has no loopback of its own.",
+                fix='start it with network="loopback"',
+            )
+        return gateway.publish(port)
+
+    def close(self) -> None:
+        """End every process in the sandbox."""
+        with HeldInterrupts():
+            try:
+                self._pool.close()
+            finally:
+                self._file_servers.close()
+
+    async def aclose(self) -> None:
+        """Close it from asyncio or trio. A cancellation waits until that is done."""
+
+        def closing() -> Steps[None]:
+            yield Call(self.close)
+
+        await run_async(closing(), is_clean_up=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a running sandbox cannot be pickled: send the Sandbox, and start it there")
+
+    def _for_this_loop(self) -> Self:
+        tie_to_this_loop(self._pool.session.plan.profile)
+        return self
+
+    def _new_execution(self, streams: tuple[int, ...], pty: bool) -> Execution:
+        return self._pool.new_execution()
