@@ -16,8 +16,22 @@ from pysbx.sandbox.request import MAX_PASSED_FDS, Request, SpawnKeywords
 def test_the_public_names():
     assert pysbx.__all__ == [
         "Alert",
-        *("Denial", "Layer", "LiveSandbox", "Process", "ProfileError", "Result", "Sandbox"),
-        *("SandboxError", "__version__", "confine", "run"),
+        "AsyncFiles",
+        "AsyncProcess",
+        "Denial",
+        "Files",
+        "Layer",
+        "LiveSandbox",
+        "Process",
+        "ProfileError",
+        "Result",
+        "Sandbox",
+        "SandboxClosedError",
+        "SandboxError",
+        "Usage",
+        "__version__",
+        "confine",
+        "run",
     ]
     assert all(getattr(pysbx, name) for name in pysbx.__all__)
     assert not hasattr(pysbx, "Job")
