@@ -1,6 +1,6 @@
 """The built-in proxy: HTTP and SOCKS5 on one port, told apart by the first byte."""
 
-# The command line forbids imports once the command runs, and idna loads these two on first use.
+# Serving must import nothing, as the command runs by then, and idna loads these two on first use.
 import encodings.punycode  # noqa: F401
 from collections.abc import Callable
 from functools import partial

@@ -4,8 +4,6 @@ import ipaddress
 import re
 from fnmatch import fnmatchcase
 
-import idna
-
 from pysbx._errors import ProfileError
 from pysbx._typing import NamedTuple
 
@@ -125,6 +123,8 @@ def _to_ascii(name: str) -> str:
     if len(name) > MAX_NAME_LENGTH + 1:
         raise ValueError("the name is too long")
     if not name.isascii():
+        import idna  # the proxy has loaded it before any client can send such a name
+
         # Label by label, because IDNA would refuse the underscores and wildcards in the others.
         try:
             labels = idna.uts46_remap(name, std3_rules=False).split(".")

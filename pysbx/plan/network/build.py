@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from pysbx._errors import ProfileError
+from pysbx.plan.files.policy import PathTable
 from pysbx.plan.network import host_files
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
 from pysbx.profile.model import Network
@@ -12,11 +13,13 @@ def plan_network(
     network: Network,
     environ: Mapping[str, str],
     is_readable: Callable[[str], bool] = lambda path: True,
+    files: PathTable | None = None,
 ) -> NetworkPlan:
     """Plan the network from the profile and the launcher's environment.
 
     `is_readable` says whether the command can read a host path. Node is told to preload a file
     of this package only if it can, since Node does not start when a preload is missing.
+    Without `files`, the command is assumed to write anywhere.
     """
     plan = NetworkPlan((), (), {}, (), {}).substituting(host_files.ssh_files_of_root())
     if network.mode in ("off", "on"):
@@ -41,4 +44,7 @@ def plan_network(
 
     from pysbx.plan.network.proxy import add_proxy
 
+    if files:
+        writable = [path for path, entry in files.entries.items() if entry.access == "write"]
+        plan = plan._replace(writable=tuple(writable))
     return add_proxy(plan, network, environ, is_readable)

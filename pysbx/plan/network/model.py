@@ -55,6 +55,7 @@ class NetworkPlan(NamedTuple):
     proxy: ProxyPlan | None = None
     # Real paths of the host's files that show other content inside, read-only and the user's own.
     substitutes: tuple[tuple[str, bytes], ...] = ()
+    writable: tuple[str, ...] = ("/",)  # the host paths where the command may write, at most
 
     def substituting(self, more: Mapping[str, bytes]) -> "NetworkPlan":
         if not more:
