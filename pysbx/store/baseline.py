@@ -37,8 +37,7 @@ class Baseline:
             return True
         if node is None:
             return False
-        # A file's ctime also moves when another of its names goes, as it may by `apply`.
-        return _linked_stamp(node) in states or self.had(path, real, node)
+        return _loose_stamp(node) in states or self.had(path, real, node)
 
     def had(self, path: str, tree: Tree, node: Node) -> bool:
         """Say whether the host is known to have had the mode and content that `tree` has."""
@@ -51,6 +50,10 @@ class Baseline:
 
     def expect(self, real: Tree, path: str) -> None:
         self.states[path] = _state(real, path, real.node(path))
+
+    def pin_absent(self, paths: set[str]) -> None:
+        """Record the absence of paths that had it only from their folder, which now exists."""
+        self.states = dict.fromkeys(paths, ABSENT) | self.states
 
     def accept_absence(self, path: str) -> None:
         """Let a path be missing too, as it is for a moment while `apply` changes its type."""
@@ -161,7 +164,13 @@ def _state(real: Tree, path: str, node: Node | None) -> str:
 
 
 def _cheap_state(node: Node | None) -> str:
-    return _linked_stamp(node) if node and node.links > 1 and not node.is_folder else _stamp(node)
+    """Return a stamp, without the ctime where `apply` itself may move that.
+
+    It does so when it removes another name of the file, or has to make the file readable.
+    """
+    if node and not node.is_folder and (node.links > 1 or not node.mode & 0o400):
+        return _loose_stamp(node)
+    return _stamp(node)
 
 
 def _stamp(node: Node | None) -> str:
@@ -169,10 +178,10 @@ def _stamp(node: Node | None) -> str:
         return ABSENT
     if node.is_folder:
         return f"folder {node.mode & 0o1777:o}"
-    return f"{_linked_stamp(node)} {node.ctime}"
+    return f"{_loose_stamp(node)} {node.ctime}"
 
 
-def _linked_stamp(node: Node) -> str:
+def _loose_stamp(node: Node) -> str:
     return f"file {node.mode:o} {node.size} {node.inode} {node.mtime}"
 
 

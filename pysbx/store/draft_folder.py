@@ -11,7 +11,7 @@ from pysbx._errors import ProfileError, SandboxError
 from pysbx.store.baseline import Baseline
 from pysbx.store.fields import read_fields, remove_file, write_fields
 from pysbx.store.layout import Run, Store, is_still_at, try_lock, unlock
-from pysbx.store.tree import CHANGE, Tree
+from pysbx.store.tree import CHANGE, Tree, join
 
 _MAX_NAME = 100
 
@@ -98,6 +98,22 @@ class DraftFolder:
         """Open an upper layer, whatever its modes. The caller holds the lease."""
         return Tree(f"{self.path}/{part}", widens=True, journal=f"{self.path}/{part}.modes")
 
+    def real_tree(self) -> Tree:
+        """Open the workspace, whatever its modes. The caller holds the lease."""
+        return Tree(self.workspace, widens=True, journal=f"{self.path}/real.modes")
+
+    def tidy_workspace(self) -> None:
+        """Undo what a killed `apply` has left: a temporary file, and folders' wider modes."""
+        noted = read_fields(f"{self.path}/applying")
+        if not (noted or os.path.exists(f"{self.path}/real.modes")):
+            return
+        with self.real_tree() as real:
+            for path in [join(folder, noted[0]) for folder in noted[1:]]:
+                if node := real.node(path):
+                    fd, name = real.place(path, CHANGE)
+                    (os.rmdir if node.is_folder else os.unlink)(name, dir_fd=fd)
+        remove_file(f"{self.path}/applying")
+
     def baseline(self) -> Baseline:
         return Baseline(f"{self.path}/baseline")
 
@@ -107,14 +123,15 @@ class DraftFolder:
 
     def settle(self) -> None:
         """Finish what the last holder of the lease has left, whether it ended or was killed."""
+        self.tidy_workspace()
         for part in ("files", "image"):
             if os.path.exists(f"{self.path}/{part}.modes"):
                 with self.upper_tree(part):
                     pass
         for start in map(int, read_fields(f"{self.path}/started")):
             baseline = self.baseline()
-            if baseline.may_lack_paths(self.upper, start) and os.path.isdir(self.workspace):
-                with self.upper_tree() as upper, Tree(self.workspace) as real:
+            if baseline.may_lack_paths(self.upper, start):
+                with self.upper_tree() as upper, self.real_tree() as real:
                     baseline.update(upper, real, start)
         remove_file(f"{self.path}/started")
 

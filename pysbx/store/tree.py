@@ -140,6 +140,7 @@ class Tree:
                 return OpenFile(os.open(handle, os.O_RDONLY), path)
             finally:
                 os.chmod(handle, mode)
+                self.forget(path)
 
     def promise_mode(self, path: str, interim: int, final: int) -> None:
         """Note that a path is about to have the mode `interim`, and must end with `final`."""
@@ -151,14 +152,19 @@ class Tree:
     def set_folder_mode(self, path: str, mode: int) -> None:
         """Give a folder a mode, which waits for the end if it would lock its owner out."""
         handle = self.handle(path, 0)
-        if mode & CHANGE != CHANGE or path in self._due:
+        if path in self._due:
+            self.promise_mode(path, self._due[path][0], mode)
+            return
+        if mode & CHANGE != CHANGE:
             self.promise_mode(path, mode | CHANGE, mode)
         os.chmod(handle, mode | CHANGE)
         self._chain[-1] = os.fstat(self._fd)
 
     def forget(self, path: str) -> None:
-        """Drop the mode that is due to a path, because something else now has that path."""
-        self._due.pop(path, None)
+        """Drop the mode that is due to a path, because it has it, or is about to go."""
+        if path in self._due:
+            self.promise_mode(path, 0, 0)  # in the journal, this overrides the earlier note
+            del self._due[path]
 
     def restore_modes(self) -> None:
         widens, self._widens = self._widens, False

@@ -1,17 +1,154 @@
 """The options of `pysbx draft` and `pysbx clean`, and what they do."""
 
 import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from pysbx._errors import SandboxError
+from pysbx.cli.drafts.facts import as_json
+from pysbx.cli.output import JSON_VERSION, say
+from pysbx.relay.output import write_all
+from pysbx.store.apply import Progress
+from pysbx.store.draft import Change, Draft, find_workspace, open_store
+from pysbx.store.inventory import list_drafts
+from pysbx.store.private import private_layers
+from pysbx.store.review import reviewing
+
+_EXAMPLES = """\
+examples:
+  pysbx run --draft try -- make fix    the real files stay as they are
+  pysbx draft diff try                 what did it change?
+  pysbx draft apply try src            bring over the changes in src
+  pysbx draft discard try"""
+
+_MAX_NAMED = 100
 
 
 def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.epilog = _EXAMPLES
+    _add_workspace(parser, None)
+    actions = parser.add_subparsers(dest="verb", required=True, prog="pysbx draft")
+
+    def add(
+        name: str, summary: str, carry_out: Callable[[argparse.Namespace], None]
+    ) -> argparse.ArgumentParser:
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.set_defaults(carry_out=carry_out)
+        _add_workspace(action, argparse.SUPPRESS)
+        if name != "list":
+            action.add_argument("name", metavar="NAME")
+        if name in ("list", "diff"):
+            action.add_argument("--json", action="store_true", help="print JSON")
+        return action
+
+    add("list", "show this workspace's drafts, with their age and size", _list)
+    diff = add("diff", "show a draft's changes; when piped, as a patch for git apply", _diff)
+    diff.add_argument("--stat", action="store_true", help="count the changed lines of each file")
+    apply = add("apply", "bring a draft's changes over to the real files", _apply)
+    apply.add_argument("paths", nargs="*", metavar="PATH", help="only at or below these paths")
+    fork = add("fork", "copy a draft", _fork)
+    fork.add_argument("new", metavar="NEW")
+    add("discard", "remove a draft with its changes", lambda given: _draft(given).discard())
 
 
 def add_clean_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.epilog = None
+    parser.set_defaults(carry_out=_clean)
+    _add_workspace(parser, None)
+
+
+def _add_workspace(parser: argparse.ArgumentParser, default: str | None) -> None:
+    summary = "the workspace, if it is not the current folder"
+    parser.add_argument("-C", "--workspace", metavar="FOLDER", default=default, help=summary)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    raise SandboxError("this build has no drafts.")
+    arguments.carry_out(arguments)
+    return 0
+
+
+def _draft(arguments: argparse.Namespace) -> Draft:
+    return Draft(arguments.name, workspace=arguments.workspace)
+
+
+def _print_json(workspace: str, **fields: object) -> None:
+    print(json.dumps({"version": JSON_VERSION, "workspace": workspace, **fields}, indent=2))
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    store, workspace = open_store(), find_workspace(arguments.workspace)
+    store.reclaim()
+    drafts = list_drafts(store, workspace)
+    if arguments.json:
+        _print_json(workspace, drafts=[each._asdict() for each in drafts])
+    elif drafts:
+        from pysbx.cli.drafts.drawing import draw_list
+
+        draw_list(drafts)
+    else:
+        say(f"the workspace {workspace} has no drafts.")
+
+
+def _diff(arguments: argparse.Namespace) -> None:
+    draft = _draft(arguments)
+    with reviewing(draft._folder) as review:
+        if arguments.json:
+            changes = [as_json(review, each, arguments.stat) for each in review.listed()]
+            _print_json(draft.workspace, draft=draft.name, changes=changes)
+        elif arguments.stat or os.isatty(1):
+            from pysbx.cli.drafts.drawing import draw_diff, draw_stat
+
+            (draw_stat if arguments.stat else draw_diff)(review)
+        else:
+            from pysbx.store.patch import patch
+
+            for piece in patch(review):
+                write_all(1, piece, None)
+            reasons = review.left_out
+            listed = [each for each in review.listed() if each.path in reasons]
+            _say_left_out([Change(each.path, each.kind, reasons[each.path]) for each in listed])
+
+
+def _apply(arguments: argparse.Namespace) -> None:
+    with _progress_bar() as progress:
+        left_out = _draft(arguments)._apply(arguments.paths or ["."], progress)
+    _say_left_out(left_out)
+
+
+def _fork(arguments: argparse.Namespace) -> None:
+    _draft(arguments).fork(arguments.new)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress | None]:
+    if not sys.stderr or not sys.stderr.isatty():
+        yield None
+        return
+    from pysbx.cli.drafts.drawing import progress_bar
+
+    with progress_bar() as progress:
+        yield progress
+
+
+def _say_left_out(changes: list[Change]) -> None:
+    say(*[f"left out {each.path}: {each.left_out}." for each in changes[:_MAX_NAMED]])
+    if len(changes) > _MAX_NAMED:
+        say(f"left out {len(changes) - _MAX_NAMED:,} more, which `pysbx draft diff --stat` lists.")
+
+
+def _clean(arguments: argparse.Namespace) -> None:
+    store, workspace = open_store(), find_workspace(arguments.workspace)
+    store.reclaim()
+    layers = private_layers(store, workspace)
+    in_use = [path for path, layer in layers.items() if not layer.remove()]
+    say(*[f"removed the private layer over {path}." for path in layers if path not in in_use])
+    if not layers:
+        say(f"the workspace {workspace} has no private layers.")
+    if in_use:
+        raise SandboxError(
+            f"the private layer over {' and '.join(in_use)} is in use by a sandbox.",
+            fix="wait until that has ended, and clean again",
+        )

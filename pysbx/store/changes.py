@@ -1,0 +1,111 @@
+"""Compare a draft's upper layer with the real tree, looking only where the draft has been."""
+
+import os
+import stat
+from typing import Literal, NamedTuple
+
+from pysbx._errors import SandboxError
+from pysbx._text import printable
+from pysbx.store.baseline import MAX_PATH, Baseline
+from pysbx.store.tree import Node, Tree, join
+
+Kind = Literal["added", "modified", "deleted"]
+
+SET_ID = stat.S_ISUID | stat.S_ISGID
+PLAIN_BITS = 0o1777  # the bits of a mode that `apply` brings over
+
+_CHUNK = 1 << 18
+
+
+class Difference(NamedTuple):
+    path: str
+    old: Node | None  # in the real tree
+    new: Node | None  # in the draft
+
+    @property
+    def kind(self) -> Kind:
+        return "deleted" if self.new is None else "added" if self.old is None else "modified"
+
+    @property
+    def was_folder(self) -> bool:
+        return self.old is not None and self.old.is_folder
+
+    @property
+    def is_folder(self) -> bool:
+        return self.new is not None and self.new.is_folder
+
+
+class Comparison(NamedTuple):
+    differences: list[Difference]  # each folder comes before its content
+    equal: list[Difference]  # in the upper layer, but as the real tree has it
+
+
+def compare(upper: Tree, real: Tree, baseline: Baseline) -> Comparison:
+    found = Comparison([], [])
+    # Each folder comes with whether the draft hides the real entries that it does not name.
+    pending = [(Difference("", real.node(""), upper.node("")), False)]
+    while pending:
+        folder, hides = pending.pop()
+        in_upper = set(upper.names(folder.path)) if folder.is_folder else set()
+        hidden = real.names(folder.path) if hides and folder.was_folder else []
+        for name in in_upper.union(hidden):
+            if len(path := join(folder.path, name)) > MAX_PATH:
+                raise _too_long(path)
+            old = real.node(path) if folder.was_folder else None
+            pair = Difference(
+                path, old, _shown(upper.node(path), old) if name in in_upper else None
+            )
+            if _is_equal(upper, real, pair):
+                found.equal.append(pair)
+            elif not _only_the_host_changed(upper, baseline, pair):
+                found.differences.append(pair)
+            if pair.was_folder and pair.is_folder:
+                pending.append((pair, hides or upper.is_opaque(path)))
+            elif pair.was_folder or pair.is_folder:
+                pending.append((pair, True))
+    found.differences.sort(key=lambda each: each.path.replace("/", "\0"))
+    return found
+
+
+def _shown(node: Node | None, old: Node | None) -> Node | None:
+    """Return what an entry of the upper layer stands for. A socket dies with its sandbox."""
+    if node and stat.S_ISSOCK(node.mode):
+        return old if old and stat.S_ISSOCK(old.mode) else None
+    return None if node and node.is_whiteout else node
+
+
+def _is_equal(upper: Tree, real: Tree, pair: Difference) -> bool:
+    path, old, new = pair
+    if old is None or new is None:
+        return old is new
+    if old.is_folder and new.is_folder:
+        return old.mode & PLAIN_BITS == new.mode & PLAIN_BITS
+    if old.mode not in (new.mode, new.mode & ~SET_ID):
+        return False
+    if new.is_link:
+        return upper.read_link(path) == real.read_link(path)
+    return not new.is_file or (old.size == new.size and _same_content(upper, real, path))
+
+
+def _same_content(upper: Tree, real: Tree, path: str) -> bool:
+    with upper.open(path) as ours, real.open(path) as theirs:
+        offset = 0
+        while (chunk := os.pread(ours.fd, _CHUNK, offset)) == os.pread(theirs.fd, _CHUNK, offset):
+            if not chunk:
+                return True
+            offset += len(chunk)
+    return False
+
+
+def _only_the_host_changed(upper: Tree, baseline: Baseline, pair: Difference) -> bool:
+    """Say whether the draft holds a mere copy of what the host had, as after a `touch`."""
+    if pair.new is None or (pair.is_folder and not pair.was_folder):
+        return False
+    return pair.is_folder == pair.was_folder and baseline.had(pair.path, upper, pair.new)
+
+
+def _too_long(path: str) -> SandboxError:
+    return SandboxError(
+        f"the draft has a path of more than {MAX_PATH:,} characters, in {printable(path[:80])}.",
+        fix="remove that folder in a run with this draft, or discard the draft",
+    )
