@@ -17,7 +17,28 @@ _GET = b"GET http://a.example.org/x?y HTTP/1.1\r\nHost: a\r\n\r\n"
 _CONNECT = b"CONNECT a.example.org:443 HTTP/1.1\r\nHost: a\r\n\r\nhello"
 _SOCKS = b"\5\1\0\5\1\0\3\x0da.example.org\0\x50hello"
 
+
+def _index(version, *entries, extension=b""):
+    content = b"DIRC" + version.to_bytes(4) + len(entries).to_bytes(4)
+    for mode, name in entries:
+        entry = bytes(24) + mode.to_bytes(4) + bytes(12) + b"h" * 20 + len(name).to_bytes(2)
+        entry += b"\0" + name + b"\0" if version == 4 else name + bytes(8 - (62 + len(name)) % 8)
+        content += entry
+    return content + extension
+
+
+_FIRST_BIT = (1).to_bytes(4) + (2).to_bytes(4) + (1 << 33).to_bytes(8) + (1).to_bytes(8) + bytes(4)
+_LINK = b"link" + (60).to_bytes(4) + b"s" * 20 + bytes(12) + _FIRST_BIT
+_ENTRIES = ((0o100644, b"a/file"), (0o160000, b"a/sub"))
+
 INPUTS = {
+    "git_files": [
+        b'[core]\n\thooksPath = "a b"\\\n/c ; d\n[includeIf "gitdir:\\"x"] path=~/e\r\n[a.b]c',
+        b"[alias]\nx = !env A=b sh -c './y \\\"$HOME/z\\\"' | python3 w.py\n[gpg]\nprogram=a/b",
+        _index(2, *_ENTRIES),
+        _index(4, *_ENTRIES),
+        _index(2, (0o160000, b""), extension=_LINK) + b"~~" + _index(2, *_ENTRIES),
+    ],
     "records": [
         b"mask\0/a\0expect-bind\0/b\0001\00018446744073709551615\0000\0warm\0",
         b"filter\00006000000ff7f\0argument\0\0stream\0001\0000\0",
@@ -60,6 +81,7 @@ INPUTS = {
 }  # fmt: skip
 
 WORDS = {
+    "git_files": ["[pager]\n", "\\\n", "\r\n", "sh -c ", "$HOME/", "~", "link", "~~", "\ufeff"],
     "globs": ["**/", "[!", "[a-z]", "{a,b}", "\\", "é", "\u0301", "😀", "../"],
     "profiles": [*BY_KEY, "\\u0000", "\\ud800", "\\n", "~", "é", "²", "inf", "1979-05-27", "null"],
     "proxy": ["CONNECT", "HEAD", "HTTP/1.0", "Upgrade: a\r\n", "Content-Length: 1\r\n", "101", "@"],

@@ -62,9 +62,9 @@ def test_a_parser_in_c(fuzz, tmp_path, source):
     fuzz(name, [tmp_path / name], runs=10_000)
 
 
-@pytest.mark.parametrize("name", ["profiles", "proxy"])
+@pytest.mark.parametrize("name", ["profiles", "proxy", "git_files"])
 def test_a_parser_in_python(fuzz, name):
-    fuzz(name, [sys.executable, TARGETS / f"{name}.py"], runs=3000)
+    fuzz(name, [sys.executable, TARGETS / f"{name}.py"], runs=3000, PYTHONPATH=str(REPOSITORY))
 
 
 def test_patterns_and_the_scanner(fuzz, tmp_path):
