@@ -118,3 +118,9 @@ def test_a_large_index_is_read_again_only_when_it_has_changed(tmp_path, monkeypa
     assert index.read_gitlinks(file, [], 20, Allowance(0, "it")) == []
     git(tmp_path, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},sub")
     assert index.read_gitlinks(file, [], 20, Allowance(2**20, "it")) == ["sub"]
+
+
+def test_an_index_that_is_all_gitlink_modes_is_refused(tmp_path):
+    (tmp_path / "index").write_bytes(b"DIRC\0\0\0\2" + b"\0\0\xe0\0" * 2000)
+    with pytest.raises(ProfileError, match="past the limit"):
+        index.read_gitlinks(f"{tmp_path}/index", [], 20, Allowance(2**20, "it"))

@@ -20,6 +20,7 @@ _NEEDLE = _GITLINK_MODE[:3]
 _EXTENDED = 0x40  # in the first byte of the flags
 _LONG_NAME = 0xFFF
 
+_BYTES_PER_CANDIDATE = 1024  # checking one takes about as long as reading this much
 _LEAST_CACHED = 2**16  # bytes
 _MOST_CACHED = 64  # files
 _cache: dict[tuple[int, ...], list[str]] = {}
@@ -41,7 +42,9 @@ def read_gitlinks(file: str, halves: list[str], hash_size: int, allowance: Allow
     index = allowance.read(file)
     half = next((each for each in halves if shares_with(index, os.path.basename(each))), None)
     shared = allowance.read(half) if half else b""
-    links = list(islice(gitlinks(index, hash_size, shared), MAX_PLACES + 1))
+    candidates = index.count(_NEEDLE) + shared.count(_NEEDLE)
+    allowance.spend(file, candidates * _BYTES_PER_CANDIDATE)
+    links = list(islice(gitlinks(index, hash_size, shared), MAX_PLACES + 1)) if candidates else []
     if len(index) >= _LEAST_CACHED and not (half or is_since(status.st_ctime_ns, now)):
         if len(_cache) >= _MOST_CACHED:
             _cache.clear()
@@ -92,8 +95,6 @@ def _in_whole(index: bytes, hash_size: int) -> Iterator[bytes | bytearray]:
 
 def _in_split(index: bytes, shared: bytes, hash_size: int) -> Iterator[bytes | bytearray]:
     """An entry that replaces one in the shared file has no name. A bitmap says which it is."""
-    if _NEEDLE not in index and _NEEDLE not in shared:
-        return
     own = [(start, name[:MAX_PATH], end) for start, name, end in _entries(index, hash_size)]
     link = _extension(index, own[-1][2] if own else _HEADER, b"link")
     deleted, at = _bitmap(link, hash_size, len(shared) // _HASH_AT)

@@ -25,10 +25,13 @@ class Allowance:
     def read(self, path: str) -> bytes:
         """Return a whole file, or refuse it. Its end may hold the very line that matters."""
         size = _size_of(path)
+        self.spend(path, size)
+        return _read(path, size)
+
+    def spend(self, path: str, size: int) -> None:
         if size > self._left:
             raise too_much(path, f"{self._size // 1024:,} KiB of {self._what}")
         self._left -= size
-        return _read(path, size)
 
 
 def too_much(path: str, limit: str) -> ProfileError:

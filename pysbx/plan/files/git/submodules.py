@@ -9,6 +9,7 @@ from pysbx.plan.files.git.reading import read_start
 
 _MAX_GITMODULES_BYTES = 2**20
 _MAX_LISTED = 4096
+_MAX_LISTED_DEPTH = 32
 
 DOT_GIT = "a submodule's .git is protected"
 
@@ -17,7 +18,7 @@ def listed_paths(checkout: str) -> list[str]:
     """Return the paths in `.gitmodules`. A command can edit it, so it only adds to the index."""
     content = read_start(f"{checkout}/.gitmodules", _MAX_GITMODULES_BYTES)
     paths = [each.value for each in parse_config(content) if each.key.endswith(".path")]
-    return paths[:_MAX_LISTED]
+    return [path for path in paths[:_MAX_LISTED] if path.count("/") < _MAX_LISTED_DEPTH]
 
 
 def configured_paths(settings: list[Setting]) -> list[str]:
