@@ -3,6 +3,7 @@ PYTHON ?= /usr/bin/python3
 JOBS ?= 3
 PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
+KERNELS ?= 5.10 6.1 6.12 aarch64
 
 BIN := .venv/bin
 PRODUCT := .venv/.product
@@ -15,11 +16,14 @@ WHEELHOUSE := .tools/wheels/.downloaded
 # PACKAGE:COMMAND is satisfied by that command from any source.
 BUILD_PACKAGES := build-essential python3-dev python3-venv
 TEST_PACKAGES := clang libclang-rt-dev curl git iproute2 less openssl procps ripgrep socat vim \
-	wget musl-tools nodejs:node npm:npm default-jdk-headless:javac
-LINT_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
+	wget musl-tools nodejs:node npm:npm default-jdk-headless:javac postgresql \
+	openssh-client:ssh openssh-server:/usr/sbin/sshd
+CROSS_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
+KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
+	$(if $(filter aarch64,$(KERNELS)),qemu-system-arm)
 
-.PHONY: build test test-pure fuzz cpython bench lint format wheel tools clean
-.PHONY: build-packages test-packages lint-packages
+.PHONY: build test test-pure kernels fuzz cpython bench lint format wheel tools clean
+.PHONY: build-packages test-packages cross-packages kernel-packages
 .NOTPARALLEL:
 
 build: $(PRODUCT)
@@ -31,6 +35,9 @@ test: build tools
 test-pure: build $(VENV)
 	$(BIN)/python -m pytest -n $(JOBS) -m 'not kernel' $(PYTEST_ARGS)
 
+kernels: build $(VENV) test-packages kernel-packages $(if $(filter aarch64,$(KERNELS)),wheel)
+	$(BIN)/python -m tests.kernels $(KERNELS) -- $(PYTEST_ARGS)
+
 fuzz: build $(VENV) test-packages
 	PYSBX_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m pytest -s tests/hardening/test_fuzzing.py
 
@@ -41,7 +48,7 @@ cpython: build $(VENV) test-packages
 bench: build $(VENV)
 	$(BIN)/python -m benchmarks
 
-lint: $(VENV) lint-packages
+lint: $(VENV) cross-packages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -51,14 +58,15 @@ format: $(VENV)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-wheel: $(VENV)
-	$(BIN)/python -m buildtools.release dist
+wheel: $(VENV) cross-packages
+	$(BIN)/python -m buildtools.release dist $(sort aarch64 $(shell uname -m))
 
 tools: test-packages $(CODEX) $(OLD_BWRAP) $(WHEELHOUSE) $(PYTHONS)
 
 clean:
 	rm -rf build dist *.egg-info
 	rm -f pysbx/_native/*.so pysbx/_native/stage-two pysbx/_native/bwrap pysbx/_native/bwrap.*
+	rm -f pysbx/_native/proxy-connect
 
 build-packages:
 	@bash .ci/install-packages $(BUILD_PACKAGES)
@@ -66,8 +74,11 @@ build-packages:
 test-packages:
 	@bash .ci/install-packages $(TEST_PACKAGES)
 
-lint-packages:
-	@bash .ci/install-packages $(LINT_PACKAGES)
+cross-packages:
+	@bash .ci/install-packages $(CROSS_PACKAGES)
+
+kernel-packages:
+	@bash .ci/install-packages $(KERNEL_PACKAGES)
 
 # The build's own tools go into the environment, so that only the first build compiles everything.
 # The compat mode adds a plain path entry. The default import hook would slow every start-up.
