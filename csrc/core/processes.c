@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,12 +47,21 @@ static bool arrange_descriptors(int *descriptors, int count)
     return true;
 }
 
+/* bwrap refuses to run for an ordinary user who holds a capability, as a service may. It would take
+ * them all from the command anyway. */
+static void shed_ambient_capabilities(const struct child *child)
+{
+    if (strcmp(child->arguments[0], "bwrap") == 0)
+        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
+}
+
 static int become_program(void *argument)
 {
     struct child *child = argument;
     sigset_t none;
 
     reset_handlers();
+    shed_ambient_capabilities(child);
     sigemptyset(&none);
     if (setsid() >= 0 && arrange_descriptors(child->descriptors, child->count) &&
         sigprocmask(SIG_SETMASK, &none, NULL) == 0)

@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 from pysbx import _native
-from pysbx._errors import DigestError
+from pysbx._errors import DigestError, ProfileError
 from pysbx._native.calls import memory_file, read_log, reap, spawn
+from pysbx.paths.lookout import lookouts
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.plan.build import Plan
 from pysbx.plan.files.policy import PathTable, may_change
@@ -37,6 +39,9 @@ def candidates(choice: str, plan: Plan, passed_over: list[str]) -> Iterator[Bwra
 def _find_system(plan: Plan, passed_over: list[str]) -> Bwrap | None:
     for folder in os.environ.get("PATH", os.defpath).split(":"):
         named = f"{folder or '.'}/bwrap"
+        if lookouts and named.startswith("/"):
+            with suppress(ProfileError):
+                resolve(named)  # it raises where the next line would hang
         if not os.access(named, os.X_OK) or not os.path.isfile(named):
             continue
         path = os.path.realpath(named)

@@ -4,6 +4,7 @@ A launch assumes a healthy host, so that such a host pays for nothing else. Afte
 for a preview, pysbx.launch.probe finds out what this host can really do.
 """
 
+import errno
 from collections.abc import Callable, Sequence
 
 from pysbx._errors import SHORTAGES, DigestError, HostError, ProfileError, SandboxError, shortage
@@ -11,8 +12,10 @@ from pysbx._native.calls import access_mode
 from pysbx._typing import TYPE_CHECKING
 from pysbx.launch import probe
 from pysbx.launch.bwrap import candidates
+from pysbx.launch.descriptor_limit import room_for, with_own_limit
 from pysbx.launch.failures import SetupError
 from pysbx.launch.session import Session
+from pysbx.paths.lookout import lookouts
 from pysbx.plan.backends import BWRAP, LANDLOCK
 from pysbx.plan.build import Plan, plan_launch
 from pysbx.plan.host import Bwrap, Traits, current_host
@@ -25,16 +28,29 @@ if TYPE_CHECKING:
     _T = TypeVar("_T")
 
 
+class _NoBwrapError(Exception):
+    """No bwrap starts. Finding out why takes time, which a fallback that works need not spend."""
+
+    def __init__(self, failures: dict[str, SetupError], passed_over: list[str]) -> None:
+        self.failures = failures
+        self.passed_over = passed_over
+
+
 def open_session(
     profile: Profile, streams: Sequence[int] = (), warm: bool = False, pty: bool = False
 ) -> Session:
     """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
     needs = Needs(warm, tuple(map(access_mode, streams)), pty)
 
+    def start(spec: LaunchSpec) -> Session:
+        with room_for(spec):
+            return Session(spec, streams)
+
     def launch(plan: Plan, bwrap: Bwrap | None) -> Session:
         assumed = probe.remembered(plan, bwrap) or Traits()
+        plan = with_own_limit(plan)
         try:
-            return Session(specify(plan, needs, bwrap, assumed), streams)
+            return start(specify(plan, needs, bwrap, assumed))
         except SetupError as error:
             if bwrap is None:
                 raise
@@ -42,7 +58,7 @@ def open_session(
         # Is it the host or the policy? bwrap's wording changes between versions, so try and see.
         traits = probe.examine(plan, bwrap)
         try:
-            return Session(specify(plan, needs, bwrap, traits), streams)
+            return start(specify(plan, needs, bwrap, traits))
         except SetupError as error:
             raise _refusal(first_failure, error, traits) from None
 
@@ -69,6 +85,10 @@ def _choose(
     profile: Profile, use: "Callable[[Plan, Bwrap | None], _T]", passed_over: list[str]
 ) -> "_T":
     """Call `use` with the best plan and bwrap that can start here."""
+    if lookouts and profile.globs:
+        from pysbx.launch.stalls import check_scanned_mounts
+
+        check_scanned_mounts(profile)
     try:
         if profile.backend == LANDLOCK.name:
             return use(_plan_for_landlock(profile), None)
@@ -77,9 +97,9 @@ def _choose(
             return (
                 _with_a_bwrap(plan, use, passed_over) if plan.backend.has_view else use(plan, None)
             )
-        except HostError as error:
+        except (HostError, _NoBwrapError) as error:
             if profile.backend == BWRAP.name:
-                raise
+                raise _diagnosed(error) from None
             return use(_plan_fallback(profile, error), None)
     except (SandboxError, OSError) as error:
         if isinstance(error, HostError):
@@ -97,10 +117,16 @@ def _with_a_bwrap(
         except probe.CannotStartError as unusable:
             failures[bwrap.path] = unusable.failure
             passed_over.append(f"{bwrap.path} cannot start a sandbox: {unusable.failure.cause}")
+    raise _NoBwrapError(failures, passed_over)
+
+
+def _diagnosed(error: HostError | _NoBwrapError) -> HostError:
+    if isinstance(error, HostError):
+        return error
 
     from pysbx.launch.diagnosis import diagnose
 
-    raise diagnose(failures, passed_over)
+    return diagnose(error.failures, error.passed_over)
 
 
 def _plan_for_landlock(profile: Profile) -> Plan:
@@ -112,14 +138,14 @@ def _plan_for_landlock(profile: Profile) -> Plan:
         raise error._reworded(fix=f"{error.fix}, or use --backend bwrap") from None
 
 
-def _plan_fallback(profile: Profile, bwrap_error: HostError) -> Plan:
+def _plan_fallback(profile: Profile, bwrap_error: HostError | _NoBwrapError) -> Plan:
     try:
         return plan_launch(profile, current_host(), LANDLOCK)
     except (ProfileError, HostError) as error:
         raise HostError(
             f"no backend can enforce this policy here: {error.cause}",
             fix=f"{error.fix}, or make bwrap work:",
-            details=bwrap_error._lines(),
+            details=_diagnosed(bwrap_error)._lines(),
         ) from None
 
 
@@ -139,8 +165,10 @@ def _explained(error: SandboxError | OSError) -> Exception:
             return error
         if error.errno in SHORTAGES:
             return shortage(error.errno, "set up the sandbox")
-    elif isinstance(error, ProfileError | DigestError) or error.kind == "resources":
+    elif isinstance(error, ProfileError | DigestError):
         return error
+    elif error.kind == "resources":
+        return error if error.fix != SHORTAGES[errno.EAGAIN] else _process_shortage(error)
 
     from pysbx.launch.diagnosis import obstacle_to_every_backend
 
@@ -150,3 +178,11 @@ def _explained(error: SandboxError | OSError) -> Exception:
         where = f" ({error.filename})" if error.filename else ""
         return SandboxError(f"cannot set up the sandbox: {error.strerror}{where}.")
     return error
+
+
+def _process_shortage(error: SandboxError) -> SandboxError:
+    """Return the error, unless it is threads alone that cannot start. Python never says why."""
+    from pysbx.launch.diagnosis import obstacle_to_threads
+
+    obstacle = obstacle_to_threads()
+    return obstacle.as_error() if obstacle else error

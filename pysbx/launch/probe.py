@@ -1,11 +1,12 @@
 """Find out what a bwrap can do on this host by starting empty sandboxes, and remember it."""
 
-import _thread
 import errno
-import time
+import os
 
+from pysbx import _native
 from pysbx._errors import shortage
-from pysbx.launch.failures import SetupError
+from pysbx._native.calls import memory_file, reap, spawn
+from pysbx.launch.failures import SetupError, StageTwoError
 from pysbx.launch.session import Session
 from pysbx.plan.backends import BWRAP
 from pysbx.plan.build import Plan, plan_launch
@@ -49,7 +50,8 @@ def examine(plan: Plan, bwrap: Bwrap) -> Traits:
     simplest = _simplest(plan)
     found = _attempt(simplest, bwrap, _BEST_FIRST[0])
     if isinstance(found, SetupError):
-        _require_room_for_processes()
+        if not has_room_for_processes():
+            raise shortage(errno.EAGAIN, "set up the sandbox")
         found = _settle_for_less(simplest, bwrap)
     _findings[bwrap, plan.host, plan.own_network] = found
     if isinstance(found, SetupError):
@@ -65,7 +67,8 @@ def _settle_for_less(simplest: Plan, bwrap: Bwrap) -> Traits | SetupError:
             best = _attempt(simplest, bwrap, _BEST_FIRST[0])
             return best if isinstance(best, Traits) else found
         failures.append(found)
-    return failures[0]
+    # One that got as far as stage two says the most about what is in the way.
+    return next((each for each in failures if isinstance(each, StageTwoError)), failures[0])
 
 
 def _attempt(simplest: Plan, bwrap: Bwrap, traits: Traits) -> Traits | SetupError:
@@ -91,22 +94,17 @@ def _simplest(plan: Plan) -> Plan:
     return plan_launch(profile, plan.host, BWRAP)
 
 
-def _require_room_for_processes() -> None:
-    """Raise if it is the limit on processes that stops bwrap. Threads count towards it too."""
-    held = _thread.allocate_lock()
-    leaving: list[int] = []
-
-    def wait() -> None:
-        with held:
-            leaving.pop()
-
+def has_room_for_processes() -> bool:
+    """Say whether the limits on processes leave room for those of a launch."""
+    # With no instructions stage two ends at once, but it counts until it is reaped.
+    nothing, started = memory_file(), []
     try:
-        with held:
-            for _ in range(_PROCESSES_OF_A_LAUNCH):
-                thread = _thread.start_new_thread(wait, ())
-                leaving.append(thread)
-    except RuntimeError:
-        raise shortage(errno.EAGAIN, "set up the sandbox") from None
+        for _ in range(_PROCESSES_OF_A_LAUNCH):
+            started.append(spawn(_native.STAGE_TWO, ["pysbx-stage-two"], [nothing] * 5))  # noqa: PERF401
+    except OSError as error:
+        return error.errno != errno.EAGAIN
     finally:
-        while leaving:
-            time.sleep(0.001)
+        os.close(nothing)
+        for pid in started:
+            reap(pid)
+    return True

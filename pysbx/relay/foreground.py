@@ -17,6 +17,7 @@ from pysbx.launch.streams import inherited_stream
 from pysbx.relay.output import KEPT_BYTES
 from pysbx.relay.signals import OF_JOB_CONTROL, TO_COMMAND, Signals, stop_self
 from pysbx.relay.tap import FileTap, PipeTap, tap_for
+from pysbx.relay.threads import start_thread
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -51,8 +52,8 @@ class Foreground(Attachment):
             if self._terminal:
                 owned.callback(self._terminal.finish)
             files = [fd for fd in self._streams.values() if fd >= 0]
-            self.session = open_session(profile, files, pty=bool(self._terminal))
-            self.execution = cold_execution(self.session)
+            self.execution = self._new_execution(profile, files, bool(self._terminal))
+            self.session = self.execution.session
             owned.callback(self.execution.release)
             self._owned = owned.pop_all()
 
@@ -123,6 +124,11 @@ class Foreground(Attachment):
             if stopped_by:
                 self._follow_stop(execution, terminal, stopped_by)
             terminal.resume()
+
+    def _new_execution(self, profile: Profile, files: list[int], pty: bool) -> Execution:
+        if profile.network.mode in ("loopback", "proxy"):
+            start_thread(bool)  # so that the gateway's will start too
+        return cold_execution(open_session(profile, files, pty=pty))
 
     def _find_terminal(self) -> Terminal | None:
         ttys = [fd for fd in (0, 1, 2) if self._streams[fd] >= 0 and os.isatty(fd)]

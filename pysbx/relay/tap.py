@@ -6,9 +6,11 @@ import fcntl
 import os
 import select
 import stat
+from collections.abc import Callable
 
 from pysbx._errors import shortage
 from pysbx.relay.output import KEPT_BYTES, seconds_left, write_all
+from pysbx.relay.threads import start_thread
 
 _CHUNK = 2**16
 _LARGEST_PIPE = 2**20
@@ -62,6 +64,8 @@ class PipeTap:
     A thread does that, so that a reader who stalls cannot keep signals from being passed on.
     """
 
+    on_leftover: Callable[[int], None] | None = None
+
     def __init__(self, destination: int) -> None:
         self.ending = b""
         self._destination = destination
@@ -70,10 +74,8 @@ class PipeTap:
         self._stop_reader, self._stop_writer = os.pipe()
         self._running = _thread.allocate_lock()
         self._running.acquire()
-        try:
-            _thread.start_new_thread(self._relay, ())
-        except RuntimeError:
-            raise shortage(errno.EAGAIN, "start the command") from None
+        if not start_thread(self._relay):
+            raise shortage(errno.EAGAIN, "start the command")
 
     def hand_over(self) -> None:
         """Call this once the command has its copy of `writer`."""
@@ -99,6 +101,9 @@ class PipeTap:
                 self.ending = (self.ending + chunk)[-KEPT_BYTES:]
                 write_all(self._destination, chunk)
                 allowance -= len(chunk) if self._stop_reader in ready else 0
+            else:
+                if self.on_leftover:  # a process that outlives the command may still write
+                    self.on_leftover(self._reader)
         except OSError:
             pass  # closing the pipe passes the failure on to the command
         finally:

@@ -7,6 +7,10 @@ from typing import NamedTuple
 from hosts import simulated
 from hosts.simulated import refusing, showing_settings, with_package_file, without_user_namespaces
 
+DOCKER = " ".join(
+    f"--security-opt {name}=unconfined" for name in ("seccomp", "apparmor", "systempaths")
+)
+
 
 class Broken(NamedTuple):
     simulate: Callable
@@ -19,9 +23,12 @@ def _showing(**settings):
     return lambda sbx: without_user_namespaces(sbx, *showing_settings(sbx, **settings))
 
 
-def _no_namespaces_left(sbx):
-    zero = sbx.write(sbx.root / "user/max_user_namespaces", "0\n")
-    without_user_namespaces(sbx, "--ro-bind", zero.parent, "/proc/sys/user")
+def _none_left(kind):
+    def simulate(sbx):
+        zero = sbx.write(sbx.root / f"user/max_{kind}_namespaces", "0\n")
+        without_user_namespaces(sbx, "--ro-bind", zero.parent, "/proc/sys/user")
+
+    return simulate
 
 
 def _wsl1(sbx):
@@ -43,16 +50,19 @@ BROKEN = {
         without_user_namespaces, "cannot create user namespaces", "allow user namespaces", True
     ),
     "none left": Broken(
-        _no_namespaces_left, "are disabled", "sysctl user.max_user_namespaces=", True
+        _none_left("user"), "are disabled", "sysctl user.max_user_namespaces=", True
+    ),
+    "no PID namespaces": Broken(
+        _none_left("pid"), "PID namespaces are", "sysctl user.max_pid_namespaces=", True
     ),
     "debian switch": Broken(
         _showing(unprivileged_userns_clone=0), "are disabled", "unprivileged_userns_clone=1", True
     ),
     "apparmor": Broken(
-        _showing(apparmor_restrict_unprivileged_userns=1), "AppArmor", "`userns,`", True
+        _showing(apparmor_restrict_unprivileged_userns=1), "AppArmor", "{ userns, }", True
     ),
     "container": Broken(
-        lambda sbx: refusing(sbx, mount=errno.EPERM), "seccomp filter", "--security-opt", True
+        lambda sbx: refusing(sbx, mount=errno.EPERM), "seccomp filter", DOCKER, True
     ),
     "inside pysbx": Broken(_inside_pysbx, "inside a pysbx sandbox", "from outside", True),
     "no proc": Broken(

@@ -8,7 +8,7 @@ import pytest
 from support.install import OLD_BWRAP
 
 from pysbx.plan.host import ABI_VARIABLE, current_host
-from pysbx.plan.seccomp.syscalls import AUDIT_ARCHITECTURES
+from pysbx.plan.seccomp.numbers import AUDIT_ARCHITECTURES
 
 LANDLOCK = ("--backend", "landlock", "--no-protect-metadata")
 KERNEL_ABI = current_host().landlock_abi
@@ -29,6 +29,7 @@ os.execv(sys.argv[2], sys.argv[2:])
 """
 _NUMBERS = {
     "pidfd_open": 434,
+    "clone3": 435,
     "close_range": 436,
     "openat2": 437,
     "landlock_create_ruleset": 444,

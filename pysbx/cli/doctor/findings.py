@@ -1,24 +1,17 @@
 """What this host offers, as data."""
 
 import os
-import subprocess
 
 from pysbx import _native
 from pysbx._errors import DigestError, HostError, SandboxError
 from pysbx._records import Layer
 from pysbx._typing import NamedTuple
-from pysbx.cli.doctor.trials import PYTHON, BwrapChoice, Trial, known_gaps, try_walls
+from pysbx.cli.doctor.trials import BwrapChoice, Trial, known_gaps, try_walls
 from pysbx.launch.bwrap import open_bundled, recorded_digest
 from pysbx.launch.choice import open_session, preview
+from pysbx.launch.diagnosis import try_namespaces
 from pysbx.plan.host import Bwrap, current_host
 from pysbx.profile.load import load_profile
-
-# A user namespace and then a mount namespace: AppArmor allows the first, but with no capabilities.
-_NAMESPACE_PROBE = """
-import ctypes
-unshare = ctypes.CDLL(None).unshare
-print(unshare(0x10000000) == 0 and unshare(0x20000) == 0)
-"""
 
 
 class Bundle(NamedTuple):
@@ -90,11 +83,8 @@ def _try(backend: str, bwrap: BwrapChoice) -> Verdict:
 
 
 def _has_user_namespaces() -> bool | None:
-    try:
-        answer = subprocess.run([*PYTHON, _NAMESPACE_PROBE], capture_output=True).stdout
-    except OSError:
-        return None
-    return {b"True\n": True, b"False\n": False}.get(answer)
+    found = try_namespaces()
+    return None if found == "unknown" else found == "work"
 
 
 def _has_seccomp() -> bool:
