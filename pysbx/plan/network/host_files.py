@@ -85,10 +85,13 @@ def ssh_files_of_root() -> Substitutes:
 
 
 def _includes(content: bytes, folder: str) -> Iterator[str]:
-    for line in map(bytes.lstrip, content.splitlines()):
-        if line[:7].lower() != b"include" or b"\0" in line:
+    lowered, end = content.lower() + b"\n", 0
+    while (at := lowered.find(b"include", end)) >= 0:
+        end = lowered.index(b"\n", at)
+        before, after = content[content.rfind(b"\n", 0, at) + 1 : at], content[at:end]
+        if before.strip() or b"\0" in after:
             continue
-        for pattern in _words(os.fsdecode(line[7:].lstrip(b" \t="))):
+        for pattern in _words(os.fsdecode(after[len("include") :].lstrip(b" \t="))):
             yield from _matches(os.path.join(folder, os.path.expanduser(pattern)))
 
 
