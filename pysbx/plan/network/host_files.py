@@ -74,7 +74,8 @@ def ssh_files_of_root() -> Substitutes:
             continue
         content, facts = found
         is_roots_alone = facts.st_uid == 0 and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        if is_roots_alone and path != system and len(substitutes) < _MAX_SSH_SUBSTITUTES:
+        is_checked = (path, folder) != files[0]
+        if is_roots_alone and is_checked and len(substitutes) < _MAX_SSH_SUBSTITUTES:
             substitutes[os.path.realpath(path)] = content
         for included in _includes(content, folder):
             if len(files) == _MAX_SSH_FILES:
