@@ -78,7 +78,7 @@ def _conflict(review: Review, conflicts: list[Difference], outcome: str) -> Sand
         names.append(f"and {len(conflicts) - _MAX_NAMED:,} more")
     return SandboxError(
         f"the host has changed paths that the draft {review.draft.name} changes too, so {outcome}.",
-        fix="undo the host's changes to these, or apply the other paths by name:",
+        fix="apply the other paths by name, and merge these yourself from the draft's diff:",
         kind="changed",
         details=tuple(f"  {name}" for name in names),
     )

@@ -86,7 +86,7 @@ class Baseline:
             here, since = pending.pop()
             for name in upper.names(here):
                 path = join(here, name)
-                found[path] = self.states.get(path) or _first_state(upper, real, path, since)
+                found[path] = self.states.get(path) or _first_state(real, path, since)
                 if not found[path].startswith("folder") or len(path) > MAX_PATH:
                     continue
                 inner = 0 if _was_put_there(_look(real, path), since) else since
@@ -97,6 +97,8 @@ class Baseline:
                 found[f"{path}/"] = "hidden"
                 if f"{path}/" not in self.states:
                     self._record_hidden(real, path, inner)
+        absent = [path for path in found if found[path] == ABSENT and path not in self.states]
+        found |= dict.fromkeys(_removed_by_host(upper, real, found, absent, start), CHANGED)
         for path, state in sorted(self.states.items()):
             if f"{parent(path.rstrip('/'))}/" in found:
                 found[path] = state
@@ -120,13 +122,30 @@ class Baseline:
                     pending.append((path, 0 if _was_put_there(node, since) else since))
 
 
-def _first_state(upper: Tree, real: Tree, path: str, since: int) -> str:
-    if node := _look(real, path):
-        return _changed_since(node, since) or _state(real, path, node)
-    # The kernel copied it up from something that the host has since removed.
-    folder = _look(real, parent(path))
-    is_gone = folder and folder.ctime > since and _was_copied_up(upper, path)
-    return CHANGED if is_gone else ABSENT
+def _first_state(real: Tree, path: str, since: int) -> str:
+    node = _look(real, path)
+    return _changed_since(node, since) or _state(real, path, node)
+
+
+def _removed_by_host(
+    upper: Tree, real: Tree, states: dict[str, str], absent: list[str], start: int
+) -> list[str]:
+    """Return those of the absent paths that the host must have removed after they were copied up.
+
+    A file that the command has renamed or linked looks the same, so files count only in a draft
+    that has moved no real file from its place.
+    """
+    copies = [
+        (path, node)
+        for path in absent
+        if (folder := _look(real, parent(path))) and folder.ctime > start
+        if (node := upper.node(path)) and _was_copied_up(upper, path)
+    ]
+    has_moved = bool(copies) and any(
+        state == "hidden" or (state.startswith("file") and not _was_copied_up(upper, path))
+        for path, state in states.items()
+    )
+    return [path for path, node in copies if node.is_folder or not (has_moved or node.links > 1)]
 
 
 def _look(real: Tree, path: str) -> Node | None:

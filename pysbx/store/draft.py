@@ -101,6 +101,7 @@ class Draft:
             if (turn := lock_file(f"{draft.store.shelf(draft.workspace)}/turn")) is not None:
                 stack.callback(unlock, turn)
             draft.store.prepare()
+            draft.store.reclaim()
             with opened(draft, has_lease=True) as review:
                 left_out = apply(review, relative, progress)
             draft.settle()

@@ -67,4 +67,8 @@ def _ends(part: Part, name: str, starts: set[int]) -> set[int]:
         for start in starts - {len(name)}:
             if any(low <= ord(name[start]) <= high for low, high in part.ranges) != part.negated:
                 ends.add(start + 1)
+            end = start + 1
+            # A letter with its combining accents is also one character to ? and [!...].
+            while part.negated and "\u0300" <= name[end : end + 1] <= "\u036f":
+                ends.add(end := end + 1)
     return ends

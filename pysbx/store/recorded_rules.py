@@ -22,7 +22,7 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
     """Keep a policy in a draft's `rules` folder, unless an earlier run had the same one."""
     entries = {path: entry for path, entry in policy.entries.items() if is_within(path, workspace)}
     entries[workspace] = policy.deciding(workspace)[1]
-    records = [Record(_kind(entry), path, "", entry.origin) for path, entry in entries.items()]
+    records = [Record(_kind(entry), path, "", _why(entry)) for path, entry in entries.items()]
     records += [
         Record("pin", path, "", "")
         for path in policy.pinned | policy.pinned_links
@@ -37,6 +37,10 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
     fields = [field for each in sorted(records) for field in each]
     if not os.path.exists(file := f"{folder}/{digest(encode(fields))}"):
         write_fields(file, fields)
+
+
+def _why(entry: Entry) -> str:
+    return f"it is denied ({entry.origin})" if entry.access == "deny" else entry.origin
 
 
 def _kind(entry: Entry) -> Kind:

@@ -24,7 +24,7 @@ class Rules:
         self._policies = [_Policy(records) for records in policies]
         records = sorted({each for policy in policies for each in policy})
         self._patterns = [
-            (Pattern(each.path, each.pattern), f"{each.origin} {each.pattern}")
+            (Pattern(each.path, each.pattern), f"it matches {each.origin} {each.pattern}")
             for each in records
             if each.kind == "pattern"
         ]
