@@ -1,4 +1,6 @@
 /* The one-way steps by which a process gives up power. */
+#include "core/privileges.h"
+
 #include "core/core.h"
 #include "core/syscalls.h"
 
@@ -20,19 +22,29 @@ int sbx_holds_capabilities(void)
             sets[1].permitted | sets[1].inheritable) != 0;
 }
 
-int sbx_drop_capabilities(void)
+int drop_capabilities_but(int capability)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct none[2] = {{0}};
+    struct __user_cap_data_struct held[2] = {{0}};
 
     /* EINVAL marks the last capability. EPERM means no CAP_SETPCAP, as for any ordinary user,
      * and then no_new_privs is what keeps the bounding set out of reach. */
-    for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
-        capability++;
+    for (unsigned long each = 0; prctl(PR_CAPBSET_DROP, each, 0, 0, 0) == 0;)
+        each++;
     if (errno != EINVAL && errno != EPERM)
         return -1;
-    /* The ambient set follows the permitted one down. */
-    return (int)syscall(SYS_capset, &header, none);
+    bool may_keep = capability >= 0 && errno == EINVAL;
+    if (may_keep && syscall(SYS_capget, &header, held) < 0)
+        return -1;
+    uint32_t kept = may_keep ? held[0].permitted & CAP_TO_MASK(capability) : 0;
+    /* The ambient set follows the inheritable one down. */
+    struct __user_cap_data_struct wanted[2] = {{.effective = kept, .permitted = kept}};
+    return syscall(SYS_capset, &header, wanted) < 0 ? -1 : kept != 0;
+}
+
+int sbx_drop_capabilities(void)
+{
+    return drop_capabilities_but(-1);
 }
 
 int sbx_no_new_privs(void)

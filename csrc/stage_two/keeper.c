@@ -3,6 +3,7 @@
  * keeper. In a warm one each running command has its own, so that a process tree and a seccomp
  * listener each belong to exactly one command. */
 #include "stage_two/channel.h"
+#include "stage_two/connector.h"
 #include "stage_two/denials.h"
 #include "stage_two/feed.h"
 #include "stage_two/mounts.h"
@@ -35,7 +36,6 @@ struct job {
     bool exited, timed_out;
     enum { RUNNING, TERMINATING, KILLING } phase;
     uint64_t deadline; /* of the phase */
-    struct denials denials;
     struct sbx_usage usage;
 };
 
@@ -146,6 +146,7 @@ static void start_job(struct keeper *keeper, struct request *request)
         SEND(SBX_NOT_STARTED, errno, SBX_AT_SETUP);
         return;
     }
+    report_denials(true);
     pid_t pid = spawn(&(struct command){
         setup, &records, request->fds, request->fd_count, keeper->terminal});
     if (pid < 0)
@@ -214,7 +215,7 @@ static void serve_channel(struct keeper *keeper)
     } else if (request.header.kind == SBX_FOREGROUND) {
         bring_to_foreground(keeper);
     } else if (request.header.kind == SBX_FORGET) {
-        job->denials.count = 0;
+        report_denials(true);
     }
 }
 
@@ -259,6 +260,7 @@ static void finish_job(struct keeper *keeper)
     if (!keeper->warm || job->phase == KILLING)
         end_everything();
     close_feed(&keeper->feed, &keeper->watched[FEEDING]);
+    report_denials(false);
     send_event((struct sbx_header){SBX_EXITED, {job->status, job->timed_out, has_children()}},
                (const char *)&job->usage, sizeof job->usage, -1);
     *job = (struct job){0};
@@ -292,11 +294,12 @@ static void discard_output(struct pollfd *pipe)
 static void serve(struct keeper *keeper)
 {
     struct pollfd *watched = keeper->watched;
+    struct seccomp_notif call;
 
     if (watched[CHANNEL].revents)
         serve_channel(keeper);
-    if (watched[LISTENER].revents)
-        refuse_call(watched[LISTENER].fd, keeper->job.pid ? &keeper->job.denials : NULL);
+    if (watched[LISTENER].revents && receive_call(watched[LISTENER].fd, &call))
+        judge_call(watched[LISTENER].fd, &call);
     if (watched[SIGNALS].revents)
         serve_signal(keeper);
     if (watched[DIALING].revents && !serve_dialer(watched[DIALING].fd))
@@ -320,9 +323,13 @@ int run_keeper(struct sandbox sandbox)
     };
 
     must(prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper", NULL);
-    int listener = install_filter(sandbox.setup);
+    bool has_connector = start_connector();
+    int listener = install_filter(sandbox.setup, has_connector);
+    if (has_connector)
+        hand_to_connector(listener);
     const int fds[WATCHED] = {
-        SBX_OWNER_FD, SBX_CHANNEL_FD, listener, sandbox.signals, sandbox.dialer, -1, -1, -1};
+        SBX_OWNER_FD, SBX_CHANNEL_FD, has_connector ? -1 : listener, sandbox.signals, sandbox.dialer,
+        -1, -1, -1};
     for (size_t slot = 0; slot < WATCHED; slot++)
         keeper.watched[slot] = (struct pollfd){.fd = fds[slot], .events = POLLIN};
     SEND(SBX_READY, listener >= 0);

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -44,6 +45,11 @@ bool remove_pid(struct pids *pids, pid_t pid)
     if (place)
         *place = pids->items[--pids->count];
     return place != NULL;
+}
+
+bool is_thread_of(pid_t process, pid_t thread)
+{
+    return syscall(SYS_tgkill, process, thread, 0) == 0;
 }
 
 static pid_t parent_of(pid_t pid)
@@ -96,35 +102,43 @@ static void signal_blindly(int signal, const struct pids *spared)
 
     for (pid_t pid = 2; pid <= last; pid++) {
         pid_t session = getsid(pid);
-        if (session < 0 || pid == self || find_pid(spared, pid))
+        if (session < 0 || is_thread_of(self, pid) || find_pid(spared, pid))
             continue;
         if (session == self || waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
             kill(pid, signal);
     }
 }
 
-void signal_descendants(int signal, const struct pids *spared)
+struct pids find_descendants(pid_t root, const struct pids *spared)
 {
     struct pids pids = {0}, parents = {0}, found = {0};
 
-    if (getpid() == 1 && !spared) {
-        kill(-1, signal);
-        return;
-    }
     list_processes(&pids, &parents);
-    if (parents.count == 0)
-        signal_blindly(signal, spared);
-    add_pid(&found, getpid());
+    if (parents.count > 0)
+        add_pid(&found, root);
     for (size_t next = 0; next < found.count; next++) {
         for (size_t i = 0; i < parents.count; i++) {
             if (parents.items[i] != found.items[next] || find_pid(spared, pids.items[i]))
                 continue;
             parents.items[i] = -1;
-            kill(pids.items[i], signal);
             add_pid(&found, pids.items[i]);
         }
     }
     free(pids.items);
     free(parents.items);
+    return found;
+}
+
+void signal_descendants(int signal, const struct pids *spared)
+{
+    if (getpid() == 1 && !spared) {
+        kill(-1, signal);
+        return;
+    }
+    struct pids found = find_descendants(getpid(), spared);
+    if (found.count == 0)
+        signal_blindly(signal, spared);
+    for (size_t i = 1; i < found.count; i++)
+        kill(found.items[i], signal);
     free(found.items);
 }

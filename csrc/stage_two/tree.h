@@ -12,6 +12,12 @@ struct pids {
 bool add_pid(struct pids *pids, pid_t pid);
 bool remove_pid(struct pids *pids, pid_t pid);
 
+bool is_thread_of(pid_t process, pid_t thread);
+
+/* Returns `root` and what /proc shows below it, parents first, or nothing if /proc is empty.
+ * The caller frees the items. */
+struct pids find_descendants(pid_t root, const struct pids *spared);
+
 /* Signals everything below this process, except the `spared` children and what is below them.
  * `spared` may be NULL. A process that is forking may be missed, so killing means calling this
  * again whenever a child has died. */

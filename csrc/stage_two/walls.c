@@ -1,12 +1,26 @@
 /* The tightening that happens inside the view. */
 #include "stage_two/walls.h"
 
+#include "core/privileges.h"
 #include "stage_two/channel.h"
+#include "stage_two/connector.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+
+/* Verdicts that depend on whether a connector could be had. pysbx/plan/seccomp/syscalls.py gives
+ * them. Left as they are, they let nothing through. */
+enum {
+    REPORT = SECCOMP_RET_USER_NOTIF,
+    TO_CONNECTOR = SECCOMP_RET_USER_NOTIF | 1,    /* and allowed without one */
+    NEEDS_CONNECTOR = SECCOMP_RET_USER_NOTIF | 2, /* allowed with one, and refused without */
+    REFUSE = SECCOMP_RET_ERRNO | EPERM,
+};
+
+static bool is_capable; /* of CAP_SYS_PTRACE, for the connector to read non-dumpable callers */
 
 static void grant_stream(int ruleset, int fd, uint64_t rights)
 {
@@ -32,40 +46,77 @@ static void apply_landlock(const struct records *setup)
     must(sbx_landlock_enforce(ruleset, false), "enforce the Landlock ruleset", NULL);
 }
 
-void restrict_self(const struct records *setup)
+static void require_no_capabilities(void)
 {
-    if (find_record(setup, UNCONFINED))
-        return;
-    must(sbx_no_new_privs(), "set no_new_privs", NULL);
-    apply_landlock(setup);
-    if (find_record(setup, DROP_CAPABILITIES))
-        must(sbx_drop_capabilities(), "drop capabilities", NULL);
     if (must(sbx_holds_capabilities(), "read the capabilities", NULL)) {
         errno = EPERM;
         fail("go on while holding a capability", NULL);
     }
 }
 
-int install_filter(const struct records *setup)
+void restrict_self(const struct records *setup)
+{
+    const struct record *connector = find_record(setup, CONNECTOR);
+
+    if (find_record(setup, UNCONFINED))
+        return;
+    must(sbx_no_new_privs(), "set no_new_privs", NULL);
+    apply_landlock(setup);
+    if (connector && connector->number[0])
+        is_capable = must(drop_capabilities_but(CAP_SYS_PTRACE), "drop capabilities", NULL);
+    else if (find_record(setup, DROP_CAPABILITIES))
+        must(sbx_drop_capabilities(), "drop capabilities", NULL);
+    if (!is_capable)
+        require_no_capabilities();
+    prepare_connector(setup, is_capable);
+}
+
+/* Installs the planned filter with its open verdicts settled, and returns any listener, or -1. */
+static int install(const struct records *setup, uint32_t to_connector, uint32_t needs_connector,
+                   uint32_t report)
 {
     static struct sock_filter program[SBX_MAX_INSTRUCTIONS];
     const struct record *filter = find_record(setup, FILTER);
 
-    if (find_record(setup, UNCONFINED))
-        return -1;
     errno = EPROTO;
     int size = filter ? decode_hex(filter->text, (unsigned char *)program, sizeof program) : -1;
     size_t length = (size_t)must(size, "read the seccomp filter", NULL) / sizeof *program;
 
-    if (find_record(setup, REPORT_DENIALS)) {
-        int listener = sbx_seccomp_install(program, length, SECCOMP_FILTER_FLAG_NEW_LISTENER);
-        if (listener >= 0)
-            return listener;
+    for (struct sock_filter *step = program; step < program + length; step++) {
+        if (step->code != (BPF_RET | BPF_K))
+            continue;
+        if (step->k == TO_CONNECTOR)
+            step->k = to_connector;
+        else if (step->k == NEEDS_CONNECTOR)
+            step->k = needs_connector;
+        else if (step->k == REPORT)
+            step->k = report;
     }
+    unsigned flags = report == REPORT ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0;
+    return sbx_seccomp_install(program, length, flags);
+}
+
+int install_filter(const struct records *setup, bool has_connector)
+{
+    int listener = -1;
+
+    if (find_record(setup, UNCONFINED))
+        return -1;
+    if (is_capable) {
+        must(sbx_drop_capabilities(), "drop capabilities", NULL);
+        require_no_capabilities();
+    }
+    /* The launcher infers the connector from the listener, so it is both or neither. */
+    if (has_connector)
+        listener = install(setup, REPORT, SECCOMP_RET_ALLOW, REPORT);
+    else if (find_record(setup, REPORT_DENIALS) && !find_record(setup, CONNECTOR))
+        listener = install(setup, REFUSE, REFUSE, REPORT);
+    if (listener >= 0)
+        return listener;
     /* A chain of filters has one listener at most, and a container may have taken it. */
-    for (size_t i = 0; i < length; i++)
-        if (program[i].code == (BPF_RET | BPF_K) && program[i].k == SECCOMP_RET_USER_NOTIF)
-            program[i].k = SECCOMP_RET_ERRNO | EPERM;
-    must(sbx_seccomp_install(program, length, 0), "install the seccomp filter", NULL);
+    errno = ENOTSUP;
+    FOR_EACH(grant, setup, GRANT_SOCKET)
+        fail("intercept connections, which it must do to grant only", grant->text);
+    must(install(setup, SECCOMP_RET_ALLOW, REFUSE, REFUSE), "install the seccomp filter", NULL);
     return -1;
 }

@@ -29,7 +29,7 @@ def require_all_threads(plan: Plan) -> None:
 
 def restrict_this_process(plan: Plan) -> dict[str, Layer]:
     threaded = _is_threaded()
-    spec = specify(plan, Needs(), None, Traits())
+    spec = specify(plan, Needs(), None, Traits(listener=False))  # nobody would serve one
     gaps = [gap for gap in spec.gaps if gap.code != "no-pid-namespace"]  # there is no tree to end
     if threaded and lib.sbx_holds_capabilities():
         gaps.append(Gap("seccomp", "threads-keep-capabilities"))

@@ -1,8 +1,19 @@
 """Stage two's instructions for Landlock and seccomp. csrc/stage_two/records.h defines them."""
 
+from pysbx.plan.seccomp.choice import YAMA_WITH_CAPABILITY, yama_scope
 from pysbx.plan.spec import LaunchSpec
 
 Record = tuple[str | int, ...]
+
+# libc asks these for the names of users and hosts, and goes on without them. To report that would
+# give a denial to `id` and `ls -l`.
+_NAME_SERVICES = (
+    "/run/nscd/",
+    "/run/samba/winbindd/",
+    "/run/systemd/resolve/",
+    "/run/systemd/userdb/",
+    "/var/lib/sss/pipes/",
+)
 
 
 def wall_records(spec: LaunchSpec) -> list[Record]:
@@ -13,8 +24,21 @@ def wall_records(spec: LaunchSpec) -> list[Record]:
         records.append(("landlock", ruleset.handled, ruleset.scoped))
         records += [("grant", path, rights) for path, rights in ruleset.grants]
         records += [("grant-fd", spec.descriptors.index(name), to) for name, to in spec.grants]
+    if spec.filter_mode and spec.filter_mode.connector:
+        records += _connector_records(spec)
     if spec.reports_calls:
         records.append(("report-denials",))
     if spec.capabilities or not spec.view:  # otherwise bwrap has dropped them all
         records.append(("drop-capabilities",))
+    return records
+
+
+def _connector_records(spec: LaunchSpec) -> list[Record]:
+    keeps_capability = "CAP_SYS_PTRACE" in spec.capabilities
+    needs_capability = yama_scope() >= YAMA_WITH_CAPABILITY
+    records: list[Record] = [("connector", int(keeps_capability), int(needs_capability))]
+    records += [("grant-socket", path) for path in spec.plan.connector_grants]
+    records += [("quiet-sockets", folder) for folder in _NAME_SERVICES]
+    if not spec.plan.own_network:
+        records.append(("shared-abstract",))
     return records

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     environment: EnvironmentPlan
     limits: tuple[Rlimit, ...]
     directory: str  # where a command starts, unless it names a place
+    connector_grants: tuple[str, ...] = ()  # the granted sockets, if Landlock cannot grant them
 
     @property
     def own_network(self) -> bool:
@@ -60,21 +61,22 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         files = plan_files(profile, backend.has_view)
 
     ruleset = filter_mode = None
+    connector_grants: tuple[str, ...] = ()
     if backend.has_filter:
         abi = host.landlock_abi
-        sockets = _granted_sockets(profile, files, abi)
+        sockets = _granted_sockets(profile, files)
         ruleset = backend.plan_ruleset(profile, files, sockets, abi)
         refuse_unix = sockets is not None and abi < landlock.UNIX_SOCKETS_ABI
         own_network = backend.has_view and mode != "on"
-        filter_mode = FilterMode(
-            mode, own_network, profile.allow_ptrace, refuse_unix, fake_root=profile.fake_root
-        )
+        filter_mode = FilterMode(mode, own_network, profile.allow_ptrace, refuse_unix)
+        filter_mode = filter_mode._replace(fake_root=profile.fake_root, connector=refuse_unix)
+        connector_grants = tuple(sockets or ()) if refuse_unix else ()
 
     def is_readable(path: str) -> bool:
         return files.access(os.path.realpath(path)) in ("read", "write")
 
     environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
-    network = plan_network(profile.network, environ, is_readable)
+    network = plan_network(profile.network, environ, is_readable, files)
     plan = Plan(
         profile,
         host,
@@ -86,6 +88,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         plan_environment(profile, network, files),
         plan_limits(profile.limits, host.real_root, has_user_namespace=backend.has_view),
         starting_directory(files, profile.workspace),
+        connector_grants,
     )
     if plan.binds_low_port and os.getuid() != 0:
         raise ProfileError(
@@ -99,19 +102,12 @@ def starting_directory(files: FilePolicy, wanted: str) -> str:
     return wanted if files.access(wanted) in ("read", "write") else "/"
 
 
-def _granted_sockets(profile: Profile, files: FilePolicy, abi: int) -> list[str] | None:
+def _granted_sockets(profile: Profile, files: FilePolicy) -> list[str] | None:
     named = profile.network.allow_sockets
     if ALL_SOCKETS in named:
         return None
     for path in named:
         refusal = f"cannot grant the socket {path}"
-        if abi < landlock.UNIX_SOCKETS_ABI:
-            raise ProfileError(
-                f"{refusal}: singling one out takes Landlock ABI {landlock.UNIX_SOCKETS_ABI}, "
-                f"and this kernel has {abi or 'none'}.",
-                fix="pass --allow-socket '*' to grant them all, "
-                "and --deny those that must stay closed",
-            )
         if not (os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode)):
             raise ProfileError(
                 f"{refusal}: there is no socket there.", fix="start its server first"

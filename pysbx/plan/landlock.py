@@ -33,7 +33,7 @@ ABI_STEPS = (
     Step(3, TRUNCATE, 0, "truncation"),
     Step(5, IOCTL_DEV, 0, "device-ioctl"),
     Step(6, 0, SCOPE_SIGNALS, "signals"),
-    Step(6, 0, SCOPE_ABSTRACT_SOCKETS, None),  # seccomp stands in for these two
+    Step(6, 0, SCOPE_ABSTRACT_SOCKETS, None),  # the connector stands in for these two
     Step(UNIX_SOCKETS_ABI, RESOLVE_UNIX, 0, None),
 )
 # fmt: on

@@ -36,6 +36,9 @@ SENTENCES = {
     "own-files-writable": "{} is writable ({})",
     # seccomp
     "calls-unreported": "denied calls are not reported",
+    "unix-sockets-refused": (
+        "the command's own named Unix sockets do not work (needs Linux 7.1, or {})"
+    ),
     "no-pid-namespace": "no PID namespace: ending the whole tree is best effort",
     "memory-writable": "no Landlock: the memory of the user's other processes may be writable",
     "threads-keep-capabilities": "threads that were already running keep their capabilities",

@@ -1,5 +1,7 @@
 """Put a refused call into words, with the smallest option that would allow it."""
 
+import os
+
 from pysbx._records import Denial, Remedy
 from pysbx.plan.build import Plan
 from pysbx.plan.seccomp import syscalls
@@ -8,7 +10,7 @@ from pysbx.plan.seccomp.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, 
 from pysbx.profile.model import ALL_SOCKETS
 from pysbx.report.remedies import remedy
 
-_AF_PACKET = 17
+_AF_PACKET, _SOCK_DGRAM = 17, 2
 _FAMILIES = {
     AF_UNIX: "AF_UNIX",
     AF_INET: "AF_INET",
@@ -32,6 +34,11 @@ _TARGETS = {
 
 def describe_call(plan: Plan, number: int, first: int, second: int, target: bytes = b"") -> Denial:
     call = next(name for name, each in numbers_on(plan.host.machine).items() if each == number)
+    if call == "connect":
+        return _closed_socket(os.fsdecode(target))
+    if call in ("socket", "socketpair") and (first, second) == (AF_UNIX, _SOCK_DGRAM):
+        # Only opening every socket of the host would allow it, which is too much to suggest.
+        return Denial._of("seccomp", call, "a Unix datagram socket", None)
     if call in ("socket", "socketpair"):
         family = _FAMILIES.get(first, f"family {first}" if first else "another family")
         return Denial._of("seccomp", call, family, _socket_remedy(call, first))
@@ -41,6 +48,13 @@ def describe_call(plan: Plan, number: int, first: int, second: int, target: byte
         )
     way = remedy("allow_ptrace") if call in syscalls.DEBUGGING_CALLS else None
     return Denial._of("seccomp", call, _TARGETS[call], way)
+
+
+def _closed_socket(name: str) -> Denial:
+    if name.startswith("/"):
+        return Denial._of("seccomp", "connect", name, remedy("allow_sockets", name))
+    # No option grants a single abstract socket. A name that was too long to report is empty.
+    return Denial._of("seccomp", "connect", name.replace("\0", "@") or "a socket of the host", None)
 
 
 def _socket_remedy(call: str, family: int) -> Remedy | None:

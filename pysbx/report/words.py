@@ -91,7 +91,7 @@ def network_sentences(plan: Plan) -> list[str]:
     if plan.filter is None or ALL_SOCKETS in network.allow_sockets:
         return [*sentences, "The host's Unix sockets are open."]
     if plan.filter.refuse_unix:
-        return [*sentences, "Named Unix sockets do not work."]
+        sentences.append("Unix datagram sockets do not work.")
     granted = f", except {_listed([*network.allow_sockets])}" if network.allow_sockets else ""
     return [*sentences, f"The host's Unix sockets are closed{granted}."]
 

@@ -59,10 +59,11 @@ def test_a_server_of_ones_own_needs_the_option_that_the_denial_names(sbx):
     sbx.python(OWN_SERVER, "--network", "loopback", check=True)
 
 
-def test_an_older_kernel_names_the_option_for_unix_sockets(workspace, monkeypatch):
+def test_an_older_kernel_names_a_datagram_socket_and_suggests_nothing(workspace, monkeypatch):
     monkeypatch.setenv("PYSBX_TEST_LANDLOCK_ABI", "6")
-    args = [*PYTHON, "import socket; socket.socket(socket.AF_UNIX)"]
-    assert [denial.hint for denial in pysbx.run(args).denials] == ["--allow-socket '*'"]
+    args = [*PYTHON, "import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)"]
+    [denial] = pysbx.run(args).denials
+    assert (denial.target, denial.hint) == ("a Unix datagram socket", None)
     assert pysbx.run(args, allow_sockets=["*"], check=True).denials == []
 
 

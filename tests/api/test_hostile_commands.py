@@ -20,6 +20,24 @@ def test_it_cannot_lower_its_keepers_limits(sbx, box):
     assert sbx.api(code).stdout.splitlines() == ["True 1", "False 0"]
 
 
+@pytest.mark.parametrize("abi", [2, 99])
+def test_it_can_name_itself_to_prlimit_in_a_warm_sandbox(user_sbx, abi):
+    user_sbx.env[ABI_VARIABLE] = abi
+    program = """if 1:
+        import os, resource, threading
+        lower = lambda pid: resource.prlimit(pid, resource.RLIMIT_NOFILE, (50, 50))
+        thread = threading.Thread(target=lower, args=[os.getpid()])
+        thread.start(), thread.join()
+        print(resource.getrlimit(resource.RLIMIT_NOFILE))
+        lower(os.getppid())
+    """
+    code = f"""
+        with pysbx.Sandbox().start() as live:
+            print(*[each.operation for each in live.run({[SYSTEM_PYTHON, "-c", program]}).denials])
+    """
+    assert user_sbx.api(code).stdout == "(50, 50)\nprlimit64\n"
+
+
 def test_it_cannot_crowd_other_denials_out(user_sbx):
     code = """if 1:
         import ctypes

@@ -10,7 +10,7 @@ from support.driver import processes_with, wait_for
 ORDINARY = ("read", "write inside", "null", "rename", "rename across", "pair", "own signal")
 WRITES = ("append", "create", "mkdir", "remove", "through a link")
 TRUNCATIONS = ("truncate", "truncate on open")
-NAMED = ("named", "named in the workspace", "datagram", "datagram from a pair")
+DATAGRAMS = ("datagram", "datagram from a pair")
 ABSTRACT = ("abstract", "abstract datagram")
 ALWAYS_FILTERED = ("tcp", "udp", "peek", "ptrace")
 
@@ -19,8 +19,9 @@ def expected_of_both(abi):
     return {
         **dict.fromkeys(ORDINARY, "ok"),
         **dict.fromkeys((*ALWAYS_FILTERED, *ABSTRACT), "EPERM"),
-        **dict.fromkeys(NAMED, "EACCES" if abi >= 9 else "EPERM"),
-        "own socket": "ok" if abi >= 9 else "EPERM",
+        **dict.fromkeys(DATAGRAMS, "EACCES" if abi >= 9 else "EPERM"),
+        **dict.fromkeys(("named", "named in the workspace"), "EACCES"),
+        "own socket": "ok",
     }
 
 
@@ -40,7 +41,8 @@ def expected_of_bwrap(abi):
     return expected_of_both(abi) | {
         **dict.fromkeys((*WRITES, *TRUNCATIONS, "chmod"), "EROFS"),
         **dict.fromkeys(("move in", "move out", "hard link"), "EXDEV"),
-        **dict.fromkeys(ABSTRACT, "ECONNREFUSED" if abi >= 9 else "EPERM"),
+        "abstract": "ECONNREFUSED",
+        "abstract datagram": "ECONNREFUSED" if abi >= 9 else "EPERM",
         "ioctl": "ok",  # on the sandbox's own /dev
         "signal": "ESRCH",
         "inspect": "ENOENT",
@@ -110,8 +112,9 @@ def test_an_open_network_leaves_the_hosts_unix_sockets_closed(probes, abi):
     assert probes.reached_servers() == {"tcp", "udp"}
 
 
-@needs_abi(9)
-def test_landlock_grants_one_socket_and_ptrace(probes):
+@pytest.mark.parametrize("abi", abis(2, 9))
+def test_landlock_grants_one_socket_and_ptrace(probes, abi):
+    inject_abi(probes.sbx, abi)
     outcomes = probes.attempt(*LANDLOCK, "--allow-socket", "../out/named", "--allow-ptrace")
     assert probes.reached_servers() == {"named"}
     assert [outcomes[name] for name in ("ptrace", "peek", "inspect")] == ["ok", "ok", "EACCES"]

@@ -5,13 +5,13 @@ import socket
 import pytest
 from network.servers import LOOPBACKS, PATIENCE, echo
 
-from pysbx.plan.host import ABI_VARIABLE, current_host
+from pysbx.plan.host import ABI_VARIABLE
 from pysbx.plan.landlock import UNIX_SOCKETS_ABI
 
 LOOPBACK = ("--network", "loopback")
 PROXY = ("--allow-domain", "example.org")
 OLD_KERNEL = {ABI_VARIABLE: UNIX_SOCKETS_ABI - 1}
-SINGLES_OUT_SOCKETS = current_host().landlock_abi >= UNIX_SOCKETS_ABI
+
 
 closed_modes = pytest.mark.parametrize("mode", [LOOPBACK, PROXY], ids=["loopback", "proxy"])
 
@@ -90,8 +90,7 @@ def test_tcp_and_udp_reach_the_host_only_with_the_network_on(sbx, serve):
 @pytest.mark.parametrize("kernel", [{}, OLD_KERNEL], ids=["this kernel", "old kernel"])
 def test_a_host_socket_is_unreachable_until_all_are_granted(sbx, host_socket, mode, kernel):
     probe = connect_to(host_socket("a.sock"))
-    error = "EACCES" if SINGLES_OUT_SOCKETS and not kernel else "EPERM"
-    assert sbx.attempt(probe, *mode, env=kernel) == error
+    assert sbx.attempt(probe, *mode, env=kernel) == "EACCES"
     assert sbx.attempt(probe, *mode, "--allow-socket", "*", env=kernel) == "ok"
 
 
@@ -103,20 +102,13 @@ def test_an_abstract_socket_of_the_host_is_unreachable(sbx):
         assert sbx.attempt(connect_to(name), "--network", "on", *everything) == "ok"
 
 
-@pytest.mark.skipif(not SINGLES_OUT_SOCKETS, reason="needs Landlock ABI 9")
+@pytest.mark.parametrize("kernel", [{}, OLD_KERNEL], ids=["this kernel", "old kernel"])
 @pytest.mark.parametrize("options", [(), PROXY, ("-p", "minimal")], ids=["off", "proxy", "minimal"])
-def test_one_socket_can_be_granted(sbx, host_socket, options):
+def test_one_socket_can_be_granted(sbx, host_socket, options, kernel):
     granted, other = host_socket("granted.sock"), host_socket("other.sock")
     probes = [connect_to(granted), connect_to(other)]
-    outcomes = sbx.attempt(probes, *options, "--allow-socket", granted)
+    outcomes = sbx.attempt(probes, *options, "--allow-socket", granted, env=kernel)
     assert outcomes == ["ok", "ENOENT" if "minimal" in options else "EACCES"]
-
-
-def test_an_old_kernel_refuses_to_grant_one_socket(sbx, host_socket):
-    done = sbx.sh("echo ran", "--allow-socket", host_socket("a.sock"), env=OLD_KERNEL)
-    assert (done.returncode, done.stdout) == (125, "")
-    assert "Landlock ABI 9" in done.stderr
-    assert "--allow-socket '*'" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ MODES = [
     ]
     for allow_ptrace, refuse_unix in itertools.product((False, True), repeat=2)
 ]
+TO_CONNECTOR, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
 
 
 def numbers_from_kernel_headers(machine):
@@ -85,6 +86,29 @@ def test_fake_root_answers_every_change_of_owner_or_identity(machine):
     }
     pattern = "[fl]?chown(at)?|set(re|res|fs)?[ug]id|setgroups|capset"
     assert changed == {call: ERRNO | 0 for call in numbers if re.fullmatch(pattern, call)}
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_what_a_connector_changes(machine, cold):
+    name, numbers = machine
+    without = FilterMode("loopback", True, False, refuse_unix=True, cold=cold)
+    before, after = (
+        Filter(compile_filter(without._replace(connector=each), name, True))
+        for each in (False, True)
+    )
+
+    def changed(*arguments):
+        return {
+            call: answer
+            for call, number in numbers.items()
+            if (answer := after.verdict(MACHINES[name], number, *arguments))
+            != before.verdict(MACHINES[name], number, *arguments)
+        }
+
+    always = dict.fromkeys(("connect", "bind", "listen"), TO_CONNECTOR)
+    assert changed(socket.AF_UNIX, socket.SOCK_DGRAM) == always
+    assert changed(socket.AF_UNIX, socket.SOCK_STREAM) == always | {"socket": NEEDS_CONNECTOR}
+    assert changed(4, 0) == always | dict.fromkeys(("prctl", "prlimit64")[: 1 + cold], TO_CONNECTOR)
 
 
 def test_socket_families(mode, verdict):

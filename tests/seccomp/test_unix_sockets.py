@@ -1,5 +1,6 @@
-"""A stream pair always works, and no host socket is reachable, on new kernels and on old."""
+"""The command's own Unix sockets work, and the host's are closed, on new kernels and on old."""
 
+import json
 import socket
 
 import pytest
@@ -7,18 +8,18 @@ import pytest
 from pysbx.plan.host import ABI_VARIABLE, current_host
 
 
-@pytest.fixture(params=["landlock", "seccomp"])
+@pytest.fixture(params=["landlock", "connector"])
 def wall(request, sbx):
-    if request.param == "seccomp":
-        sbx.env[ABI_VARIABLE] = "0"
+    if request.param == "connector":
+        sbx.env[ABI_VARIABLE] = "2"
     elif current_host().landlock_abi < 9:
         pytest.skip("needs Landlock ABI 9")
     return request.param
 
 
-def host_socket(sbx, kind):
+def host_socket(sbx, kind, name="host.sock"):
     server = socket.socket(socket.AF_UNIX, kind | socket.SOCK_NONBLOCK)
-    server.bind(str(sbx.workspace / "host.sock"))
+    server.bind(str(sbx.workspace / name))
     return server
 
 
@@ -41,18 +42,34 @@ def test_node_runs_a_child(sbx, wall):
     assert sbx.run("--", "node", "-e", code).stdout == "hi\n"
 
 
-def test_forkserver_and_manager(sbx, wall):
+@pytest.mark.kernels
+def test_process_pools_work_and_nothing_is_denied(sbx, wall):
     code = """
-        import multiprocessing
-        with multiprocessing.get_context("forkserver").Pool(2) as pool:
-            print(pool.map(abs, [-1]))
+        import concurrent.futures, multiprocessing, subprocess
+        subprocess.run("id", check=True, stdout=subprocess.DEVNULL)
+        context = multiprocessing.get_context("forkserver")
+        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+            print(*pool.map(abs, [-1]))
         with multiprocessing.Manager() as manager:
             print(manager.list([2]))
     """
-    if wall == "seccomp":
-        assert "--allow-socket '*'" in sbx.python(code).stderr
-        sbx.options = ["--allow-socket", "*"]
-    assert sbx.python(code, check=True).stdout == "[1]\n[2]\n"
+    assert sbx.python(code, "--report", "../report", check=True).stdout == "1\n[2]\n"
+    report = json.loads((sbx.root / "report").read_text())
+    assert report["denials"] == []
+    assert report["layers"]["seccomp"]["complete"]
+
+
+@pytest.mark.kernels
+def test_a_grant_opens_one_socket(sbx, wall):
+    connects = [f"socket.socket(socket.AF_UNIX).connect('{name}')" for name in "ab"]
+    granted, other = (host_socket(sbx, socket.SOCK_STREAM, name) for name in "ab")
+    with granted, other:
+        granted.listen()
+        other.listen()
+        assert sbx.attempt(connects, "--allow-socket", "a") == ["ok", "EACCES"]
+        granted.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            other.accept()
 
 
 @pytest.mark.parametrize("network", ["off", "on"])
@@ -61,7 +78,7 @@ def test_a_host_stream_socket_is_out_of_reach(sbx, wall, network):
     sbx.options = ["--network", network]
     with host_socket(sbx, socket.SOCK_STREAM) as server:
         server.listen()
-        assert sbx.attempt(connect) == {"landlock": "EACCES", "seccomp": "EPERM"}[wall]
+        assert sbx.attempt(connect) == "EACCES"
         with pytest.raises(BlockingIOError):
             server.accept()
         assert sbx.attempt(connect, "--allow-socket", "*") == "ok"
@@ -73,13 +90,14 @@ def test_a_datagram_pair_cannot_send_to_a_host_socket(sbx, wall):
         for kind in ("SOCK_DGRAM", "SOCK_RAW")
     ]
     with host_socket(sbx, socket.SOCK_DGRAM) as server:
-        assert sbx.attempt(sends) == [{"landlock": "EACCES", "seccomp": "EPERM"}[wall]] * 2
+        assert sbx.attempt(sends) == [{"landlock": "EACCES", "connector": "EPERM"}[wall]] * 2
         with pytest.raises(BlockingIOError):
             server.recv(1)
         assert sbx.attempt(sends, "--allow-socket", "*") == ["ok"] * 2
         assert server.recv(1) == b"x"
 
 
+@pytest.mark.kernels
 def test_an_abstract_socket_is_out_of_reach_on_the_hosts_network(sbx, wall):
     name = f"\0{sbx.root}"
     connect = f"socket.socket(socket.AF_UNIX).connect({name!r})"

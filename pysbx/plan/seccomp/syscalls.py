@@ -11,9 +11,13 @@ NETLINK_ROUTE = 0
 TIOCSTI, TIOCLINUX = 0x5412, 0x541C
 CLONE_NEWUSER = 0x10000000
 SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
+PR_SET_DUMPABLE = 4
 
 ALLOW = 0x7FFF0000
 REPORT = 0x7FC00000  # stage two notes the call, and answers EPERM
+# Stage two settles these two, once it knows whether it can have the connector that was planned.
+TO_CONNECTOR = REPORT | 1  # allowed if it cannot
+NEEDS_CONNECTOR = REPORT | 2  # allowed if it can, and otherwise refused
 REFUSE = 0x00050000 | errno.EPERM  # for calls that runtimes try at every start
 ABSENT = 0x00050000 | errno.ENOSYS
 PRETEND = 0x00050000  # returns 0, and does nothing
@@ -42,6 +46,7 @@ class FilterMode(NamedTuple):
     refuse_unix: bool  # Landlock cannot tell the host's Unix sockets from the command's
     cold: bool = False  # with a PID namespace in which stage two is PID 1 alone
     fake_root: bool = False
+    connector: bool = False  # stage two tells them apart instead, so only datagrams are refused
 
 
 class Test(NamedTuple):
@@ -61,16 +66,17 @@ class SyscallRule(NamedTuple):
 
 
 def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
-    closed = mode.network != "on"
+    closed, connector = mode.network != "on", mode.connector
     families: tuple[int, ...] = (AF_UNIX,)
     if mode.network in ("loopback", "proxy"):
         families += (AF_INET, AF_INET6)
     if mode.own_network:
         families += (AF_NETLINK,)
     is_unix, is_netlink = Test(0, "in", (AF_UNIX,)), Test(0, "in", (AF_NETLINK,))
-    # Any other kind of pair can send to an address, SOCK_RAW included.
+    # Any other kind can send to an address, SOCK_RAW included.
     is_datagram = Test(1, "not in", (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE_MASK)
     is_not_the_commands = Test(0, "in", (1,)) if mode.cold else Test(0, "not in", (0,))
+    becomes_unreadable = (Test(0, "in", (PR_SET_DUMPABLE,)), Test(1, "in", (0,)))
     rule = SyscallRule
     table = [
         # Typing into a terminal.
@@ -85,6 +91,7 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         # The user's keyrings hold credentials, and request_key runs a helper on the host.
         rule(True, ("add_key", "request_key", "keyctl"), REPORT),
         # The same uid is all that it takes to starve stage two, or a process of the host.
+        # Stage two lets a process through that names itself.
         rule(True, ("prlimit64",), REPORT, (is_not_the_commands,)),
         # io_uring makes sockets without passing through the filter.
         rule(True, ("io_uring_setup", "io_uring_enter", "io_uring_register"), REFUSE),
@@ -100,7 +107,11 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(closed, ("socketpair",), REPORT, (Test(0, "not in", (AF_UNIX,)),)),
         # No namespace holds vsock, which reaches the hypervisor's side.
         rule(not closed, ("socket", "socketpair"), REPORT, (Test(0, "in", (AF_VSOCK,)),)),
-        rule(mode.refuse_unix, ("socket",), REPORT, (is_unix,)),
-        rule(mode.refuse_unix, ("socketpair",), REPORT, (is_unix, is_datagram)),
+        rule(mode.refuse_unix, ("socket", "socketpair"), REPORT, (is_unix, is_datagram)),
+        rule(mode.refuse_unix, ("socket",), NEEDS_CONNECTOR if connector else REPORT, (is_unix,)),
+        rule(connector, ("connect", "bind", "listen"), TO_CONNECTOR),
+        rule(connector, ("prctl",), TO_CONNECTOR, becomes_unreadable),
+        # The connector's thread has a pid of its own, which no filter can know.
+        rule(connector, ("prlimit64",), TO_CONNECTOR, (Test(0, "not in", (0,)),)),
     ]
     return [each for each in table if each.applies]

@@ -1,0 +1,149 @@
+#include "stage_two/caller.h"
+
+#include "core/syscalls.h"
+#include "stage_two/channel.h"
+#include "stage_two/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
+enum { PIDFD_OF_THREAD = O_EXCL }; /* from Linux 6.9 */
+
+bool can_read_callers(void)
+{
+    AUTO_FORGET struct caller self = find_caller(getpid());
+    AUTO_CLOSE int fd = copy_descriptor(&self, SBX_CHANNEL_FD);
+    struct address original = {0}, copy;
+
+    return fd >= 0 && copy_address(&self, (uintptr_t)&original, 1, &copy) == 0 &&
+           access("/proc/self/fd", F_OK) == 0;
+}
+
+int process_status(pid_t pid, const char *field)
+{
+    char path[32], label[16], text[1024] = {0};
+
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    int length = snprintf(label, sizeof label, "\n%s:", field);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const char *line = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strstr(text, label) : NULL;
+    return line ? atoi(line + length) : -1;
+}
+
+struct caller find_caller(pid_t thread)
+{
+    long pidfd = syscall(NR_PIDFD_OPEN, thread, 0);
+
+    if (pidfd < 0)
+        pidfd = syscall(NR_PIDFD_OPEN, thread, PIDFD_OF_THREAD);
+    if (pidfd < 0)
+        pidfd = syscall(NR_PIDFD_OPEN, process_status(thread, "Tgid"), 0);
+    return (struct caller){thread, (int)pidfd};
+}
+
+void forget_caller(const struct caller *caller)
+{
+    close_if_open(&caller->pidfd);
+}
+
+int copy_descriptor(const struct caller *caller, int fd)
+{
+    return (int)syscall(SYS_pidfd_getfd, caller->pidfd, fd, 0);
+}
+
+int copy_address(const struct caller *caller, uint64_t pointer, int length, struct address *address)
+{
+    struct iovec ours = {address->bytes, (size_t)length}, theirs = {(void *)pointer, (size_t)length};
+
+    memset(address, 0, sizeof *address);
+    address->length = (socklen_t)length;
+    errno = EINVAL;
+    if (address->length > sizeof address->bytes)
+        return -1;
+    errno = EFAULT; /* if only a part can be read */
+    return process_vm_readv(caller->thread, &ours, 1, &theirs, 1, 0) == length ? 0 : -1;
+}
+
+/* Moves `path` past `start` and the slashes after it, if it begins with those whole components. */
+static bool skip(const char **path, const char *start)
+{
+    size_t length = strlen(start);
+
+    if (strncmp(*path, start, length) != 0 || ((*path)[length] != '/' && (*path)[length] != '\0'))
+        return false;
+    *path += length + strspn(*path + length, "/");
+    return true;
+}
+
+/* Moves `path` past a number, and returns it. Returns -1 if no number is there. */
+static int skip_number(const char **path)
+{
+    char digits[10];
+
+    return sscanf(*path, "%9[0-9]", digits) == 1 && skip(path, digits) ? atoi(digits) : -1;
+}
+
+static bool skip_own_entry_of_proc(const struct caller *caller, const char **path)
+{
+    return skip(path, "/proc") &&
+           (skip(path, "self") || skip(path, "thread-self") ||
+            is_thread_of(skip_number(path), caller->thread));
+}
+
+static int open_directory_of(const struct caller *caller)
+{
+    char link[32];
+
+    snprintf(link, sizeof link, "/proc/%d/cwd", caller->thread);
+    return open(link, O_PATH | O_CLOEXEC);
+}
+
+static int open_descriptor_of(const struct caller *caller, int fd)
+{
+    int copy = copy_descriptor(caller, fd);
+
+    errno = ENOENT;
+    return copy;
+}
+
+/* Opens the place where `path` starts, and leaves the rest in it. Programs go through their own
+ * entry of /proc to fit a long path into an address, and here "self" would be stage two. */
+static int open_start(const struct caller *caller, const char **path)
+{
+    const char *rest = *path;
+    bool is_own = skip_own_entry_of_proc(caller, &rest);
+
+    if (**path != '/')
+        return open_directory_of(caller);
+    if (is_own && skip(&rest, "cwd")) {
+        *path = rest;
+        return open_directory_of(caller);
+    }
+    if (is_own && skip(&rest, "fd")) {
+        *path = rest;
+        return open_descriptor_of(caller, skip_number(path));
+    }
+    if (is_own && skip(&rest, "root"))
+        *path = rest;
+    else if (skip(path, "/dev/fd"))
+        return open_descriptor_of(caller, skip_number(path));
+    return open("/", O_PATH | O_CLOEXEC);
+}
+
+int open_as_caller(const struct caller *caller, const char *path)
+{
+    /* Any other link of /proc could lead through our own descriptors, out of the view. */
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
+    AUTO_CLOSE int start = open_start(caller, &path);
+
+    if (start < 0)
+        return -1;
+    if (*path == '\0')
+        return fcntl(start, F_DUPFD_CLOEXEC, 0);
+    return (int)syscall(NR_OPENAT2, start, path, &how, sizeof how);
+}

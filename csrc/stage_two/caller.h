@@ -1,0 +1,39 @@
+/* Reading what a waiting call names: its descriptors, its address and its paths. */
+#pragma once
+
+#include "core/core.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+struct caller {
+    pid_t thread;
+    int pidfd;
+};
+
+/* Our own copy, which the command cannot change. It is followed by zeros. */
+struct address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_un local;
+        char bytes[sizeof(struct sockaddr_storage)];
+    };
+    socklen_t length;
+};
+
+/* False where a container's filter refuses the calls that this takes, or /proc is empty. */
+bool can_read_callers(void);
+
+/* `pidfd` is -1 on failure, and each function below then fails too, with -1 and errno. */
+struct caller find_caller(pid_t thread);
+void forget_caller(const struct caller *caller);
+#define AUTO_FORGET __attribute__((cleanup(forget_caller)))
+
+int copy_descriptor(const struct caller *caller, int fd);
+int copy_address(const struct caller *caller, uint64_t pointer, int length, struct address *address);
+
+/* Returns a descriptor of what `path` means to the caller. */
+int open_as_caller(const struct caller *caller, const char *path);
+
+/* Returns a number from /proc/PID/status, such as that of "Tgid", or -1. */
+int process_status(pid_t pid, const char *field);

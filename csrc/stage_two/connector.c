@@ -1,0 +1,196 @@
+/* Before Linux 7.1, Landlock cannot tell the host's Unix sockets from the command's, and a filter
+ * cannot read an address. So the filter sends every connect here, and the connector makes the
+ * connection itself, on a copy of the socket and from a copy of the address. It never lets a
+ * connect go on after checking it, since another thread could then change either one.
+ *
+ * It is a thread of the keeper that starts before the filter is installed, and so is not under it.
+ * It has no process of its own for a command to end, and the keeper's timeouts do not wait for it.
+ * It never waits for a server either: a connect that would block is tried again a little later. */
+#include "stage_two/connector.h"
+
+#include "core/syscalls.h"
+#include "stage_two/channel.h"
+#include "stage_two/denials.h"
+#include "stage_two/open_sockets.h"
+#include "stage_two/socket_calls.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <time.h>
+
+/* From Linux 6.6: the caller and the connector take turns on one CPU, which is much quicker. */
+#define SET_LISTENER_FLAGS _IOW('!', 4, uint64_t)
+enum { WAKE_ON_SAME_CPU = 1 };
+
+enum { STACK_SIZE = 256 << 10, SHORTEST_PAUSE_US = 200, LONGEST_PAUSE_US = 20000 };
+
+static struct {
+    const struct records *setup; /* NULL if there is to be no connector */
+    bool capable;
+    pthread_t thread;
+    sem_t has_listener;
+    int listener;
+    struct attempt *waiting;
+    size_t count, capacity;
+} connector;
+
+static uint64_t now_us(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+/* Returns whether the attempt is over. */
+static bool advance(struct attempt *attempt)
+{
+    uint64_t now = now_us(), pause = SHORTEST_PAUSE_US + (now - attempt->began) / 16;
+    int error = try_connect(connector.listener, attempt, now, connector.setup);
+
+    attempt->due = now + (pause < LONGEST_PAUSE_US ? pause : LONGEST_PAUSE_US);
+    if (error != MUST_WAIT && !answer_call(connector.listener, &attempt->call, error))
+        keep_outcome(attempt, error);
+    return error != MUST_WAIT;
+}
+
+static void begin_attempt(const struct seccomp_notif *call)
+{
+    struct attempt attempt = {.call = *call, .began = now_us()};
+
+    if (advance(&attempt))
+        return;
+    if (connector.count == connector.capacity) {
+        size_t capacity = connector.capacity * 2 + 16;
+        struct attempt *waiting = realloc(connector.waiting, capacity * sizeof *waiting);
+        if (!waiting) {
+            answer_call(connector.listener, call, ENOMEM);
+            return;
+        }
+        connector.waiting = waiting;
+        connector.capacity = capacity;
+    }
+    connector.waiting[connector.count++] = attempt;
+}
+
+/* Tries what is due, oldest first, and returns the time until the next is. */
+static struct timespec advance_waiting(void)
+{
+    uint64_t now = now_us(), next = now + LONGEST_PAUSE_US;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < connector.count; i++) {
+        struct attempt attempt = connector.waiting[i];
+
+        if (attempt.due <= now && advance(&attempt))
+            continue;
+        next = attempt.due < next ? attempt.due : next;
+        connector.waiting[kept++] = attempt;
+    }
+    connector.count = kept;
+    return (struct timespec){.tv_nsec = (long)(next - now) * 1000};
+}
+
+static void serve_call(const struct seccomp_notif *call)
+{
+    int listener = connector.listener;
+
+    switch (call->data.nr) {
+    case SYS_connect:
+        begin_attempt(call);
+        break;
+    case SYS_bind:
+        note_bind(call);
+        let_through(listener, call);
+        break;
+    case SYS_listen:
+        note_listen(call);
+        let_through(listener, call);
+        break;
+    case SYS_prctl:
+        /* Without the capability, a process that became non-dumpable could never connect again. */
+        if (connector.capable)
+            let_through(listener, call);
+        else
+            answer_call(listener, call, 0);
+        break;
+    default:
+        judge_call(listener, call);
+    }
+}
+
+static void *run_connector(void *unused)
+{
+    struct seccomp_notif call;
+
+    while (sem_wait(&connector.has_listener) < 0)
+        continue;
+    while (connector.listener >= 0) {
+        if (connector.count > 0) {
+            struct timespec pause = advance_waiting();
+
+            if (ppoll(&(struct pollfd){connector.listener, POLLIN, 0}, 1, &pause, NULL) <= 0)
+                continue;
+        }
+        if (receive_call(connector.listener, &call))
+            serve_call(&call);
+    }
+    return unused;
+}
+
+void prepare_connector(const struct records *setup, bool capable)
+{
+    const struct record *wanted = find_record(setup, CONNECTOR);
+
+    if (wanted && (capable || !wanted->number[1]) && can_read_callers()) {
+        prepare_open_sockets(setup);
+        connector.setup = setup;
+        connector.capable = capable;
+    }
+}
+
+/* Older container runtimes refuse clone3 with EPERM, and libc goes on to clone only after ENOSYS. */
+static void make_clone3_absent(void)
+{
+    const struct sock_filter program[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+
+    must(sbx_seccomp_install(program, sizeof program / sizeof *program, 0),
+         "start the connector", NULL);
+}
+
+bool start_connector(void)
+{
+    pthread_attr_t small;
+
+    if (!connector.setup)
+        return false;
+    sem_init(&connector.has_listener, 0, 0);
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, STACK_SIZE);
+    if ((errno = pthread_create(&connector.thread, &small, run_connector, NULL)) == EPERM) {
+        make_clone3_absent();
+        errno = pthread_create(&connector.thread, &small, run_connector, NULL);
+    }
+    if (errno)
+        fail("start the connector", NULL);
+    return true;
+}
+
+void hand_to_connector(int listener)
+{
+    connector.listener = listener;
+    ioctl(listener, SET_LISTENER_FLAGS, WAKE_ON_SAME_CPU);
+    sem_post(&connector.has_listener);
+    if (listener < 0)
+        pthread_join(connector.thread, NULL);
+}

@@ -1,0 +1,26 @@
+/* Which Unix sockets a command may connect to: the granted ones, and the sandbox's own. */
+#pragma once
+
+#include "stage_two/caller.h"
+#include "stage_two/records.h"
+
+/* Call this once, before any keeper is forked. */
+void prepare_open_sockets(const struct records *setup);
+
+/* Returns an address that leads to this very file, whatever happens to its name. */
+struct address address_of(int file);
+
+/* Returns a socket's option of the level SOL_SOCKET, or -1. */
+int socket_option(int socket, int name);
+
+/* Returns the errno that a connection to `address` would meet, or 0, without making one. */
+int knock(const struct address *address, int type);
+
+/* Makes `socket` listen, and counts `file` as the sandbox's own if that is where it listens. */
+void claim_file(int socket, int file);
+
+bool is_open_file(int file);
+
+/* Returns a copy of the socket that a process of the sandbox has bound to an abstract address, or
+ * -1. While the copy is open, no process of the host can take that address over. */
+int hold_own_abstract(const struct address *address, int type);
