@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pysbx.sandbox.live import LiveSandbox
     from pysbx.sandbox.process import Process
     from pysbx.sandbox.result import Result, Usage
+    from pysbx.sandbox.shell import Shell
 
 __all__ = [
     "Alert",
@@ -31,6 +32,7 @@ __all__ = [
     "Sandbox",
     "SandboxClosedError",
     "SandboxError",
+    "Shell",
     "Usage",
     "__version__",
     "confine",
@@ -50,6 +52,7 @@ _HOMES = {
     "Process": "sandbox.process",
     "Result": "sandbox.result",
     "Sandbox": "sandbox.box",
+    "Shell": "sandbox.shell",
     "Usage": "sandbox.result",
     "confine": "sandbox.confinement",
     "run": "sandbox.box",

@@ -48,6 +48,7 @@ int sbx_open_exact(const char *path, int flags);
 int sbx_pidfd_of_self(void);
 int sbx_memfd(const char *name);
 int sbx_eventfd(void);
+int sbx_signal_process(int folder_in_proc, int signal);
 
 /* What a descriptor is, in one call: the launcher asks this of every stream of every command. */
 enum { SBX_IS_FOLDER = 1, SBX_IS_NULL = 2, SBX_IS_CLOSED_ON_EXEC = 4 };

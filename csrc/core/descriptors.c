@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-enum { RESOLVE_WITHOUT_SYMLINKS = 0x04, MEMFD_CLOEXEC = 1 };
+enum { RESOLVE_WITHOUT_SYMLINKS = 0x04, MEMFD_CLOEXEC = 1, PIDFD_SEND_SIGNAL = 424 };
 
 int sbx_open_exact(const char *path, int flags)
 {
@@ -31,6 +31,11 @@ int sbx_memfd(const char *name)
 int sbx_eventfd(void)
 {
     return eventfd(0, EFD_CLOEXEC);
+}
+
+int sbx_signal_process(int folder_in_proc, int signal)
+{
+    return (int)syscall(PIDFD_SEND_SIGNAL, folder_in_proc, signal, NULL, 0);
 }
 
 int sbx_stream_kind(int fd)

@@ -37,7 +37,7 @@ class Report:
         os.ftruncate(self._fd, 0)
 
     def write(self, foreground: Foreground, denials: list[Denial]) -> None:
-        job = foreground.execution.job
+        execution, job = foreground.execution, foreground.execution.job
         self._write(
             foreground.output_deadline,
             exit_status=foreground.exit_status,
@@ -48,6 +48,12 @@ class Report:
             layers=layers_as_json(foreground.execution.layers),
             denials=[denial._asdict() for denial in denials],
             alerts=[alert._asdict() for alert in foreground.execution.alerts],
+            limit=execution.limit,
+            usage={
+                "wall_seconds": execution.ended_at - execution.started_at,
+                "cpu_seconds": job.cpu_seconds,
+                "peak_memory": job.peak_memory,
+            },
         )
 
     def write_failure(self, error: SandboxError) -> None:
@@ -61,6 +67,8 @@ class Report:
             layers={},
             denials=[],
             alerts=[],
+            limit=None,
+            usage=None,
         )
 
     def _write(self, deadline: float | None, **fields: object) -> None:

@@ -37,6 +37,8 @@ def run(profile: Profile, command: list[str], timeout: float | None, report_to: 
     if report:
         report.write(foreground, denials)
     lines = [f"timed out after {timeout:g} s"] if foreground.execution.job.timed_out else []
+    if limit := foreground.execution.limit:
+        lines.append(f"the command met the limit of --{limit.replace('_', '-')}")
     if status:
         lines += _hints([denial for denial in denials if not _is_routine(denial, output)])
         lines += advice_after_failure(foreground.session.spec, output)

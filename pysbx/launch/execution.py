@@ -16,6 +16,7 @@ from pysbx._errors import SandboxError, sandbox_ended
 from pysbx._native import calls
 from pysbx._native._core import lib
 from pysbx._records import Alert, Denial
+from pysbx._typing import TYPE_CHECKING
 from pysbx.launch import events
 from pysbx.launch.channel import Channel
 from pysbx.launch.instructions import Command, command_directory, encode_command
@@ -23,6 +24,9 @@ from pysbx.launch.job import MAX_DENIALS, Job
 from pysbx.launch.session import Session
 from pysbx.launch.streams import Copy, guarded_streams
 from pysbx.report.file_denials import infer_denials
+
+if TYPE_CHECKING:
+    from pysbx.launch.limit_watch import LimitWatch
 
 Interests = dict[int, int]  # from a descriptor to poll's events
 
@@ -55,6 +59,8 @@ class Execution:
     """Any thread may signal the command. A thread that drives it holds `lock` between waits."""
 
     takes_alerts = True  # false if nobody would be told of them
+    limit: str | None = None  # the keyword of the one that ended the command
+    _limit_watch: "LimitWatch | None" = None
 
     def __init__(
         self, session: Session, channel: Channel, on_release: Callable[["Execution"], None]
@@ -83,6 +89,10 @@ class Execution:
         job.program = os.fsdecode(command.arguments[0])
         job.directory = command_directory(plan, command)
         self.session.denial_watchers.add(job.note_denial)
+        if plan.limits or self.session.cgroup:
+            from pysbx.launch.limit_watch import LimitWatch
+
+            self._limit_watch = LimitWatch(self.session)
         if command.announce:
             self.channel.tell_senders(True)
         streams, feed = guarded_streams(plan, command, self._copies)
@@ -100,6 +110,10 @@ class Execution:
 
     def bring_to_foreground(self) -> None:
         self._request(lib.SBX_FOREGROUND)
+
+    def forget_denials(self) -> None:
+        """Have the keeper report a refused call again, though it has reported the same before."""
+        self._request(lib.SBX_FORGET)
 
     def end(self, grace_ms: int = lib.SBX_GRACE_MS) -> None:
         """Send TERM to the whole tree, then KILL. With no grace, send only KILL."""
@@ -144,6 +158,9 @@ class Execution:
             self.session.denial_watchers.discard(self.job.note_denial)
             try:
                 self._close_pty()
+                if self._limit_watch and not self.job.timed_out:
+                    returncode = self.job.returncode or 0
+                    self.limit = self._limit_watch.culprit(returncode, self.job.cpu_seconds)
                 if self.job.overdue:  # so all of a warm sandbox must go with it
                     self.session.signal_stage_two(signal.SIGKILL)
                     self.session.close()
@@ -209,4 +226,6 @@ class Execution:
 
 def cold_execution(session: Session) -> Execution:
     """Return the execution of a sandbox's only command. The sandbox ends with it."""
+    if session.cgroup:
+        session.cgroup.end_together()
     return Execution(session, session.channel, lambda done: session.close(done.job.emptied))

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import struct
 
 from pysbx._errors import SHORTAGES, SandboxError, shortage
 from pysbx._native._core import lib
@@ -48,6 +49,14 @@ class Job:
     def emptied(self) -> bool:
         """Whether the keeper is still there, and has said that it has no process left."""
         return self.finished and not (self.lost or self.left_processes)
+
+    @property
+    def cpu_seconds(self) -> float:
+        return struct.unpack("QQ", self.used)[0] / 1e6 if self.used else 0
+
+    @property
+    def peak_memory(self) -> int:
+        return struct.unpack("QQ", self.used)[1] * 1024 if self.used else 0
 
     def expect_end_by(self, moment: float) -> None:
         """Note that the keeper will send TERM at this moment, at the latest."""

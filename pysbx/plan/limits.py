@@ -1,8 +1,7 @@
-"""Resource limits, as the kernel's rlimits."""
+"""Resource limits, as the kernel's rlimits. pysbx.launch.cgroups applies the others."""
 
 import os
 
-from pysbx._errors import ProfileError
 from pysbx.profile.model import Limits
 
 RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_NPROC = 0, 1, 2, 6
@@ -20,23 +19,9 @@ def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tu
         planned.append((RLIMIT_CPU, seconds, seconds + 1))
     if size := limits.max_file_size:
         planned.append((RLIMIT_FSIZE, size, size))
-    if count := limits.max_processes:
-        if real_root:
-            raise ProfileError(
-                "--max-processes would do nothing: the kernel does not apply it to root.",
-                fix="run pysbx as an ordinary user, or drop the limit",
-            )
-        if not has_user_namespace:
-            raise ProfileError(
-                "--max-processes needs a user namespace, or it counts all of this user's "
-                "processes.",
-                fix="use --backend bwrap with restricted files, or drop the limit",
-            )
-        if not counts_processes_by_namespace():
-            raise ProfileError(
-                "--max-processes would count all of this user's processes before Linux 5.14.",
-                fix="use a newer kernel, or drop the limit",
-            )
+    # Elsewhere the kernel would ignore it or count all of the user's processes, so a cgroup counts.
+    count = limits.max_processes
+    if count and has_user_namespace and not real_root and counts_processes_by_namespace():
         planned.append((RLIMIT_NPROC, count + 1, count + 1))  # stage two counts as one
     return tuple(planned)
 

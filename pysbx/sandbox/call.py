@@ -51,10 +51,7 @@ class Call:
             if keywords.get("stdout") is not None or keywords.get("stderr") is not None:
                 raise ValueError("stdout and stderr arguments may not be used with capture_output.")
             keywords["stdout"] = keywords["stderr"] = subprocess.PIPE
-        if max_output is not None and (not isinstance(max_output, int) or max_output < 0):
-            raise ValueError("max_output is a number of bytes, 0 or more")
-        if timeout is not None and math.isnan(timeout):
-            raise ValueError("timeout is a number of seconds, or None")
+        check_bounds(timeout, max_output)
         self._request = checked_request(args, keywords)
         self._input = encode_input(input, self._request)
         self._new_execution = new_execution
@@ -110,6 +107,13 @@ class Call:
         if self._check:
             result.check_returncode()
         return result
+
+
+def check_bounds(timeout: float | None, max_output: int | None) -> None:
+    if max_output is not None and (not isinstance(max_output, int) or max_output < 0):
+        raise ValueError("max_output is a number of bytes, 0 or more")
+    if timeout is not None and math.isnan(timeout):
+        raise ValueError("timeout is a number of seconds, or None")
 
 
 def encode_input(input: str | bytes | None, request: Request) -> memoryview:

@@ -55,6 +55,10 @@ def confine(
 
     loaded = load_profile(profile, workspace, options)
     try:
+        if loaded.limits.is_on_the_whole:
+            raise ProfileError(
+                "max_memory, max_cpus and max_processes need a sandbox of their own."
+            )
         plan = plan_launch(loaded, current_host(), LANDLOCK)
         if plan.backend is LANDLOCK and _names_bwrap(profile, loaded, settings):
             raise ProfileError("backend='bwrap' asks for a view.")
@@ -78,6 +82,7 @@ def _naming_both_ways(error: SandboxError, profile: Profile) -> SandboxError:
     if isinstance(error, ProfileError):
         fix = "use a policy that Landlock can enforce, such as 'read-only'"
         fix += " or one with protect_metadata=False" * profile.protect_metadata
+        fix = "drop that limit" if profile.limits.is_on_the_whole else fix
     restart = "pass reexec=True at the top of main to restart under bwrap"
     if profile.backend == "landlock":
         restart = f"drop backend='landlock' and {restart}"

@@ -1,6 +1,7 @@
 """Warm sandboxes."""
 
 import os
+from collections.abc import Mapping
 from typing import NoReturn, Self
 
 from pysbx._errors import ProfileError
@@ -8,15 +9,19 @@ from pysbx._interrupts import HeldInterrupts
 from pysbx._records import Layer
 from pysbx.launch.execution import Execution
 from pysbx.launch.file_server import FileServers
+from pysbx.launch.instructions import Command
 from pysbx.launch.pool import Pool
 from pysbx.launch.steps import Call, Steps, run_async
 from pysbx.profile.load import PathLike
 from pysbx.profile.model import Access
 from pysbx.report.access import answer_for
 from pysbx.report.words import describe
+from pysbx.sandbox import shell_script
 from pysbx.sandbox.approvals import tie_to_this_loop
 from pysbx.sandbox.files import AsyncFiles, Files
+from pysbx.sandbox.request import encode_variables
 from pysbx.sandbox.runner import Runner
+from pysbx.sandbox.shell import Shell
 
 
 class LiveSandbox(Runner):
@@ -25,6 +30,7 @@ class LiveSandbox(Runner):
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._file_servers = FileServers(pool)
+        self._shells: set[Shell] = set()
         self.files = Files(self._file_servers)
         self.afiles = AsyncFiles(self._file_servers)
 
@@ -39,6 +45,29 @@ class LiveSandbox(Runner):
     def access(self, path: PathLike) -> Access:
         """Return what a command may do with a path, as `pysbx explain` answers."""
         return answer_for(self._pool.session.plan, os.fspath(path)).access
+
+    def shell(
+        self,
+        *,
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        extra_env: Mapping[str, str] | None = None,
+    ) -> Shell:
+        """Return a shell, which starts with its first command: bash if there is one, or else sh."""
+        self._pool.require_open()
+        command = Command(
+            shell_script.ARGUMENTS,
+            {},
+            None if env is None else encode_variables(env),
+            None if cwd is None else os.fspath(cwd),
+            announce=True,
+            private_stdin=True,
+            extra_variables=None if extra_env is None else encode_variables(extra_env),
+        )
+        self._shells.add(
+            shell := Shell(self._pool, self._file_servers, command, self._shells.discard)
+        )
+        return shell
 
     def allow_domain(self, pattern: str) -> None:
         """Allow one more host, as `allow_domains` does, for every connection from now on."""
@@ -67,6 +96,8 @@ class LiveSandbox(Runner):
                 self._pool.close()
             finally:
                 self._file_servers.close()
+                for shell in tuple(self._shells):
+                    shell.close()
 
     async def aclose(self) -> None:
         """Close it from asyncio or trio. A cancellation waits until that is done."""

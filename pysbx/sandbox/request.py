@@ -105,8 +105,8 @@ class Launch:
         collect_dropped()
         request = self.request
         arguments = _arguments(request)
-        variables = None if request.env is None else _variables(request.env)
-        extra = None if request.extra_env is None else _variables(request.extra_env)
+        variables = None if request.env is None else encode_variables(request.env)
+        extra = None if request.extra_env is None else encode_variables(request.extra_env)
         directory = None if request.cwd is None else os.fsdecode(request.cwd)
         try:
             streams = _wire(request, self.pipes, self._theirs, bool(self.window))
@@ -192,7 +192,7 @@ def _arguments(request: Request) -> list[bytes]:
     return arguments
 
 
-def _variables(env: Mapping[str, str] | Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+def encode_variables(env: Mapping[str, str] | Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     if any(b"=" in name for name in variables):
         raise ValueError("illegal environment variable name")

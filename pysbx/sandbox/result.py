@@ -1,10 +1,10 @@
 """What a finished command leaves."""
 
-import struct
 import subprocess
 from typing import Any, NamedTuple
 
 from pysbx._records import Alert, Denial, Layer
+from pysbx.launch.execution import Execution
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.request import Launch
 
@@ -14,7 +14,7 @@ class Usage(NamedTuple):
 
     wall_seconds: float
     cpu_seconds: float
-    peak_memory: int  # in bytes, of its largest process
+    peak_memory: int | None  # in bytes, of its largest process; None for a shell's command
 
 
 class Result(subprocess.CompletedProcess[Any]):
@@ -25,11 +25,8 @@ class Result(subprocess.CompletedProcess[Any]):
     layers: dict[str, Layer]
     denials: list[Denial]
     alerts: list[Alert]
-    _used: tuple[float, bytes] = (0, b"")  # the wall time, and an sbx_usage
-
-    @property
-    def usage(self) -> Usage:
-        return usage_of(*self._used)
+    usage: Usage
+    limit: str | None = None  # the keyword of the one that made the command fail
 
     def check_returncode(self) -> None:
         """Raise `CalledProcessError` for a failure. Its `result` is this object."""
@@ -40,32 +37,35 @@ class Result(subprocess.CompletedProcess[Any]):
             raise with_result(error, self)
 
 
-def usage_of(wall_seconds: float, used: bytes) -> Usage:
-    microseconds, kibibytes = struct.unpack("QQ", used) if used else (0, 0)
-    return Usage(wall_seconds, microseconds / 1e6, kibibytes * 1024)
+def usage_of(execution: Execution) -> Usage:
+    job = execution.job
+    return Usage(execution.ended_at - execution.started_at, job.cpu_seconds, job.peak_memory)
 
 
 def build_result(launch: Launch, exchange: Exchange, cancelled: bool = False) -> Result:
     request, execution = launch.request, launch.execution
-    job, captures = execution.job, (exchange.stdout, exchange.stderr)
+    job = execution.job
     result = Result(request.args, job.returncode or 0)
-    result.truncated = False
-    result._used = execution.ended_at - execution.started_at, job.used
-    if any(captures):
-        encoding, cut_short = request.text_encoding, job.timed_out or cancelled
-        result.stdout, result.stderr = [
-            each
-            and (each.as_text(encoding, request.errors, cut_short) if encoding else each.as_bytes())
-            for each in captures
-        ]
-        result.dropped_bytes = sum(each.dropped for each in captures if each)
-        result.truncated = bool(result.dropped_bytes)
+    add_output(result, exchange, request.text_encoding, request.errors, job.timed_out or cancelled)
+    result.usage, result.limit = usage_of(execution), execution.limit
     result.layers = dict(execution.layers)
     result.denials = execution.denials(exchange.error_output(bool(job.returncode)))
     result.alerts = execution.alerts
     if launch.log:
         launch.log.end(result.returncode, result.denials, result.alerts)
     return result
+
+
+def add_output(
+    result: Result, exchange: Exchange, encoding: str | None, errors: str | None, cut_short: bool
+) -> None:
+    captures = (exchange.stdout, exchange.stderr)
+    result.stdout, result.stderr = [
+        each and (each.as_text(encoding, errors, cut_short) if encoding else each.as_bytes())
+        for each in captures
+    ]
+    result.dropped_bytes = sum(each.dropped for each in captures if each)
+    result.truncated = bool(result.dropped_bytes)
 
 
 def with_result(error: BaseException, result: Result) -> BaseException:

@@ -65,9 +65,12 @@ class StartedCommand:
     @property
     def usage(self) -> Usage | None:
         """What the command cost. It is known once the command has ended."""
-        execution = self._execution
-        seconds = execution.ended_at - execution.started_at
-        return usage_of(seconds, execution.job.used) if execution.ended_at else None
+        return usage_of(self._execution) if self._execution.ended_at else None
+
+    @property
+    def limit(self) -> str | None:
+        """The keyword of the limit that made the command fail, if one did."""
+        return self._execution.limit
 
     def poll(self) -> int | None:
         raise NotImplementedError

@@ -28,6 +28,7 @@ def test_the_public_names():
         "Sandbox",
         "SandboxClosedError",
         "SandboxError",
+        "Shell",
         "Usage",
         "__version__",
         "confine",

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 from support.driver import SYSTEM_PYTHON
 
-from pysbx.plan.host import current_host
 from pysbx.plan.limits import counts_processes_by_namespace
 
 COUNT_FORKS = """
@@ -52,12 +51,14 @@ def test_the_jvm_starts_under_a_memory_limit_on_a_large_host(user_sbx, options):
 def test_cpu_time(user_sbx):
     done = user_sbx.sh("ulimit -c 0; while :; do :; done", "--max-cpu-seconds", "1")
     assert done.returncode == 128 + signal.SIGXCPU
+    assert "the limit of --max-cpu-seconds" in done.stderr
 
 
 def test_file_size(sbx):
     assert sbx.sh("head -c 1024 /dev/zero > fits", "--max-file-size", "1K").returncode == 0
     done = sbx.sh("ulimit -c 0; exec head -c 5000 /dev/zero > big", "--max-file-size", "1K")
     assert done.returncode == 128 + signal.SIGXFSZ
+    assert "the limit of --max-file-size" in done.stderr
     assert (sbx.workspace / "big").stat().st_size == 1024
 
 
@@ -90,17 +91,6 @@ def test_a_warm_sandbox_keeps_its_processes_for_commands(user_sbx):
                 time.sleep(0.01)
     """)
     assert done.stdout == "10\n"
-
-
-def test_a_process_limit_that_the_kernel_would_not_enforce_is_refused(sbx):
-    done = sbx.sh("true", "--max-processes", "5")
-    if sbx.is_root and current_host().real_root:
-        assert (done.returncode, "does not apply it to root" in done.stderr) == (125, True)
-    else:
-        assert done.returncode == 0
-        landlock = ("--backend", "landlock", "--no-protect-metadata")
-        done = sbx.sh("true", "--max-processes", "5", *landlock)
-        assert (done.returncode, "needs a user namespace" in done.stderr) == (125, True)
 
 
 def test_limits_hold_in_a_warm_sandbox_and_without_walls(user_sbx):
