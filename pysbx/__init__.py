@@ -13,16 +13,19 @@ if TYPE_CHECKING:
     from pysbx.sandbox.box import Sandbox, run
     from pysbx.sandbox.confinement import confine
     from pysbx.sandbox.files import AsyncFiles, Files
-    from pysbx.sandbox.live import LiveSandbox
+    from pysbx.sandbox.live import LiveSandbox, attach
     from pysbx.sandbox.process import Process
     from pysbx.sandbox.result import Result, Usage
     from pysbx.sandbox.shell import Shell
+    from pysbx.store.draft import Change, Draft
 
 __all__ = [
     "Alert",
     "AsyncFiles",
     "AsyncProcess",
+    "Change",
     "Denial",
+    "Draft",
     "Files",
     "Layer",
     "LiveSandbox",
@@ -35,6 +38,7 @@ __all__ = [
     "Shell",
     "Usage",
     "__version__",
+    "attach",
     "confine",
     "run",
 ]
@@ -45,7 +49,9 @@ _HOMES = {
     "Alert": "_records",
     "AsyncFiles": "sandbox.files",
     "AsyncProcess": "sandbox.async_process",
+    "Change": "store.draft",
     "Denial": "_records",
+    "Draft": "store.draft",
     "Files": "sandbox.files",
     "Layer": "_records",
     "LiveSandbox": "sandbox.live",
@@ -54,6 +60,7 @@ _HOMES = {
     "Sandbox": "sandbox.box",
     "Shell": "sandbox.shell",
     "Usage": "sandbox.result",
+    "attach": "sandbox.live",
     "confine": "sandbox.confinement",
     "run": "sandbox.box",
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pysbx import _quick_import
 from pysbx._errors import SandboxError
 from pysbx._typing import NoReturn
-from pysbx.cli.output import EXIT_FAILED, say, status_of
+from pysbx.cli.output import EXIT_FAILED, say, status_of, watching_mounts
 
 
 def main() -> NoReturn:
@@ -29,6 +29,11 @@ def _pysbx(words: list[str]) -> int:
         from pysbx.cli.drafts.command import main
 
         return main(arguments)
+    if arguments.action == "session":
+        from pysbx.cli.sessions import list_sessions, stop_session
+
+        is_listing = arguments.verb == "list"
+        return list_sessions(arguments.json) if is_listing else stop_session(arguments.name)
     if arguments.action == "doctor":
         from pysbx.cli.doctor.command import doctor
 
@@ -42,7 +47,8 @@ def _pysbx(words: list[str]) -> int:
             f"only the last --profile applies, so the rules of {', '.join(dropped)} are dropped.",
             "to combine profiles, have one name the other in its `extends`",
         )
-    profile = load_profile(name, arguments.workspace, arguments.settings)
+    with watching_mounts(getattr(arguments, "timeout", None)):
+        profile = load_profile(name, arguments.workspace, arguments.settings)
     if arguments.action == "explain":
         from pysbx.cli.explain.command import explain
 
@@ -50,7 +56,7 @@ def _pysbx(words: list[str]) -> int:
 
     from pysbx.cli.run import run
 
-    return run(profile, arguments.command, arguments.timeout, arguments.report)
+    return run(profile, arguments.command, arguments.timeout, arguments.report, arguments.session)
 
 
 def _launcher(words: list[str]) -> int:

@@ -1,6 +1,7 @@
 """pysbx's own messages, exit statuses and JSON."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 
 from pysbx._errors import DigestError, SandboxError
 from pysbx._records import Layer
@@ -31,6 +32,15 @@ def say(*lines: str, deadline: float | None = None) -> None:
         write_all(2, os.fsencode(message), deadline)
     except (OSError, UnicodeError):
         pass
+
+
+def watching_mounts(timeout: float | None) -> AbstractContextManager[None]:
+    """Return a context in which a network mount that hangs is given up after the timeout."""
+    if timeout is None:
+        return nullcontext()
+    from pysbx.launch.stalls import MountWatch
+
+    return MountWatch(timeout)
 
 
 def layers_as_json(layers: dict[str, Layer]) -> dict[str, object]:

@@ -65,6 +65,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("run", "run a command under a policy", _add_run),
         ("explain", "show what a policy allows, without running anything", _add_explain),
         ("doctor", "check this host, and try each wall", _add_json),
+        ("session", "list or stop the sandboxes of `run --session`", _add_session),
         ("draft", "review, apply or discard the changes kept in a draft", _add_draft),
         ("clean", "remove this workspace's private layers", _add_clean),
     ):
@@ -83,6 +84,9 @@ def _add_run(parser: Parser) -> None:
         "--timeout", type=_seconds, metavar="SECONDS", help="then send TERM, and KILL 2 s later"
     )
     parser.add_argument("--report", metavar="FILE", help="write the result as JSON")
+    parser.add_argument(
+        "--session", metavar="NAME", help="run in this warm sandbox, which starts on first use"
+    )
     _add_policy(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -92,6 +96,14 @@ def _add_explain(parser: Parser) -> None:
     _add_json(parser)
     _add_policy(parser)
     parser.add_argument("paths", nargs="*", metavar="PATH", help="answer for these paths")
+
+
+def _add_session(parser: Parser) -> None:
+    verbs = parser.add_subparsers(dest="verb", required=True, prog="pysbx session")
+    _add_json(verbs.add_parser("list", help="show the sessions that are running"))
+    verbs.add_parser("stop", help="end a session and all in it").add_argument(
+        "name", metavar="NAME"
+    )
 
 
 def _add_draft(parser: Parser) -> None:

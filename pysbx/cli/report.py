@@ -71,10 +71,24 @@ class Report:
             usage=None,
         )
 
+    def _take_back_the_path(self) -> None:
+        """Replace whatever a command has put there. A session's walls are older than the report."""
+        parent, name = os.path.split(self.path)
+        folder = open_exact(parent)
+        try:
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(self._fd), os.lstat(name, dir_fd=folder)):
+                    return
+                os.unlink(name, dir_fd=folder)
+            self._fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        finally:
+            os.close(folder)
+
     def _write(self, deadline: float | None, **fields: object) -> None:
         """Write the report. A failure is only mentioned, so that the exit status stays true."""
         content = json.dumps({"version": JSON_VERSION, **fields}, indent=2).encode() + b"\n"
         try:
+            self._take_back_the_path()
             os.ftruncate(self._fd, 0)
             with open(self._fd, "wb", closefd=False) as file:
                 file.write(content)

@@ -6,7 +6,7 @@ import sys
 
 from pysbx._errors import SHORTAGES, SandboxError, shortage
 from pysbx._records import Denial
-from pysbx.cli.output import NotExecutableError, NotFoundError, say
+from pysbx.cli.output import NotExecutableError, NotFoundError, say, watching_mounts
 from pysbx.plan.backends import LANDLOCK
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
@@ -15,15 +15,24 @@ from pysbx.report.advice import advice_after_failure
 _MAX_HINTS = 5
 
 
-def run(profile: Profile, command: list[str], timeout: float | None, report_to: str | None) -> int:
+def run(
+    profile: Profile,
+    command: list[str],
+    timeout: float | None,
+    report_to: str | None,
+    session: str | None,
+) -> int:
     report = None
     if report_to is not None:
         from pysbx.cli.report import Report
 
         report = Report(report_to, profile)
-        profile = profile._replace(control_files=(*profile.control_files, report.path))
+        if session is None:
+            profile = profile._replace(control_files=(*profile.control_files, report.path))
     try:
-        with Foreground(profile, tap=True) as foreground:
+        with watching_mounts(timeout):
+            foreground = _foreground(profile, session)
+        with foreground:
             if profile.backend == "auto" and foreground.session.plan.backend is LANDLOCK:
                 say("bwrap cannot start here, so Landlock enforces the policy")
             run_command(foreground, command, None, timeout)
@@ -45,6 +54,14 @@ def run(profile: Profile, command: list[str], timeout: float | None, report_to: 
     lines += foreground.unsaid_alerts()
     say(*lines, deadline=foreground.output_deadline)
     return status
+
+
+def _foreground(profile: Profile, session: str | None) -> Foreground:
+    if session is None:
+        return Foreground(profile, tap=True)
+    from pysbx.sessions.foreground import SessionForeground
+
+    return SessionForeground(session, profile)
 
 
 def run_command(

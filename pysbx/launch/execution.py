@@ -4,6 +4,8 @@ An Execution never waits for the command. A driver asks it what to wait for, wai
 and hands back what became ready: see pysbx.launch.blocking and pysbx.launch.asynchronous.
 """
 
+from __future__ import annotations
+
 import _thread
 import fcntl
 import os
@@ -21,12 +23,12 @@ from pysbx.launch import events
 from pysbx.launch.channel import Channel
 from pysbx.launch.instructions import Command, command_directory, encode_command
 from pysbx.launch.job import MAX_DENIALS, Job
-from pysbx.launch.session import Session
 from pysbx.launch.streams import Copy, guarded_streams
 from pysbx.report.file_denials import infer_denials
 
 if TYPE_CHECKING:
     from pysbx.launch.limit_watch import LimitWatch
+    from pysbx.launch.session import Session
 
 Interests = dict[int, int]  # from a descriptor to poll's events
 
@@ -60,10 +62,10 @@ class Execution:
 
     takes_alerts = True  # false if nobody would be told of them
     limit: str | None = None  # the keyword of the one that ended the command
-    _limit_watch: "LimitWatch | None" = None
+    _limit_watch: LimitWatch | None = None
 
     def __init__(
-        self, session: Session, channel: Channel, on_release: Callable[["Execution"], None]
+        self, session: Session, channel: Channel, on_release: Callable[[Execution], None]
     ) -> None:
         self.session = session
         self.channel = channel
@@ -77,6 +79,10 @@ class Execution:
         self._pty: int | None = None  # the command's side, until the command has it
         self._copies: list[Copy] = []
         self._on_release: Callable[[Execution], None] | None = on_release
+        if session.plan.limits or session.cgroup:
+            from pysbx.launch.limit_watch import LimitWatch
+
+            self._limit_watch = LimitWatch(session)
 
     def open_pty(self) -> int:
         """Make the pty that `start` gives the command, and return its master side to the caller."""
@@ -89,10 +95,6 @@ class Execution:
         job.program = os.fsdecode(command.arguments[0])
         job.directory = command_directory(plan, command)
         self.session.denial_watchers.add(job.note_denial)
-        if plan.limits or self.session.cgroup:
-            from pysbx.launch.limit_watch import LimitWatch
-
-            self._limit_watch = LimitWatch(self.session)
         if command.announce:
             self.channel.tell_senders(True)
         streams, feed = guarded_streams(plan, command, self._copies)

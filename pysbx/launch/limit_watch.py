@@ -1,8 +1,13 @@
 """Tell which limit, if any, made a command fail."""
 
+from __future__ import annotations
+
 import signal
 
-from pysbx.launch.session import Session
+from pysbx._typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pysbx.launch.session import Session
 
 
 class LimitWatch:

@@ -1,31 +1,38 @@
 """The keepers of a warm sandbox. Each runs one command at a time, over a channel of its own."""
 
+from __future__ import annotations
+
+import _thread
 import os
 import signal
-import threading
 
 from pysbx._errors import SandboxClosedError, sandbox_ended
 from pysbx._native._core import lib
+from pysbx._typing import TYPE_CHECKING
 from pysbx.launch import events
 from pysbx.launch.channel import Channel, socket_pair
 from pysbx.launch.execution import Execution
 from pysbx.launch.failures import stage_two_error
-from pysbx.launch.session import Session
+
+if TYPE_CHECKING:
+    from pysbx.launch.session import Session
 
 _MAX_IDLE = 16
 _DYING_MS = 1000
 
 
 class Pool:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, keeps_idle: bool = True) -> None:
         self.session = session
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
         self._closed = False
         self._idle: list[Channel] = []
         # Idle keepers count as processes, and could use up the whole of a limit.
         self._max_idle = 1 if session.plan.profile.limits.max_processes else _MAX_IDLE
         try:
-            self._idle.append(self._new_keeper())
+            self._idle.append(self._new_keeper())  # which shows what a keeper can do here
+            if not keeps_idle:
+                self._dismiss_idle()
         except BaseException:
             session.close()
             raise

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from pysbx._interrupts import HeldInterrupts
 from pysbx.launch.choice import open_session, preview
 from pysbx.launch.execution import Execution, cold_execution
+from pysbx.launch.stalls import MountWatch
 from pysbx.launch.steps import LAST_CHANCE, Call, Steps, run_async, run_blocking
 from pysbx.launch.streams import inherited_stream
 from pysbx.profile.load import PathLike, load_profile
@@ -48,16 +49,19 @@ class Sandbox(Runner):
             network = network._replace(on_connect=Approver(on_connect))
             self._profile = self._profile._replace(network=network)
 
-    def start(self) -> "LiveSandbox":
-        """Set one sandbox up for many commands. Close it, or use it in a `with` statement."""
-        return run_blocking(self._starting())
+    def start(self, *, session: str | None = None) -> "LiveSandbox":
+        """Set one sandbox up for many commands. Close it, or use it in a `with` statement.
 
-    def astart(self) -> "Starting[LiveSandbox]":
+        `session` is a name by which other processes can join it, for as long as it is open.
+        """
+        return run_blocking(self._starting(session))
+
+    def astart(self, *, session: str | None = None) -> "Starting[LiveSandbox]":
         """Do `start` from asyncio or trio. Await this, or use it in an `async with`."""
         from pysbx.sandbox.starting import Starting
 
         async def start() -> "LiveSandbox":
-            live = await run_async(self._starting())
+            live = await run_async(self._starting(session))
             return live._for_this_loop()
 
         return Starting(start())
@@ -77,21 +81,32 @@ class Sandbox(Runner):
     def __repr__(self) -> str:
         return f"<pysbx.Sandbox for {self._profile.workspace!r}>"
 
-    def _starting(self) -> "Steps[LiveSandbox]":
+    def _starting(self, session: str | None) -> "Steps[LiveSandbox]":
+        live: LiveSandbox = yield Call(self._start_now, session)
+        try:
+            log_launch(live._pool.session)
+            yield LAST_CHANCE
+        except BaseException:
+            yield Call(live.close)
+            raise
+        return live
+
+    def _start_now(self, session: str | None) -> "LiveSandbox":
         from pysbx.launch.pool import Pool
         from pysbx.sandbox.approvals import with_own_approver
         from pysbx.sandbox.live import LiveSandbox
 
-        profile = with_own_approver(self._profile)
-        outputs = tuple(fd for fd in map(inherited_stream, (1, 2)) if fd >= 0)
-        pool = yield Call(lambda: Pool(open_session(profile, outputs, warm=True)))
-        try:
-            log_launch(pool.session)
-            yield LAST_CHANCE
-        except BaseException:
-            yield Call(pool.close)
-            raise
-        return LiveSandbox(pool)
+        def open_pool() -> Pool:
+            outputs = tuple(fd for fd in map(inherited_stream, (1, 2)) if fd >= 0)
+            return Pool(open_session(with_own_approver(self._profile), outputs, warm=True))
+
+        if session is None:
+            return LiveSandbox(open_pool())
+        from pysbx.sessions.server import Server
+
+        server = Server(session, open_pool)
+        server.serve_on_a_thread()
+        return LiveSandbox(server.pool, server.stop)
 
     def _for_this_loop(self) -> "Sandbox":
         if self._profile.network.on_connect is None:
@@ -103,8 +118,11 @@ class Sandbox(Runner):
         tie_to_this_loop(tied._profile)
         return tied
 
-    def _new_execution(self, streams: tuple[int, ...], pty: bool) -> Execution:
-        session = open_session(self._profile, streams, pty=pty)
+    def _new_execution(
+        self, streams: tuple[int, ...], pty: bool, timeout: float | None
+    ) -> Execution:
+        with MountWatch(timeout):
+            session = open_session(self._profile, streams, pty=pty)
         log_launch(session)
         return cold_execution(session)
 
@@ -120,4 +138,6 @@ def run(
     """Do `Sandbox(...).run(...)` in one call, with the keywords of both."""
     given: dict[str, Any] = dict(keywords)
     policy = {key: given.pop(key) for key in keywords if key in BY_KEY}
-    return Sandbox(profile, workspace=workspace, on_connect=on_connect, **policy).run(args, **given)
+    with MountWatch(given.get("timeout")):
+        box = Sandbox(profile, workspace=workspace, on_connect=on_connect, **policy)
+    return box.run(args, **given)

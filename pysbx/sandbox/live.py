@@ -1,7 +1,7 @@
 """Warm sandboxes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NoReturn, Self
 
 from pysbx._errors import ProfileError
@@ -27,8 +27,9 @@ from pysbx.sandbox.shell import Shell
 class LiveSandbox(Runner):
     """A running sandbox. Its commands share its loopback, its processes and any private /tmp."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, stop_serving: Callable[[], None] | None = None) -> None:
         self._pool = pool
+        self._stop_serving = stop_serving
         self._file_servers = FileServers(pool)
         self._shells: set[Shell] = set()
         self.files = Files(self._file_servers)
@@ -90,9 +91,11 @@ class LiveSandbox(Runner):
         return gateway.publish(port)
 
     def close(self) -> None:
-        """End every process in the sandbox."""
+        """End every process in the sandbox. After `attach`, end only this process's commands."""
         with HeldInterrupts():
             try:
+                if self._stop_serving:
+                    self._stop_serving()
                 self._pool.close()
             finally:
                 self._file_servers.close()
@@ -126,5 +129,18 @@ class LiveSandbox(Runner):
         tie_to_this_loop(self._pool.session.plan.profile)
         return self
 
-    def _new_execution(self, streams: tuple[int, ...], pty: bool) -> Execution:
+    def _new_execution(
+        self, streams: tuple[int, ...], pty: bool, timeout: float | None
+    ) -> Execution:
         return self._pool.new_execution()
+
+
+def attach(session: str) -> LiveSandbox:
+    """Join a session that another process has started. Closing what this returns only leaves it."""
+    from pysbx.sessions.attached import join
+    from pysbx.sessions.client import no_such_session
+
+    with HeldInterrupts():
+        if not (pool := join(session)):
+            raise no_such_session(session)
+        return LiveSandbox(pool)

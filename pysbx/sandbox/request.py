@@ -19,8 +19,8 @@ from pysbx.sandbox.pty import set_window_size
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Arguments = Word | Sequence[Word]
 Stream = int | IO[Any] | None
-# It takes the host files among the streams, and whether the command will have a pty.
-NewExecution = Callable[[tuple[int, ...], bool], Execution]
+# It takes the host files among the streams, whether there will be a pty, and the timeout.
+NewExecution = Callable[[tuple[int, ...], bool, float | None], Execution]
 
 # One packet carries them all, along with the three standard streams and the command's records.
 MAX_PASSED_FDS = lib.SBX_MAX_PASSED_FDS - 4
@@ -111,7 +111,7 @@ class Launch:
         try:
             streams = _wire(request, self.pipes, self._theirs, bool(self.window))
             host_files = [fd for fd in streams.values() if fd >= 0 and fd not in self._theirs]
-            self.execution = self._new_execution(tuple(host_files), bool(self.window))
+            self.execution = self._new_execution(tuple(host_files), bool(self.window), timeout)
             self._has_execution = True
             if self.window:
                 self._open_pty(self.window, streams)

@@ -60,5 +60,7 @@ class Runner:
         """Return the runner whose `on_connect` runs on the event loop that is calling."""
         return self
 
-    def _new_execution(self, streams: tuple[int, ...], pty: bool) -> Execution:
+    def _new_execution(
+        self, streams: tuple[int, ...], pty: bool, timeout: float | None
+    ) -> Execution:
         raise NotImplementedError

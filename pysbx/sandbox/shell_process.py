@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pysbx._errors import SHORTAGES, shortage
 from pysbx._native._core import lib
 from pysbx._native.calls import new_flag, raise_flag
-from pysbx.launch.execution import NOTHING_ATTACHED
+from pysbx.launch.execution import NOTHING_ATTACHED, Execution
 from pysbx.launch.instructions import NULL, Command
 from pysbx.launch.pool import Pool
 from pysbx.launch.processes import (
@@ -34,9 +34,12 @@ _FIONREAD = 0x541B
 
 
 class ShellProcess:
+    execution: Execution
+
     def __init__(self, pool: Pool, command: Command) -> None:
         self.is_bash = self.is_interrupted = False
         self.answer: tuple[int, str] | None = None  # to the last line: a status and a folder
+        self._entry: ProcessEntry | None = None  # the shell's own
         self._can_answer = True  # false once it has exited, or has executed another program
         self._token = self._said = b""
         self._unsent = memoryview(b"")
@@ -198,7 +201,6 @@ class ShellProcess:
         owned.callback(os.close, self._bell)
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
         owned.callback(os.close, self._load)
-        self._entry: ProcessEntry | None = None
         self.execution = pool.new_execution()
         self.execution.takes_alerts = False
         owned.callback(self.execution.release)

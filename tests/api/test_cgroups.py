@@ -51,15 +51,17 @@ def test_the_limits_count_everything_and_cannot_be_lifted(sbx, delegated):
             print(sh(own + "cat cpu.max memory.max").stdout.split())
             lift = "echo max >memory.max || echo 0 >../cgroup.procs || echo 0 >../*/cgroup.procs"
             print(sh(own + lift).returncode != 0)
-            print(int(live.run(["{SYSTEM_PYTHON}", "-ISc", {COUNT_FORKS!r}], stdout=-1).stdout) < 15)
+            forks = live.run(["{SYSTEM_PYTHON}", "-ISc", {COUNT_FORKS!r}], capture_output=True)
+            print(5 < int(forks.stdout) < 15)
             print(sh("for each in $(seq 30); do sleep 2 & done").limit)
         print(box.run("head -c 100M /dev/zero >/tmp/big", shell=True).limit)
         """,
         timeout=600,
     )
+    at_the_fork = "max_processes" if sbx.is_root else "None"  # an rlimit keeps no count
     assert done.stdout.splitlines() == [
         *("-9 max_memory", "0", "['50000', '100000', '67108864']", "True", "True"),
-        *("max_processes", "max_memory"),
+        *(at_the_fork, "max_memory"),
     ]
     wait_for(lambda: not [each for each in delegated.iterdir() if each.is_dir()])
     assert (delegated / "cgroup.subtree_control").read_text().strip() == ""
@@ -82,13 +84,14 @@ def test_an_ordinary_user_with_no_cgroup_is_refused(user_sbx):
 
 def test_without_a_cgroup_each_limit_is_refused_with_the_fix(sbx):
     done = sbx.api("""
+        import functools
         from pysbx.launch import cgroup_homes
         cgroup_homes.folder_of = lambda pid: None
         landlock = dict(backend="landlock", protect_metadata=False, max_processes=9)
         for limit in (dict(max_memory="1G"), dict(max_cpus=1), landlock):
-            for start in (lambda: pysbx.run(["touch", "ran"], **limit), lambda: pysbx.confine(**limit)):
+            for start in (functools.partial(pysbx.run, ["touch", "ran"]), pysbx.confine):
                 try:
-                    start()
+                    start(**limit)
                 except pysbx.SandboxError as error:
                     print(error.kind, "drop th" in error.fix)
     """)

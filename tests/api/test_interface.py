@@ -18,7 +18,9 @@ def test_the_public_names():
         "Alert",
         "AsyncFiles",
         "AsyncProcess",
+        "Change",
         "Denial",
+        "Draft",
         "Files",
         "Layer",
         "LiveSandbox",
@@ -31,6 +33,7 @@ def test_the_public_names():
         "Shell",
         "Usage",
         "__version__",
+        "attach",
         "confine",
         "run",
     ]

@@ -1,0 +1,1 @@
+"""Warm sandboxes with a name, which other processes of the same user can join."""

@@ -1,0 +1,90 @@
+"""A connection to a session's owner."""
+
+import _socket
+import _thread
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pysbx._errors import SandboxClosedError, SandboxError, sandbox_ended
+from pysbx._interrupts import interruptibly
+from pysbx._typing import Any
+from pysbx.sessions import registry, wire
+from pysbx.sessions.peers import is_our_equal, peer_of
+
+
+class Client:
+    def __init__(self, name: str, connection: _socket.socket) -> None:
+        self.name = name
+        self._connection = connection
+        self._lock = _thread.allocate_lock()
+
+    def ask(self, *request: object, fds: Sequence[int] = ()) -> tuple[Any, list[int]]:
+        """Return the owner's answer, and the descriptors that came with it."""
+        with self._lock:
+            try:
+                wire.send(self._connection, request, fds)
+                (error, value), received = wire.receive(self._connection)
+            except OSError:
+                self._connection.close()  # a late answer would pass for the next one
+                raise sandbox_ended() from None
+        if error:
+            raise wire.unpack_error(error)
+        return value, received
+
+    def stop(self) -> None:
+        """End the session, and wait until everything in it has ended."""
+        with suppress(SandboxClosedError, OSError):
+            self.ask("stop")
+            self._connection.recv(1)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+
+def connect(name: str) -> Client | None:
+    """Return a client of a session, or None if that is not running."""
+    if not (connection := registry.connect(registry.check_name(name))):
+        return None
+    try:
+        _prove_ourselves(name, connection)
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, ConnectionError):  # it has just ended
+            return None
+        if isinstance(error, TimeoutError):
+            raise SandboxError(f"the session {name} does not answer.") from None
+        raise
+    return Client(name, connection)
+
+
+def no_such_session(name: str) -> SandboxClosedError:
+    return SandboxClosedError(
+        f"no session is named {name}.", fix="`pysbx session list` shows those that are running"
+    )
+
+
+def _prove_ourselves(name: str, connection: _socket.socket) -> None:
+    refusal = SandboxError(
+        f"the session {name} was started inside another sandbox or container than this process.",
+        fix="use it from where it was started, or choose another name",
+    )
+    if not interruptibly(connection.recv, 1, _socket.MSG_PEEK):
+        raise ConnectionResetError
+    if not is_our_equal(connection):
+        raise refusal
+    (wire_format, number), _ = wire.receive(connection)
+    if wire_format != wire.FORMAT:
+        raise SandboxError(
+            f"the session {name} was started by another version of pysbx.",
+            fix="stop it with that version",
+        )
+    try:
+        fd = os.open(f"/proc/{peer_of(connection)[0]}/fd/{number}", os.O_RDONLY)
+    except OSError:
+        raise refusal from None
+    try:
+        connection.send(os.read(fd, wire.SECRET_BYTES), _socket.MSG_NOSIGNAL)
+    finally:
+        os.close(fd)

@@ -1,0 +1,109 @@
+"""`pysbx run --session`: stand in for a command of a session, which is started on first use."""
+
+import marshal
+import os
+import sys
+
+from pysbx._errors import DigestError, ProfileError, SandboxError
+from pysbx._typing import Any
+from pysbx.launch.execution import Execution
+from pysbx.profile.model import Profile
+from pysbx.relay.foreground import Foreground
+from pysbx.relay.tap import PipeTap, tap_for
+from pysbx.sessions import wire
+from pysbx.sessions.attached import AttachedPool, join
+
+_OWNER = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from pysbx.sessions.daemon import main; main(sys.argv[1])"
+)
+# These say where a policy was read from, and not what it is.
+_CIRCUMSTANCES = {"origin", "trusted_links", "control_files", "notes", "on_connect"}
+
+
+class SessionForeground(Foreground):
+    """A process that the command leaves running must not keep the caller's pipes open.
+
+    So stdout is relayed as stderr is, and afterwards the session's owner reads both to their end.
+    """
+
+    def __init__(self, name: str, profile: Profile) -> None:
+        self._name = name
+        self._output_tap: PipeTap | None = None
+        super().__init__(profile, tap=True)
+
+    def run(
+        self, arguments: list[str], directory: str | None = None, timeout: float | None = None
+    ) -> None:
+        shares_stderr = self._streams[2] == 2 and os.path.sameopenfile(1, 2)
+        is_alone = self._streams[1] == 1 and not shares_stderr and not os.path.isfile(1)
+        if is_alone and isinstance(tap := tap_for(1), PipeTap):
+            tap.on_leftover = self._pool.session.adopt_pipe
+            self._output_tap, self._streams[1] = tap, tap.writer
+        super().run(arguments, directory, timeout)
+
+    def _new_execution(self, profile: Profile, files: list[int], pty: bool) -> Execution:
+        self._pool = _join_or_start(self._name, profile)
+        if differences := _differences(self._pool.session.plan.profile, profile):
+            raise ProfileError(
+                f"the session {self._name} is running with another policy, which differs in "
+                f"{', '.join(differences)}.",
+                fix=f"repeat its options and its folder, or `pysbx session stop {self._name}`",
+            )
+        return self._pool.new_execution()
+
+    def _tap_stderr(self) -> None:
+        super()._tap_stderr()
+        if isinstance(self._tap, PipeTap):
+            self._tap.on_leftover = self._pool.session.adopt_pipe
+
+    def _finish_tap(self) -> None:
+        super()._finish_tap()
+        if self._output_tap:
+            self._output_tap.hand_over()
+            error_tap, self._tap = self._tap, self._output_tap
+            super()._finish_tap()
+            self._tap = error_tap
+
+
+def _join_or_start(name: str, profile: Profile) -> AttachedPool:
+    for _ in range(3):
+        if pool := join(name):
+            return pool
+        _start_owner(name, profile)
+    raise SandboxError(f"the session {name} ends as soon as it has started.")
+
+
+def _start_owner(name: str, profile: Profile) -> None:
+    import subprocess
+
+    flags = ["-I" if sys.flags.isolated else "-P", "-X", f"utf8={sys.flags.utf8_mode}"]
+    owner: Any = subprocess.Popen(
+        [sys.executable, *flags, "-c", _OWNER, name, *sys.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    with owner.stdin:
+        owner.stdin.write(wire.freeze(profile))
+    with owner.stdout:
+        answer = owner.stdout.read()
+    owner.returncode = 0  # it is meant to outlive us
+    if not answer:
+        raise SandboxError(f"the process that was to own the session {name} has failed.")
+    if failure := marshal.loads(answer):
+        error = wire.unpack_error(failure)
+        raise DigestError(error.cause, fix=error.fix) if error.kind == "digest" else error
+
+
+def _differences(running: Profile, asked: Profile) -> list[str]:
+    theirs, ours = running._asdict(), asked._asdict()
+    names = [name for name in ours if name not in _CIRCUMSTANCES]
+    return [name for name in names if _essence(theirs[name]) != _essence(ours[name])]
+
+
+def _essence(value: Any) -> object:
+    if hasattr(value, "_fields"):
+        value = tuple(getattr(value, name) for name in value._fields if name not in _CIRCUMSTANCES)
+    return list(map(_essence, value)) if isinstance(value, tuple) else value

@@ -1,0 +1,102 @@
+"""What the two ends of a session's socket send each other, once each has checked the other.
+
+The server sends FORMAT and the number of its secret's descriptor, and the client sends that secret.
+From then on a request is a word and its arguments, and an answer is an error or None, and a value.
+"""
+
+import _pickle  # `pickle` adds only a slower copy, and imports
+import _socket
+import io
+import marshal
+import struct
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
+from pysbx._typing import Any
+from pysbx.plan import backends
+from pysbx.plan.network.model import ProxyPlan
+from pysbx.profile.model import Network
+
+FORMAT = 1
+SECRET_BYTES = 32
+
+_MAX_PACKET = 2**17
+_MAX_DESCRIPTORS = 2
+_OLDEST_PYTHONS_MARSHAL, _PICKLE_PROTOCOL = 4, 5
+_BACKENDS = {
+    each.name: each for each in vars(backends).values() if isinstance(each, backends.Backend)
+}
+
+PackedError = tuple[str, str, str, tuple[str, ...]]
+
+
+def send(connection: _socket.socket, message: object, fds: Sequence[int] = ()) -> None:
+    rights = struct.pack(f"{len(fds)}i", *fds)
+    control = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
+    packet = marshal.dumps(message, _OLDEST_PYTHONS_MARSHAL)  # type: ignore[arg-type]
+    connection.sendmsg([packet], control, _socket.MSG_NOSIGNAL)
+
+
+def receive(connection: _socket.socket) -> tuple[Any, list[int]]:
+    """Return a message and its descriptors. Raise ConnectionError if the peer has gone."""
+    room = _socket.CMSG_LEN(4 * _MAX_DESCRIPTORS)
+    packet, control, _, _ = connection.recvmsg(_MAX_PACKET, room, _socket.MSG_CMSG_CLOEXEC)
+    if not packet:
+        raise ConnectionResetError
+    fds = [fd for _, _, content in control for (fd,) in struct.iter_unpack("i", content)]
+    return marshal.loads(packet), fds
+
+
+def pack_error(error: SandboxError) -> PackedError:
+    return error.kind, error.cause, error.fix, error._details
+
+
+def unpack_error(packed: Any) -> SandboxError:
+    kind, cause, fix, details = packed
+    chosen = {"profile": ProfileError, "backend": ProfileError, "closed": SandboxClosedError}
+    return chosen.get(kind, SandboxError)(cause, fix=fix, kind=kind, details=details)
+
+
+def freeze(value: object) -> bytes:
+    """Return a profile or a launch's spec as bytes, without its `on_connect`."""
+    file = io.BytesIO()
+    _Pickler(file, _PICKLE_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+def thaw(frozen: bytes) -> Any:
+    return _Unpickler(io.BytesIO(frozen)).load()
+
+
+class _Pickler(_pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, MappingProxyType):
+            return _read_only, (dict(value),)
+        if isinstance(value, backends.Backend):
+            return _backend, (value.name,)
+        if isinstance(value, Network | ProxyPlan) and value.on_connect:
+            return type(value), tuple(value._replace(on_connect=_asks_the_owner))
+        return NotImplemented
+
+
+class _Unpickler(_pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> object:
+        found = super().find_class(module, name) if module.startswith("pysbx.") else None
+        is_data = isinstance(found, type) and found.__module__ == module
+        if not (is_data or found in (_read_only, _backend, _asks_the_owner)):
+            raise SandboxError(f"the session sent {module}.{name}, which is no part of a plan.")
+        return found
+
+
+def _read_only(mapping: dict[object, object]) -> object:
+    return MappingProxyType(mapping)
+
+
+def _backend(name: str) -> backends.Backend:
+    return _BACKENDS[name]
+
+
+def _asks_the_owner(host: str, port: int) -> bool:
+    """Stands for `on_connect` in a copy of a profile. Only the owner's proxy calls the real one."""
+    return False
