@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, overload
@@ -11,13 +11,14 @@ from pysbx._errors import BadValueError, ProfileError
 from pysbx._text import printable
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.paths.typed import file_name_text, from_current_folder
-from pysbx.store.apply import Progress, apply
+from pysbx.store.apply import apply
 from pysbx.store.changes import Kind
 from pysbx.store.copying import copy_layer
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.layout import Run, Store, failure, lock_file, unlock
 from pysbx.store.review import held, opened, reviewing
 from pysbx.store.tree import parent
+from pysbx.store.writer import Progress
 
 _Path = str | os.PathLike[str]
 
@@ -90,9 +91,11 @@ class Draft:
             for each in paths
             for path in (each if isinstance(each, Iterable) and not _is_text(each) else [each])
         ]
-        return self._apply(named if paths else ["."], None)
+        return self._apply(named if paths else ["."], None, _log_warning)
 
-    def _apply(self, paths: Iterable[object], progress: Progress | None) -> list[Change]:
+    def _apply(
+        self, paths: Iterable[object], progress: Progress | None, warn: Callable[[str], None]
+    ) -> list[Change]:
         relative = [self._relative(path) for path in paths]
         draft = self._folder
         with ExitStack() as stack:
@@ -103,7 +106,7 @@ class Draft:
             draft.store.prepare()
             draft.store.reclaim()
             with opened(draft, has_lease=True) as review:
-                left_out = apply(review, relative, progress)
+                left_out = apply(review, relative, progress, warn)
             draft.settle()
         folders = {parent(each.path) for each in left_out if each.path in review.left_out}
         return sorted(
@@ -159,6 +162,12 @@ class Draft:
                 fix="give paths from the top of the workspace, as the diff shows them",
             )
         return whole[len(self.workspace) :].lstrip("/")
+
+
+def _log_warning(message: str) -> None:
+    import logging
+
+    logging.getLogger("pysbx").warning("%s", message)
 
 
 def _is_text(value: object) -> bool:

@@ -24,6 +24,11 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
     entries[workspace] = policy.deciding(workspace)[1]
     records = [Record(_kind(entry), path, "", _why(entry)) for path, entry in entries.items()]
     records += [
+        Record("refuse", path, "", origin)
+        for path, origin in policy.watched.items()
+        if is_within(path, workspace)
+    ]
+    records += [
         Record("pin", path, "", "")
         for path in policy.pinned | policy.pinned_links
         if is_within(path, workspace)

@@ -11,11 +11,11 @@ from pysbx._errors import SandboxError
 from pysbx.cli.drafts.facts import as_json
 from pysbx.cli.output import JSON_VERSION, say
 from pysbx.relay.output import write_all
-from pysbx.store.apply import Progress
 from pysbx.store.draft import Change, Draft, find_workspace, open_store
 from pysbx.store.inventory import list_drafts
 from pysbx.store.private import private_layers
 from pysbx.store.review import reviewing
+from pysbx.store.writer import Progress
 
 _EXAMPLES = """\
 examples:
@@ -113,8 +113,12 @@ def _diff(arguments: argparse.Namespace) -> None:
 
 
 def _apply(arguments: argparse.Namespace) -> None:
-    with _progress_bar() as progress:
-        left_out = _draft(arguments)._apply(arguments.paths or ["."], progress)
+    warnings: list[str] = []
+    try:
+        with _progress_bar() as progress:
+            left_out = _draft(arguments)._apply(arguments.paths or ["."], progress, warnings.append)
+    finally:
+        say(*[f"warning: {each}" for each in warnings])
     _say_left_out(left_out)
 
 

@@ -12,11 +12,11 @@ from rich.text import Text
 
 from pysbx.cli.drafts.facts import line_counts, mode_of, type_of
 from pysbx.cli.drawing import new_console, plain
-from pysbx.store.apply import Progress
 from pysbx.store.changes import Difference
 from pysbx.store.hunks import hunks, is_text
 from pysbx.store.inventory import Summary
 from pysbx.store.review import Review
+from pysbx.store.writer import Progress
 
 _KIND_STYLES = {"added": "green", "modified": "yellow", "deleted": "red"}
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
