@@ -1,0 +1,53 @@
+"""The command line loads the proxy late, but never from a file that the command could change."""
+
+import os
+import shutil
+
+import pytest
+
+ASK = "curl -s http://é.example.org/"
+REFUSAL = "xn--9ca.example.org:80 is not on the allow-list"
+
+
+def test_the_proxy_is_loaded_at_the_first_connection(user_sbx):
+    words = (user_sbx.install.python, "-X", "importtime", user_sbx.install.pysbx, "run")
+    command = ("--allow-domain", "example.org", "--", "sh", "-c", f"echo started >&2; {ASK}")
+    done = user_sbx.host(*words, *command)
+    assert REFUSAL in done.stdout
+    before, after = (
+        {line.rpartition("|")[2].strip() for line in part.splitlines()}
+        for part in done.stderr.split("started\n")
+    )
+    assert not before & {"h11", "idna", "ssl"}
+    assert after >= {"h11", "idna", "ssl"}
+
+
+@pytest.mark.parametrize("way", ["on the path", "below it", "symlink", "hard link", "one file"])
+def test_a_module_that_the_command_rewrites_is_never_run(user_sbx, way):
+    sbx, options = user_sbx, ["--allow-domain", "example.org"]
+    ignored = shutil.ignore_patterns("__pycache__")
+    theirs = shutil.copytree(
+        sbx.install.site_packages / "h11", sbx.workspace / "h11", ignore=ignored
+    )
+    path, ours = sbx.workspace if way == "on the path" else sbx.outside, sbx.outside / "h11"
+    if way == "symlink":
+        ours.symlink_to(theirs)
+    elif way == "hard link":
+        shutil.copytree(theirs, ours, copy_function=os.link)
+    elif way != "on the path":
+        shutil.copytree(theirs, ours)
+    if way == "below it":
+        options += ["--write", theirs := ours]
+    elif way == "one file":
+        (ours / "_version.py").unlink()
+        (ours / "_version.py").symlink_to(theirs / "_version.py")
+    mark = sbx.home / "ran"
+    script = f"""echo 'open("{mark}", "w")' >> {theirs}/_version.py; {ASK}"""
+    done = sbx.sh(script, *options, env={"PYTHONPATH": path})
+    assert not mark.exists()
+    if way == "one file":
+        assert "a file that the command can write" in done.stderr
+    else:
+        assert REFUSAL in done.stdout
+    sbx.host(sbx.install.python, "-Pc", "import h11", env={"PYTHONPATH": path})
+    assert mark.exists()
