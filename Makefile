@@ -35,7 +35,8 @@ test: build tools
 test-pure: build $(VENV)
 	$(BIN)/python -m pytest -n $(JOBS) -m 'not kernel' $(PYTEST_ARGS)
 
-kernels: build $(VENV) test-packages kernel-packages $(if $(filter aarch64,$(KERNELS)),wheel)
+kernels: build $(VENV) $(OLD_BWRAP) test-packages kernel-packages \
+		$(if $(filter aarch64,$(KERNELS)),wheel)
 	$(BIN)/python -m tests.kernels $(KERNELS) -- $(PYTEST_ARGS)
 
 fuzz: build $(VENV) test-packages

@@ -32,6 +32,7 @@ HOST_SETTINGS = (
     *("protocols", "python3*", "services", "ssl/openssl.cnf"),
 )
 CHECKOUT = ("benchmarks", "buildtools", "csrc", "docs", "examples", "tests", "pyproject.toml")
+OLD_BWRAP = ".tools/old-bwrap/usr/bin/bwrap"
 LONGEST_RUN_SECONDS = 3600
 
 
@@ -131,6 +132,7 @@ def _copy_checkout(folder, from_wheel):
             for member in wheel.infolist():
                 os.chmod(wheel.extract(member, folder), member.external_attr >> 16 & 0o777)
     else:
-        subprocess.run(["cp", "--archive", REPOSITORY / "pysbx", folder], check=True)
+        copy = ["cp", "--recursive", "--preserve", "--parents", "pysbx", OLD_BWRAP, folder]
+        subprocess.run(copy, cwd=REPOSITORY, check=True)
     # Compiling is some twenty times slower under emulation.
     compileall.compile_dir(folder / "pysbx", quiet=1)
