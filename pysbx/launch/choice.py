@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
     _T = TypeVar("_T")
 
+# A launch is planned afresh when the host changes a path under it, as an editor's save does.
+_ATTEMPTS = 5
+
 
 class _NoBwrapError(Exception):
     """No bwrap starts. Finding out why takes time, which a fallback that works need not spend."""
@@ -62,6 +65,12 @@ def open_session(
         except SetupError as error:
             raise _refusal(first_failure, error, traits) from None
 
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return _choose(profile, launch, [])
+        except SandboxError as error:
+            if error.kind != "changed":
+                raise
     return _choose(profile, launch, [])
 
 
@@ -73,8 +82,9 @@ def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpe
 
     def look(plan: Plan, bwrap: Bwrap | None) -> LaunchSpec:
         if bwrap is None:
-            Session(specify(plan, Needs(probe=True), None, Traits())).close()
-            return specify(plan, Needs(), None, Traits())
+            session = Session(specify(plan, Needs(probe=True), None, Traits()))
+            session.close()
+            return specify(plan, Needs(), None, session.spec.traits)
         traits = probe.remembered(plan, bwrap) or probe.examine(plan, bwrap)
         return specify(plan, Needs(), bwrap, traits)
 

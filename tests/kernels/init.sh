@@ -14,6 +14,7 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 echo guest >/proc/sys/kernel/hostname
+echo 1 >/proc/sys/kernel/yama/ptrace_scope # as on Ubuntu
 
 # The kernel loads modules on demand, as it does on a real machine.
 printf '#!/bin/sh\nexec /usr/sbin/modprobe --dirname /guest/kernel "$@"\n' >/guest/modprobe

@@ -36,7 +36,7 @@ ENTER = 'echo exec restricted >/proc/self/attr/apparmor/exec && exec "$@"'
 WALLS = {
     "open('secret')": "EACCES",
     "open('../out/file', 'w')": "EROFS",
-    "os.mkdir('.aws/x')": "EROFS",
+    "os.mkdir('.git/x')": "EROFS",
     "socket.socket()": "EPERM",
     "open('file', 'w')": "ok",
 }
@@ -77,6 +77,7 @@ def system_bwrap(shell):
 def restrict(sbx):
     sbx.prefix = ["sh", "-c", ENTER, "-"]
     sbx.write("secret")
+    sbx.write(".git/HEAD")
 
 
 def test_the_refusal_has_a_command_that_lifts_it(user_sbx, shell):

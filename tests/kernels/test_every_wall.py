@@ -60,20 +60,21 @@ def test_the_default_backend(sbx, servers):
         "os.chmod('../out/file', 0o600)": "EROFS",
         "open('docs/page', 'w')": "EROFS",
         "open('.git/hooks/pre-commit', 'w')": "EROFS",
-        "os.mkdir('.codex/x') if os.path.isdir('.codex') else os.mkdir('.codex')": "EROFS",
+        "os.makedirs('.codex/x')": "EROFS ENOTDIR",
         "open('secret')": "EACCES",
         "open('keys/a.key')": "EACCES",
         "os.rename('keys', 'moved')": "EBUSY",
         f"os.kill({neighbour}, 0)": "ESRCH",
         servers["tcp"]: "EPERM",
         servers["named"]: "EPERM EACCES",
-        servers["abstract"]: "EPERM ECONNREFUSED",
+        servers["abstract"]: "EPERM EACCES ECONNREFUSED",
         call("syscall(425, 1, ctypes.create_string_buffer(120))"): "EPERM ENOSYS",  # io_uring
         call("unshare(0x10000000)"): "EPERM",
     }
     if sbx.is_root:
         blocked = {"os.chmod('/dev/null', 0o666)": "EROFS", **blocked}
     allowed = [
+        "own = socket.create_server('own', family=1); socket.socket(1).connect('own')",  # AF_UNIX
         "open('file', 'w'); os.rename('file', 'keys/file'); open('keys/open'); open('docs/page')",
         "open('/dev/null', 'w'); socket.socketpair()",
         "assert 'CapPrm:\\t0000000000000000' in open('/proc/self/status').read()",
@@ -109,11 +110,11 @@ def test_the_proxy_a_warm_sandbox_and_a_timeout(user_sbx):
         allowed, other = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
         ports = [each.getsockname()[1] for each in (allowed, other)]
         threading.Thread(target=lambda: allowed.accept()[0].send(b"hello\\n"), daemon=True).start()
-        script = f'''
+        script = rf'''
             head -n1 </dev/tcp/127.0.0.1/{ports[0]}
             true </dev/tcp/127.0.0.1/{ports[1]} || echo closed
             exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}
-            printf 'CONNECT example.net:443 HTTP/1.1\\\\r\\\\nHost: example.net\\\\r\\\\n\\\\r\\\\n' >&3
+            printf 'CONNECT example.net:443 HTTP/1.1\\r\\nHost: example.net\\r\\n\\r\\n' >&3
             head -c12 <&3
         '''
         with pysbx.Sandbox(allow_domains=["example.org"], allow_ports=ports[:1]).start() as live:
