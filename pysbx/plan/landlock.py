@@ -4,6 +4,7 @@ import os
 
 from pysbx._errors import HostError, ProfileError
 from pysbx._typing import NamedTuple
+from pysbx.paths.state import store_folder
 from pysbx.plan.files.policy import Entry, FilePolicy
 from pysbx.plan.gaps import Gap
 from pysbx.profile.model import Profile
@@ -143,7 +144,12 @@ def _beyond_landlock(profile: Profile, policy: FilePolicy) -> tuple[Gap, ...]:
         codes.append("terminals-readable")
     if policy.can_replace(profile.workspace):
         codes.append("workspace-movable")
-    return tuple(Gap("landlock", code) for code in codes)
+    gaps = [Gap("landlock", code) for code in codes]
+    store = os.path.realpath(store_folder())
+    if (access := policy.access(store)) in ("read", "write") and os.path.isdir(store):
+        reach = "read and changed" if access == "write" else "read"
+        gaps.append(Gap("landlock", "store-reachable", (reach,)))
+    return tuple(gaps)
 
 
 def _socket_rule(

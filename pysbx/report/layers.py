@@ -12,7 +12,10 @@ SENTENCES = {
     "set-up-race": (
         "bwrap makes the masks itself, so a path that the host moves during set-up can escape"
     ),
-    "no-repair": "a rule that the host knocks off its path cannot be put back",
+    "no-repair": (
+        "a rule that the host knocks off its path cannot be put back, and a file system that it "
+        "mounts later may arrive writable"
+    ),
     "empty-proc": "no fresh /proc: it is empty inside",
     "proc-net-writable": "root can change the host's entries in /proc/net",
     "view-without-landlock": (
@@ -33,6 +36,7 @@ SENTENCES = {
     ),
     "terminals-readable": "the user's terminals can be read through /dev/pts",
     "workspace-movable": "the workspace itself can be moved or replaced",
+    "store-reachable": "pysbx's drafts and private layers can be {}",
     "own-files-writable": "{} is writable ({})",
     # seccomp
     "calls-unreported": "denied calls are not reported",

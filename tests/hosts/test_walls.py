@@ -99,6 +99,18 @@ def test_bwrap(probes, abi):
     assert report["layers"]["view"]["complete"] == (abi >= 2)
 
 
+@needs_abi(1)
+def test_landlock_says_that_it_cannot_hide_the_store(user_sbx):
+    def said(*options):
+        lacks = user_sbx.report(*LANDLOCK, *options, "--", "true")["layers"]["landlock"]["lacks"]
+        return [lack.rpartition(" can be ")[2] for lack in lacks if "drafts" in lack]
+
+    user_sbx.env["XDG_STATE_HOME"] = user_sbx.outside
+    assert said() == []
+    (user_sbx.outside / "pysbx").mkdir()
+    assert (said(), said("-w", user_sbx.outside)) == (["read"], ["read and changed"])
+
+
 def test_the_old_bwrap(probes):
     put_on_path(probes.sbx)
     assert probes.attempt("--bwrap", "system") == expected_of_bwrap(KERNEL_ABI)
