@@ -16,7 +16,8 @@ enum { PIDFD_OF_THREAD = O_EXCL }; /* from Linux 6.9 */
 
 bool can_read_callers(void)
 {
-    AUTO_FORGET struct caller self = find_caller(getpid());
+    AUTO_CLOSE int pidfd = sbx_pidfd_of_self();
+    struct caller self = {getpid(), getpid(), pidfd};
     AUTO_CLOSE int fd = copy_descriptor(&self, SBX_CHANNEL_FD);
     struct address original = {0}, copy;
 
@@ -35,20 +36,37 @@ int process_status(pid_t pid, const char *field)
     return line ? atoi(line + length) : -1;
 }
 
-struct caller find_caller(pid_t thread)
+static struct caller open_caller(pid_t thread)
 {
+    pid_t owner = thread;
     long pidfd = syscall(NR_PIDFD_OPEN, thread, 0);
 
     if (pidfd < 0)
         pidfd = syscall(NR_PIDFD_OPEN, thread, PIDFD_OF_THREAD);
     if (pidfd < 0)
-        pidfd = syscall(NR_PIDFD_OPEN, process_status(thread, "Tgid"), 0);
-    return (struct caller){thread, (int)pidfd};
+        pidfd = syscall(NR_PIDFD_OPEN, owner = process_status(thread, "Tgid"), 0);
+    return (struct caller){thread, owner, (int)pidfd};
 }
 
-void forget_caller(const struct caller *caller)
+static bool is_still(const struct caller *caller, pid_t thread)
 {
-    close_if_open(&caller->pidfd);
+    return caller->thread == thread &&
+           (caller->owner == thread || is_thread_of(caller->owner, thread)) &&
+           syscall(SYS_pidfd_send_signal, caller->pidfd, 0, NULL, 0) == 0;
+}
+
+/* A new pidfd costs as much as the rest of a connect, so the latest few are kept. */
+struct caller find_caller(pid_t thread)
+{
+    static struct caller recent[8];
+    struct caller *caller = &recent[(size_t)thread % (sizeof recent / sizeof *recent)];
+
+    if (!is_still(caller, thread)) {
+        if (caller->thread)
+            close_if_open(&caller->pidfd);
+        *caller = open_caller(thread);
+    }
+    return *caller;
 }
 
 int copy_descriptor(const struct caller *caller, int fd)

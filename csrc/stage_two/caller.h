@@ -7,7 +7,7 @@
 #include <sys/un.h>
 
 struct caller {
-    pid_t thread;
+    pid_t thread, owner; /* `owner` is what the pidfd stands for: the thread, or its process */
     int pidfd;
 };
 
@@ -24,10 +24,9 @@ struct address {
 /* False where a container's filter refuses the calls that this takes, or /proc is empty. */
 bool can_read_callers(void);
 
-/* `pidfd` is -1 on failure, and each function below then fails too, with -1 and errno. */
+/* The result holds until the next call. On failure its `pidfd` is -1, and then each function below
+ * fails too, with -1 and errno. */
 struct caller find_caller(pid_t thread);
-void forget_caller(const struct caller *caller);
-#define AUTO_FORGET __attribute__((cleanup(forget_caller)))
 
 int copy_descriptor(const struct caller *caller, int fd);
 int copy_address(const struct caller *caller, uint64_t pointer, int length, struct address *address);

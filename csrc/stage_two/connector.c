@@ -27,7 +27,8 @@
 #define SET_LISTENER_FLAGS _IOW('!', 4, uint64_t)
 enum { WAKE_ON_SAME_CPU = 1 };
 
-enum { STACK_SIZE = 256 << 10, SHORTEST_PAUSE_US = 200, LONGEST_PAUSE_US = 20000 };
+enum { STACK_SIZE = 256 << 10 };
+enum { SHORTEST_PAUSE_US = 200, LONGEST_PAUSE_US = 20000, SUSPECT_US = 1000000 };
 
 static struct {
     const struct records *setup; /* NULL if there is to be no connector */
@@ -47,6 +48,25 @@ static uint64_t now_us(void)
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
+/* A signal can take the caller away from its answer, and it then repeats the call. Now and then the
+ * kernel does not tell us so, and a thread that signals keep hitting would get EISCONN. */
+static void finish(const struct attempt *attempt, int error, uint64_t now)
+{
+    static struct {
+        uint32_t thread;
+        uint64_t when;
+    } last_hit;
+    bool was_hit = !answer_call(connector.listener, &attempt->call, error);
+    bool is_suspect = last_hit.thread == attempt->call.pid && now - last_hit.when < SUSPECT_US;
+
+    if (was_hit) {
+        last_hit.thread = attempt->call.pid;
+        last_hit.when = now;
+    }
+    if (was_hit || (is_suspect && error == 0))
+        keep_outcome(attempt, error);
+}
+
 /* Returns whether the attempt is over. */
 static bool advance(struct attempt *attempt)
 {
@@ -54,8 +74,8 @@ static bool advance(struct attempt *attempt)
     int error = try_connect(connector.listener, attempt, now, connector.setup);
 
     attempt->due = now + (pause < LONGEST_PAUSE_US ? pause : LONGEST_PAUSE_US);
-    if (error != MUST_WAIT && !answer_call(connector.listener, &attempt->call, error))
-        keep_outcome(attempt, error);
+    if (error != MUST_WAIT)
+        finish(attempt, error, now);
     return error != MUST_WAIT;
 }
 

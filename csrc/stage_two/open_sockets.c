@@ -178,7 +178,7 @@ static bool is_bound_to(int socket, const struct address *address, int type)
 
 static int copy_bound_socket(pid_t pid, const struct address *address, int type)
 {
-    AUTO_FORGET struct caller holder = find_caller(pid);
+    struct caller holder = find_caller(pid);
 
     for (int fd = 0, end = process_status(pid, "FDSize"); fd < end; fd++) {
         int copy = copy_descriptor(&holder, fd);

@@ -20,7 +20,7 @@
     X(CONNECTOR, "connector", "nn")        /* may keep CAP_SYS_PTRACE, cannot do without it */  \
     X(GRANT_SOCKET, "grant-socket", "t")   /* for the connector, as are the next two */         \
     X(QUIET_SOCKETS, "quiet-sockets", "t") /* a folder whose sockets are refused unreported */  \
-    X(SHARED_ABSTRACT, "shared-abstract", "") /* abstract sockets may be the host's */          \
+    X(SHARED_ABSTRACT, "shared-abstract", "") /* nothing else closes the host's */              \
     X(LIMIT, "limit", "nnn")               /* resource, soft, hard */                           \
     X(KEEP_BELOW, "keep-below", "n")       /* descriptors from here up are closed */            \
     X(WARM, "warm", "")                                                                         \

@@ -101,7 +101,6 @@ static int admit_abstract(struct address *address, int type, int *held)
 
     if (error || (*held = hold_own_abstract(address, type)) >= 0)
         return error;
-    report_closed_socket(path_in(address), address->length - sizeof(sa_family_t));
     return EPERM;
 }
 
@@ -143,7 +142,7 @@ static bool has_timed_out(int socket, uint64_t waited)
 int try_connect(int listener, struct attempt *attempt, uint64_t now, const struct records *setup)
 {
     const __u64 *arguments = attempt->call.data.args;
-    AUTO_FORGET struct caller caller = find_caller((pid_t)attempt->call.pid);
+    struct caller caller = find_caller((pid_t)attempt->call.pid);
     AUTO_CLOSE int socket = copy_descriptor(&caller, (int)arguments[0]);
     AUTO_CLOSE int held = -1; /* what keeps the address from coming to mean another socket */
     uint64_t earlier = attempt->socket;
@@ -163,10 +162,11 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
 
     struct address address = attempt->address;
     bool is_unix = is_unix_name(&address), blocking = !(fcntl(socket, F_GETFL) & O_NONBLOCK);
-    if (is_unix && (error = admit(&caller, socket, &address, &held, setup)))
-        return error;
-    error = connect_at_once(socket, &address, blocking);
-    if (!blocking || error != (is_unix ? EAGAIN : EALREADY))
+    int refusal = is_unix ? admit(&caller, socket, &address, &held, setup) : 0;
+    error = refusal ? refusal : connect_at_once(socket, &address, blocking);
+    if (error == EPERM && is_unix && !is_unix_path(&address)) /* from us, or from Landlock */
+        report_closed_socket(path_in(&address), address.length - sizeof(sa_family_t));
+    if (refusal || !blocking || error != (is_unix ? EAGAIN : EALREADY))
         return error;
     if (has_timed_out(socket, now - attempt->began))
         return is_unix ? EAGAIN : EINPROGRESS;
@@ -176,7 +176,7 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
 void note_bind(const struct seccomp_notif *call)
 {
     static size_t next;
-    AUTO_FORGET struct caller caller = find_caller((pid_t)call->pid);
+    struct caller caller = find_caller((pid_t)call->pid);
     struct address address;
 
     if (copy_address(&caller, call->data.args[1], (int)call->data.args[2], &address) < 0 ||
@@ -209,7 +209,7 @@ static int open_bound_file(const struct caller *caller, uint64_t socket, const c
 
 void note_listen(const struct seccomp_notif *call)
 {
-    AUTO_FORGET struct caller caller = find_caller((pid_t)call->pid);
+    struct caller caller = find_caller((pid_t)call->pid);
     AUTO_CLOSE int socket = copy_descriptor(&caller, (int)call->data.args[0]);
     struct address name = {.length = sizeof name.bytes};
 

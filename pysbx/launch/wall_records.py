@@ -1,5 +1,6 @@
 """Stage two's instructions for Landlock and seccomp. csrc/stage_two/records.h defines them."""
 
+from pysbx.plan.landlock import SCOPE_ABSTRACT_SOCKETS
 from pysbx.plan.seccomp.choice import YAMA_WITH_CAPABILITY, yama_scope
 from pysbx.plan.spec import LaunchSpec
 
@@ -39,6 +40,7 @@ def _connector_records(spec: LaunchSpec) -> list[Record]:
     records: list[Record] = [("connector", int(keeps_capability), int(needs_capability))]
     records += [("grant-socket", path) for path in spec.plan.connector_grants]
     records += [("quiet-sockets", folder) for folder in _NAME_SERVICES]
-    if not spec.plan.own_network:
+    scoped = spec.plan.ruleset.scoped if spec.plan.ruleset else 0
+    if not (spec.plan.own_network or scoped & SCOPE_ABSTRACT_SOCKETS):
         records.append(("shared-abstract",))
     return records

@@ -8,6 +8,9 @@ from xml.etree import ElementTree
 import pytest
 from support.driver import SYSTEM_PYTHON
 
+from pysbx.plan.host import ABI_VARIABLE, current_host
+from pysbx.plan.landlock import UNIX_SOCKETS_ABI
+
 SUITES = ("os", "subprocess", "signal", "selectors", "asyncio", "concurrent_futures")
 SECONDS_PER_SUITE = 1200
 
@@ -17,6 +20,11 @@ CONSEQUENCES = {
     "test.test_os.ChownFileTests.test_chown_without_permission",
     "test.test_subprocess.POSIXProcessTestCase.test_group",
     "test.test_subprocess.POSIXProcessTestCase.test_user",
+}
+# These make a Unix datagram socket, which the connector cannot guard.
+DATAGRAM_TESTS = {
+    f"test.test_asyncio.test_base_events.BaseEventLoopWithSelectorTests.test_create_datagram_{end}"
+    for end in ("endpoint_sock_unix", "endpoint_existing_sock_unix")
 }
 UNRECORDED = ("failed", "regrtest records no name when a subtest or a class's set-up fails")
 
@@ -51,6 +59,9 @@ def outcomes(results):
 @pytest.mark.timeout(SECONDS_PER_SUITE)
 @pytest.mark.parametrize("suite", SUITES)
 def test_only_the_walls_make_a_difference(sbx, suite):
+    abi = current_host().landlock_abi  # which PYSBX_TEST_LANDLOCK_ABI may have lowered
+    sbx.env[ABI_VARIABLE] = abi
+    explained = CONSEQUENCES | (DATAGRAM_TESTS if abi < UNIX_SOCKETS_ABI else set())
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     results = [sbx.workspace / name for name in ("outside.xml", "inside.xml")]
     runs = [
@@ -72,6 +83,6 @@ def test_only_the_walls_make_a_difference(sbx, suite):
         before, after = (found.get(name, UNRECORDED) for found in (outside, inside))
         if before[0] != after[0]:
             print(f"  {name}: {before[0]} outside, {after[0]} inside")
-            if name not in CONSEQUENCES:
+            if name not in explained:
                 unexplained.append(f"{name}\n{before[1]}{after[1]}")
     assert not unexplained, "\n".join(unexplained)

@@ -1,9 +1,12 @@
 """Each system call of the set-up fails in turn, and no command starts behind fewer walls."""
 
 import json
+import socket
 from pathlib import Path
 
 import pytest
+
+from pysbx.plan.host import ABI_VARIABLE
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -39,6 +42,7 @@ HARMLESS = {"set_robust_list", "rseq", "prlimit64", "readlink", "readlinkat", "g
 # These have a second way: a bind before the remount, and a filter that reports no denials.
 TRIED_AGAIN = {"statfs", "mount", "seccomp"}
 OPTIONAL_IPV6_LISTENER = {"socket", "bind", "listen", "sendmsg"}
+STARTING_A_THREAD = {"rt_sigaction", "rt_sigprocmask"}
 
 
 def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False):
@@ -78,6 +82,15 @@ def test_each_call_of_a_warm_set_up(user_sbx):
     survived, fatal = inject(user_sbx, {}, warm=True)
     assert survived <= HARMLESS | {"seccomp"}
     assert fatal >= {"unlink", "clone", "setsid", "close_range", "execve"}
+
+
+def test_each_call_of_a_set_up_with_a_connector(user_sbx):
+    user_sbx.env[ABI_VARIABLE] = 6
+    with socket.create_server(str(user_sbx.outside / "host.sock"), family=socket.AF_UNIX):
+        # With a grant, there is no going on without the connector.
+        survived, fatal = inject(user_sbx, {"allow_sockets": ["../out/host.sock"]})
+    assert survived <= HARMLESS | TRIED_AGAIN | STARTING_A_THREAD
+    assert fatal >= {"pidfd_getfd", "process_vm_readv", "memfd_create", "fcntl", "clone3"}
 
 
 def test_each_call_of_the_landlock_backends_set_up(sbx):

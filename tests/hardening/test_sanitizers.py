@@ -3,16 +3,19 @@
 import dataclasses
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from support.driver import SYSTEM_PYTHON
 from support.install import REPOSITORY, Install
 
 from buildtools.executables import build_stage_two
 from buildtools.toolchain import Toolchain
+from pysbx.plan.host import ABI_VARIABLE
 
 # One worker, so that the build is made once.
 pytestmark = [pytest.mark.xdist_group("sanitized"), pytest.mark.timeout(300)]
@@ -106,6 +109,23 @@ def test_cold_warm_and_landlock_launches(sbx):
     done = sbx.api(LAUNCHES, check=False, timeout=240)
     assert log.read_text() == ""
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_connector(user_sbx):
+    log = watch(user_sbx)
+    user_sbx.env[ABI_VARIABLE] = 2
+    for name in ("connections.py", "ways_to_the_host.py"):
+        shutil.copy(REPOSITORY / "tests/seccomp" / name, user_sbx.workspace)
+    code = f"""
+        with pysbx.Sandbox(network="on", unset_env=["LD_PRELOAD"]).start() as live:
+            for name in ("connections.py", "ways_to_the_host.py"):
+                done = live.run(["{SYSTEM_PYTHON}", "-IS", name], check=True, capture_output=True)
+                print(*[denial.operation for denial in done.denials][:1])
+    """
+    with socket.create_server(str(user_sbx.workspace / "host.sock"), family=socket.AF_UNIX):
+        done = user_sbx.api(code, check=False)
+    assert log.read_text() == ""
+    assert (done.stdout, done.stderr) == ("\nconnect\n", "")
 
 
 def test_a_launch_on_a_terminal(user_sbx):

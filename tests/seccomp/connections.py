@@ -171,6 +171,20 @@ def interrupted():
 
 
 @case
+def restarted():
+    server, outcomes = serve("often"), set()
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.siginterrupt(signal.SIGALRM, False)
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    for _ in range(200):
+        with socket.socket(socket.AF_UNIX) as client:
+            outcomes.add(raw_connect(client.fileno(), packed(b"often")))
+        server.accept()[0].close()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return sorted(outcomes)
+
+
+@case
 def internet():
     server = socket.create_server(("127.0.0.1", 0))
     address, hurried, datagrams = server.getsockname(), socket.socket(), socket.socket(type=2)

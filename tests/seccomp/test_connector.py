@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from hosts.simulated import with_masked_proc
+from hosts.simulated import abis, with_masked_proc
 from support.driver import SYSTEM_PYTHON
 
 from pysbx.plan.host import ABI_VARIABLE, current_host
@@ -105,6 +105,19 @@ def test_a_closed_socket_is_a_denial_whose_remedy_is_that_socket(old):
     remedy = {"allow_sockets": [str(path)]}
     with host_server(path):
         assert old.api(code).stdout == f"connect {path} {remedy} False\n[]\n"
+
+
+@pytest.mark.parametrize("abi", abis(2, 6))
+def test_only_its_own_abstract_sockets_are_open_on_the_hosts_network(user_sbx, abi):
+    user_sbx.env[ABI_VARIABLE] = abi
+    name = f"\0{user_sbx.root}"
+    own = OWN_SOCKET.replace("'s'", repr(name + "/own"))
+    with host_server(name) as server:
+        attempts = [own, f"socket.socket(1).connect({name!r})"]
+        outcomes = user_sbx.attempt(attempts, "--network", "on", "--report", "../report")
+        assert (outcomes, was_reached(server)) == (["ok", "EPERM"], False)
+    [denial] = json.loads((user_sbx.root / "report").read_text())["denials"]
+    assert (denial["target"], denial["hint"]) == (f"@{user_sbx.root}", None)
 
 
 @pytest.mark.kernels
