@@ -13,15 +13,10 @@ from _thread import get_ident
 from pysbx._errors import SandboxError
 from pysbx._interrupts import interruptibly
 from pysbx._native.calls import spawn
-from pysbx.paths.lookout import lookouts
+from pysbx.paths.lookout import lookouts, remote_mounts
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.profile.model import Profile
 
-# The kinds of file system that wait for a server. FUSE's have a dot and a name after these.
-_REMOTE = {
-    *(b"9p", b"afs", b"autofs", b"beegfs", b"ceph", b"cifs", b"coda", b"fuse", b"fuseblk"),
-    *(b"gpfs", b"lustre", b"nfs", b"nfs4", b"smb3", b"vboxsf", b"virtiofs"),
-}
 # However short the timeout, a mount that is merely slow gets this long.
 _LEAST_SECONDS = 1.0
 # The path may be in the kernel's cache, so the child also asks for a name that cannot be.
@@ -59,7 +54,7 @@ class MountWatch:
 
     def unasked_mounts(self) -> list[str]:
         if self._mounts is None:
-            self._mounts = _remote_mounts()
+            self._mounts = remote_mounts()
         return self._mounts
 
 
@@ -73,22 +68,6 @@ def check_scanned_mounts(profile: Profile) -> None:
                 depth = mount.count("/") - base.rstrip("/").count("/")
                 if has_any_depth or depth <= glob.pattern.count("/") + 1:
                     watch(mount)
-
-
-def _remote_mounts() -> list[str]:
-    try:
-        with open("/proc/self/mounts", "rb") as table:
-            rows = [line.split(b" ") for line in table]
-    except OSError:
-        return []
-    found = [_unescaped(row[1]) for row in rows if row[2].partition(b".")[0] in _REMOTE]
-    return sorted({mount for mount in found if not is_within(mount, "/proc")})
-
-
-def _unescaped(field: bytes) -> str:
-    """Undo the kernel's octal escapes, which are all that a backslash there can start."""
-    first, *rest = field.split(b"\\")
-    return os.fsdecode(first + b"".join(bytes([int(each[:3], 8)]) + each[3:] for each in rest))
 
 
 def _answers(path: str, mount: str, seconds: float) -> bool:

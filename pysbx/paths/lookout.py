@@ -1,7 +1,14 @@
-"""Lets a launch with a timeout hear of each path before pysbx looks at it."""
+"""Which paths can hang, and a way for a launch with a timeout to hear of each look at one."""
 
+import os
 from _thread import get_ident
 from collections.abc import Callable
+
+# The kinds of file system that wait for a server. FUSE's have a dot and a name after these.
+_REMOTE = {
+    *(b"9p", b"afs", b"autofs", b"beegfs", b"ceph", b"cifs", b"coda", b"fuse", b"fuseblk"),
+    *(b"gpfs", b"lustre", b"nfs", b"nfs4", b"smb3", b"vboxsf", b"virtiofs"),
+}
 
 # By thread. pysbx.launch.stalls enters a function here, which raises if the look would hang.
 lookouts: dict[int, Callable[[str], None]] = {}
@@ -11,3 +18,20 @@ def before_looking_at(path: str) -> None:
     """Tell this thread's lookout, if it has one. No folder above `path` may be a symlink."""
     if lookouts and (lookout := lookouts.get(get_ident())):
         lookout(path)
+
+
+def remote_mounts() -> list[str]:
+    """Return the mount points of network and FUSE file systems, without touching them."""
+    try:
+        with open("/proc/self/mounts", "rb") as table:
+            rows = [line.split(b" ") for line in table]
+    except OSError:
+        return []
+    found = [_unescaped(row[1]) for row in rows if row[2].partition(b".")[0] in _REMOTE]
+    return sorted({mount for mount in found if not mount.startswith("/proc/")})
+
+
+def _unescaped(field: bytes) -> str:
+    """Undo the kernel's octal escapes, which are all that a backslash there can start."""
+    first, *rest = field.split(b"\\")
+    return os.fsdecode(first + b"".join(bytes([int(each[:3], 8)]) + each[3:] for each in rest))
