@@ -1,8 +1,9 @@
 /* Stage two: the first process inside the sandbox. bwrap has built the view by now, and this
  * finishes it, gives up every privilege, and then runs commands for the launcher. It reads its
- * instructions from stdin, and has no arguments or environment for anything to leak through. */
+ * instructions from stdin, and has no environment for anything to leak through. */
 #include "core/syscalls.h"
 #include "stage_two/channel.h"
+#include "stage_two/mender.h"
 #include "stage_two/mounts.h"
 #include "stage_two/network.h"
 #include "stage_two/roles.h"
@@ -10,6 +11,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -57,15 +59,6 @@ static void read_setup(struct records *setup)
         must(unlink(record->text), "remove", record->text);
 }
 
-static void verify_mounts(const struct records *setup)
-{
-    const char *wrong = find_wrong_mount(setup);
-
-    errno = ESTALE;
-    if (wrong)
-        fail("verify the mount on", wrong);
-}
-
 /* Holding an output stream open would keep its reader from ever seeing the end. */
 static void close_granted_streams(const struct records *setup)
 {
@@ -73,21 +66,24 @@ static void close_granted_streams(const struct records *setup)
         close((int)record->number[0]);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
     static struct records setup;
     struct sandbox sandbox = {.setup = &setup, .dialer = -1};
 
     protect_self();
+    if (count > 1 && strcmp(arguments[1], "mend") == 0)
+        _exit(run_mender());
     read_setup(&setup);
-    verify_mounts(&setup);
-    apply_mounts(&setup);
+    finish_view(&setup);
     hand_over_listeners(&setup);
     sandbox.signals = take_signals();
     FOR_EACH(record, &setup, DIALER)
         sandbox.dialer = (int)record->number[0];
     restrict_self(&setup);
     close_granted_streams(&setup);
+    FOR_EACH(record, &setup, MENDER)
+        wait_for_mender((int)record->number[0]);
     /* Nothing is buffered, and a sanitizer's exit handlers cannot work under the filter. */
     _exit(find_record(&setup, WARM) ? run_pool(sandbox) : run_keeper(sandbox));
 }

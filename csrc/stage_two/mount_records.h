@@ -1,11 +1,27 @@
 /* The instructions that finish and check the view. records.h explains the form. */
 #pragma once
 
+/* The three rules each have a path, rule_flags and a placeholder_kind. A mask also has the number
+ * of the staged folder that covers it, or 0 for a blank. */
 #define MOUNT_RECORDS(X)                                                                        \
     X(UNLINK, "unlink", "t")               /* the copy that we were started from */             \
-    X(EXPECT_BIND, "expect-bind", "tnnn")  /* path, device, inode, read-only */                 \
-    X(EXPECT_MASK, "expect-mask", "t")                                                          \
+    X(EXPECT_BIND, "expect-bind", "tnnnn") /* path, device, inode, read-only, watched */        \
     X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
     X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
-    X(PIN, "pin", "t")                     /* forbid renaming; deepest first */                 \
-    X(MASK, "mask", "tn")                  /* path, whether it may have vanished */
+    X(STAGE, "stage", "tn")                /* a path among the blanks; whether it is a folder */\
+    X(STAGE_LINK, "stage-link", "tn")      /* such a path, then the text, which starts here */  \
+    X(PIN, "pin", "tnn")                                                                        \
+    X(MASK, "mask", "tnnn")                                                                     \
+    X(PROTECT, "protect", "tnn")                                                                \
+    X(REOPEN, "reopen", "tn")              /* a target, then its source, which starts here */   \
+    X(MOUNTING, "mounting", "n")           /* we make the rules; the host's mount table, or 0 */\
+    X(MENDER, "mender", "n")               /* the descriptor that leads to it */
+
+enum rule_flags {
+    OPTIONAL = 1,          /* its path may be missing from the start */
+    NEEDS_PLACEHOLDER = 2, /* a command could create its path, if that went missing */
+    ALIAS = 4,             /* its path has symlinks, and other rules cover where they lead now */
+    UNFORESEEN = 8,        /* a private layer lies over it, so it may not be as planned */
+};
+
+enum placeholder_kind { AS_SOCKET, AS_FOLDER, AS_LINK, AS_FILE };

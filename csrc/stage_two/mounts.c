@@ -1,59 +1,64 @@
-/* The mounts that bwrap cannot make, or not quickly: it reads the whole mount table again for
- * each one, and takes only so many arguments. Also the check that every mount is in place. */
+/* Finishing the view. bwrap mounts what is granted, and stage two takes back what the rules
+ * restrict, because bwrap would create a mount point that has vanished, on the host, and mask that
+ * in place of the file that has moved. */
 #include "stage_two/mounts.h"
 
-#include "core/syscalls.h"
 #include "stage_two/channel.h"
+#include "stage_two/mender.h"
+#include "stage_two/rules.h"
 
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/magic.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
-#include <sys/statvfs.h>
+#include <unistd.h>
 
-enum { TREE_CLONE = 1, TREE_RECURSIVE = 0x8000, MOVE_FROM_FD = 0x04, MOVE_TO_FD = 0x40 };
+/* Mounted over this for a moment, then covered by it again, out of every path's reach. */
+#define BACKSTAGE "/dev/pts"
+#define BLANKS BACKSTAGE "/blanks"
 
-/* Mounted over /dev for a moment, then covered by /dev again, out of every path's reach. */
-#define BACKSTAGE "/dev"
-#define BACKSTAGE_VIEW BACKSTAGE "/view"
-
-struct blanks {
-    int file, folder;
-};
+#define FOR_EACH_RULE(rule, setup, i)                                                           \
+    for (size_t i = 0; i < (setup)->count; i++)                                                 \
+        for (const struct record *rule = &(setup)->items[i]; rule && is_rule(rule); rule = NULL)
 
 static int open_path(const char *path)
 {
     return (int)must(sbx_open_exact(path, O_PATH), "open", path);
 }
 
-static int clone_tree(int fd, const char *path)
+static noreturn void fail_as_changed(const char *step, const char *path)
 {
-    int flags = TREE_CLONE | TREE_RECURSIVE | AT_EMPTY_PATH | O_CLOEXEC;
-
-    return (int)must(syscall(NR_OPEN_TREE, fd, "", flags), "copy the mount for", path);
+    errno = ESTALE;
+    fail(step, path);
 }
 
-static void attach(int tree, int target, const char *path)
+bool is_bound(const struct view *view, const struct record *bind)
 {
-    must(syscall(NR_MOVE_MOUNT, tree, "", target, "", MOVE_FROM_FD | MOVE_TO_FD), "mount on", path);
+    struct identity found = identify(view, bind->text);
+
+    return found.type && found.device == bind->number[0] && found.inode == bind->number[1] &&
+           (found.read_only || !bind->number[2]);
 }
 
-static int remount(const char *path, unsigned long flags)
+/* A file system that the host mounts later would arrive here writable, wherever it lands. */
+static void take_over_mounts(int host_mounts)
 {
-    struct statfs status;
-
-    if (statfs(path, &status) < 0)
-        return -1;
-    /* The kernel refuses to clear these, and gives them the same values in both calls. */
-    unsigned long kept = (unsigned long)status.f_flags & (MS_NOSUID | MS_NODEV | MS_NOEXEC);
-    return mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | flags | kept, NULL);
+    /* For most users bwrap ends in a second user namespace, which does not own its mounts. */
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0) {
+        must(unshare(CLONE_NEWNS), "take over the mounts", NULL);
+        must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make private", "/");
+    }
+    if (host_mounts && must(poll(&(struct pollfd){host_mounts, POLLPRI, 0}, 1, 0), "poll", NULL))
+        fail_as_changed("rely on the host's mounts", NULL);
+    if (host_mounts)
+        close(host_mounts);
 }
 
 /* Unlike bwrap's --remount-ro, this leaves a device usable. */
@@ -88,112 +93,145 @@ static void seal_proc(void)
     closedir(proc);
 }
 
-/* False if the path has vanished since it was planned. */
-static bool cover(const struct blanks *blanks, const char *path, int flags)
+/* Some records hold two texts, one after the other. This copies the first and returns the second. */
+static const char *split(const struct record *record, char first[static PATH_MAX])
 {
-    AUTO_CLOSE int target = sbx_open_exact(path, O_PATH | flags);
-    struct stat status;
-
-    if (target < 0 && errno == ENOENT)
-        return false;
-    must(target, "open", path);
-    must(fstat(target, &status), "inspect", path);
-    AUTO_CLOSE int blank = clone_tree(S_ISDIR(status.st_mode) ? blanks->folder : blanks->file, path);
-    attach(blank, target, path);
-    return true;
-}
-
-/* The kernel will not rename a folder or link that is a mount point anywhere in the namespace. Mounting
- * on it in a second, hidden copy of the view pins it without making it another file system. */
-static void pin(const struct blanks *blanks, const char *path)
-{
-    char hidden[PATH_MAX];
-
     errno = ENAMETOOLONG;
-    if (snprintf(hidden, sizeof hidden, BACKSTAGE_VIEW "%s", path) >= (int)sizeof hidden)
-        fail("pin", path);
-    /* It may have been renamed, with all that should be masked inside it. */
-    if (!cover(blanks, hidden, O_NOFOLLOW))
-        fail("pin", path);
+    if (record->number[0] >= PATH_MAX || record->number[0] > strlen(record->text))
+        fail("read the instruction for", record->text);
+    snprintf(first, PATH_MAX, "%.*s", (int)record->number[0], record->text);
+    return record->text + record->number[0];
 }
 
-static struct blanks build_backstage(void)
+/* A denied folder that has a grant inside is covered by one that holds only the way there. */
+static void stage_passages(const struct records *setup, int blanks)
 {
-    AUTO_CLOSE int root = open_path("/");
-    AUTO_CLOSE int view = clone_tree(root, "/");
+    char path[PATH_MAX];
 
-    must(mount("tmpfs", BACKSTAGE, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700"),
-         "mount on", BACKSTAGE);
-    must(mknod(BACKSTAGE "/file", S_IFREG, 0), "make the blank file", NULL);
-    must(mkdir(BACKSTAGE "/folder", 0), "make the blank folder", NULL);
-    must(mkdir(BACKSTAGE_VIEW, 0), "make a folder for the pins", NULL);
-    must(remount(BACKSTAGE, MS_RDONLY), "make read-only", BACKSTAGE);
-
-    AUTO_CLOSE int view_point = open_path(BACKSTAGE_VIEW);
-    attach(view, view_point, BACKSTAGE_VIEW);
-    return (struct blanks){open_path(BACKSTAGE "/file"), open_path(BACKSTAGE "/folder")};
-}
-
-static void pin_and_mask(struct records *setup)
-{
-    AUTO_CLOSE int dev = open_path(BACKSTAGE);
-    AUTO_CLOSE int dev_copy = clone_tree(dev, BACKSTAGE);
-    struct blanks blanks = build_backstage();
-
-    FOR_EACH(record, setup, PIN)
-        pin(&blanks, record->text);
-    AUTO_CLOSE int backstage = open_path(BACKSTAGE);
-    attach(dev_copy, backstage, BACKSTAGE);
-
-    /* From here on a mask is one more mount that must stay in place. */
-    for (struct record *record = setup->items; record < setup->items + setup->count; record++) {
-        if (record->kind != MASK)
-            continue;
-        if (cover(&blanks, record->text, 0))
-            record->kind = EXPECT_MASK;
-        else if (!record->number[0])
-            fail("open", record->text);
+    FOR_EACH(entry, setup, STAGE)
+        must(entry->number[0] ? mkdirat(blanks, entry->text, 0311)
+                              : mknodat(blanks, entry->text, S_IFREG, 0),
+             "make the way to a grant:", entry->text);
+    FOR_EACH(link, setup, STAGE_LINK) {
+        const char *text = split(link, path);
+        must(symlinkat(text, blanks, path), "make the way to a grant:", path);
     }
-    close(blanks.file);
-    close(blanks.folder);
+    FOR_EACH(entry, setup, STAGE)
+        if (entry->number[0])
+            must(fchmodat(blanks, entry->text, 0111, 0), "make the way to a grant:", entry->text);
 }
 
-void apply_mounts(struct records *setup)
+static int build_backstage(const struct records *setup)
 {
-    bool masking = find_record(setup, MASK) || find_record(setup, PIN);
+    AUTO_CLOSE int covered = open_path(BACKSTAGE);
+    AUTO_CLOSE int copy = (int)must(clone_tree(covered), "copy the mount for", BACKSTAGE);
+    mode_t mask = umask(0);
 
-    if (!masking && !find_record(setup, SEAL) && !find_record(setup, SEAL_PROC))
-        return;
-    /* For other users bwrap ends in a second user namespace, which does not own its mounts. */
-    if (getuid() != 0)
-        must(unshare(CLONE_NEWNS), "take over the mounts", NULL);
+    must(mount("pysbx-backstage", BACKSTAGE, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700"),
+         "mount on", BACKSTAGE);
+    must(mkdir(BLANKS, 0700), "make", BLANKS);
+    AUTO_CLOSE int blanks = open_path(BLANKS);
+    must(mknodat(blanks, "file", S_IFREG, 0), "make the blank file", NULL);
+    must(mknodat(blanks, "empty", S_IFREG | 0444, 0), "make the empty file", NULL);
+    must(mkdirat(blanks, "folder", 0), "make the blank folder", NULL);
+    stage_passages(setup, blanks);
+    umask(mask);
+    must(mount(BLANKS, BLANKS, NULL, MS_BIND, NULL), "bind", BLANKS);
+    must(remount(BLANKS, MS_RDONLY), "make read-only", BLANKS);
+
+    int backstage = open_path(BACKSTAGE);
+    must(attach(copy, backstage), "mount on", BACKSTAGE);
+    return backstage;
+}
+
+static void apply_rule(const struct view *view, const struct record *rule, struct identity *pinned)
+{
+    struct record planned = *rule;
+
+    /* The launcher has made the host's placeholders, so a path that is missing has moved. */
+    if (!(rule->number[0] & UNFORESEEN))
+        planned.number[0] &= ~(uint64_t)NEEDS_PLACEHOLDER;
+    if (enforce(view, &planned, pinned, false) < 0 && errno != ENOENT)
+        fail("mount on", rule->text);
+}
+
+/* Pins come first, while few mounts lie in the folders that they copy. */
+static void apply_rules(const struct view *view, const struct records *setup, struct identity *pins)
+{
+    int *grants = calloc(setup->count, sizeof *grants);
+    char target[PATH_MAX];
+
+    if (!grants)
+        fail("allocate memory", NULL);
+    FOR_EACH(grant, setup, REOPEN) {
+        AUTO_CLOSE int source = open_path(split(grant, target));
+        grants[grant - setup->items] = (int)must(clone_tree(source), "copy the mount for", target);
+    }
+    for (size_t i = 0; i < setup->count; i++) {
+        const struct record *record = &setup->items[i];
+        if (is_rule(record) && !(record->number[0] & ALIAS))
+            apply_rule(view, record, &pins[i]);
+        if (record->kind == REOPEN) {
+            split(record, target);
+            AUTO_CLOSE int place = open_path(target);
+            AUTO_CLOSE int tree = grants[i];
+            must(attach(tree, place), "mount on", target);
+        }
+    }
+    free(grants);
+    FOR_EACH_RULE(rule, setup, i)
+        if (rule->number[0] & UNFORESEEN && inspect(view, rule, &pins[i]) == LOOSE)
+            apply_rule(view, rule, &pins[i]);
+    finish_pinning();
+}
+
+/* Only after the last mount is it known that none has been moved or knocked off in the meantime. */
+static void verify_rules(const struct view *view, const struct records *setup,
+                         const struct identity *pins)
+{
+    FOR_EACH_RULE(rule, setup, i) {
+        enum state state = inspect(view, rule, &pins[i]);
+        if (state == LOOSE || (state == ABSENT && !(rule->number[0] & OPTIONAL)))
+            fail_as_changed("verify the mount on", rule->text);
+        if (!holds_in_any_case(view, rule)) {
+            errno = ENOTUNIQ;
+            fail("cover each spelling of", rule->text);
+        }
+    }
+}
+
+void finish_view(const struct records *setup)
+{
+    const struct record *mounting = find_record(setup, MOUNTING);
+    struct identity *pins = calloc(setup->count + 1, sizeof *pins);
+    struct view view = {.backstage = -1};
+
+    if (!pins)
+        fail("allocate memory", NULL);
+    if (mounting)
+        take_over_mounts((int)mounting->number[0]);
+    view.root = open_path("/");
+    FOR_EACH(bind, setup, EXPECT_BIND)
+        if (!is_bound(&view, bind))
+            fail_as_changed("verify the mount on", bind->text);
     FOR_EACH(record, setup, SEAL)
         seal(record->text);
     if (find_record(setup, SEAL_PROC))
         seal_proc();
-    if (masking)
-        pin_and_mask(setup);
-}
-
-static bool is_in_place(const struct record *expected)
-{
-    AUTO_CLOSE int fd = sbx_open_exact(expected->text, O_PATH);
-    struct stat file;
-    struct statfs system;
-
-    if (fd < 0 || fstat(fd, &file) < 0 || fstatfs(fd, &system) < 0)
-        return false;
-    bool read_only = system.f_flags & ST_RDONLY;
-    if (expected->kind == EXPECT_MASK)
-        return read_only && system.f_type == TMPFS_MAGIC && (file.st_mode & 0666) == 0;
-    return file.st_dev == expected->number[0] && file.st_ino == expected->number[1] &&
-           (read_only || !expected->number[2]);
+    if (mounting && find_record(setup, MENDER)) {
+        view.backstage = build_backstage(setup);
+        apply_rules(&view, setup, pins);
+    }
+    FOR_EACH(mender, setup, MENDER)
+        brief_mender((int)mender->number[0], &view, pins, setup->count);
+    verify_rules(&view, setup, pins);
+    free(pins);
+    close(view.root);
+    close_if_open(&view.backstage);
 }
 
 const char *find_wrong_mount(const struct records *setup)
 {
-    for (const struct record *record = setup->items; record < setup->items + setup->count; record++)
-        if ((record->kind == EXPECT_BIND || record->kind == EXPECT_MASK) && !is_in_place(record))
-            return record->text;
+    (void)setup;
     return NULL;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "stage_two/records.h"
+#include "stage_two/view.h"
 
-/* Makes the seals, pins and masks that were left to stage two. Needs CAP_SYS_ADMIN if any. */
-void apply_mounts(struct records *setup);
+/* Checks bwrap's mounts, makes those that are left to stage two, and then checks every rule. */
+void finish_view(const struct records *setup);
 
-/* The first path that is not mounted as the launcher planned, or NULL. */
+/* Whether a path shows the very file that the launcher opened, read-only if it should be. */
+bool is_bound(const struct view *view, const struct record *bind);
+
 const char *find_wrong_mount(const struct records *setup);

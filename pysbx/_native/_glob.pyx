@@ -28,7 +28,7 @@ cdef enum:
     EFFORT_BEFORE_THREADS = 2000
     EFFORT_BETWEEN_SIGNAL_CHECKS = 100000
 
-cdef tuple KIND_NAMES = ("file", "folder", "link", "unreadable")
+cdef tuple KIND_NAMES = ("file", "folder", "link", "unreadable", "gone")
 
 
 def scan(patterns, depth, skip, int limit, int threads):

@@ -11,6 +11,7 @@ cdef enum Kind:
     FOLDER_KIND
     LINK_KIND
     UNREADABLE_KIND
+    GONE_KIND
 
 cdef struct Folder:
     Folder *next
@@ -232,7 +233,7 @@ cdef int visit(Worker *worker, Folder *folder) noexcept nogil:
     if error in (ENOMEM, EMFILE, ENFILE, ENOSYS) or (error == ELOOP and folder.parent == NULL):
         return error
     if error in (ENOENT, ENOTDIR, ELOOP):  # gone, or replaced by a file or a link
-        return 0
+        return 0 if folder.parent == NULL else report_path(worker, GONE_KIND, 0)
     return report_path(worker, UNREADABLE_KIND, worker.walk.steps[folder.states[0]].pattern)
 
 

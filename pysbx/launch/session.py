@@ -9,7 +9,7 @@ import signal
 from contextlib import ExitStack, suppress
 
 from pysbx import _native
-from pysbx._errors import SHORTAGES, SandboxError
+from pysbx._errors import SHORTAGES, ProfileError, SandboxError
 from pysbx._native import calls
 from pysbx._native.calls import spawn
 from pysbx._typing import TYPE_CHECKING
@@ -17,8 +17,10 @@ from pysbx.launch import events
 from pysbx.launch.bwrap import open_bundled
 from pysbx.launch.channel import Channel, socket_pair
 from pysbx.launch.failures import NotExecutedError, SetupError, stage_two_error
-from pysbx.launch.placeholders import Placeholders
+from pysbx.launch.mender import Mender
+from pysbx.launch.placeholders.holder import Placeholders
 from pysbx.launch.setup_records import encode_setup
+from pysbx.paths.placeholder_kinds import is_placeholder
 from pysbx.plan.files.mounts import Mount
 from pysbx.plan.files.planted import Survey
 from pysbx.plan.spec import Descriptor, LaunchSpec
@@ -54,7 +56,8 @@ class Session:
         self.cgroup: Cgroup | None = None
         self._pid: int | None = None
         self._granted_pty: list[int] = []
-        self._placeholders = Placeholders()
+        self._placeholders = Placeholders(spec.reservations)
+        self.mender: Mender | None = None
         profile, files = spec.plan.profile, spec.plan.files
         is_surveyed = profile.protect_metadata and not (files.unrestricted or spec.needs.probe)
         self._survey = Survey(profile, files) if is_surveyed else None
@@ -74,7 +77,13 @@ class Session:
 
     def new_alerts(self) -> list[Alert]:
         """Return what has gone wrong with the rules since the last call."""
-        return self._survey.new_alerts() if self._survey else []
+        alerts = self.mender.new_alerts() if self.mender else []
+        return alerts + self._survey.new_alerts() if self._survey else alerts
+
+    def require_rules(self) -> None:
+        """Raise unless every rule is in place, whatever the host has changed up to now."""
+        if self.mender and self.spec.needs.warm:  # a cold sandbox has only just been checked
+            self.mender.require_rules()
 
     def take_host_pty(self) -> tuple[int, int] | None:
         """Return both sides of a pty of the host's, or None if the view has ptys of its own."""
@@ -103,7 +112,9 @@ class Session:
             with self._owned:
                 # The placeholders must outlast every process that they keep out. After that they
                 # can go while the kernel takes the namespaces down.
-                if emptied:
+                if self.mender and emptied:
+                    self.mender.stop()
+                if emptied and self.spec.view and self.spec.view.is_mendable:
                     self._placeholders.release()
 
     def _start(self, streams: Sequence[int]) -> None:
@@ -121,8 +132,12 @@ class Session:
             self._owned.callback(self.cgroup.close)
         self._owned.callback(self._placeholders.release)
         if not self.spec.needs.probe:
-            self._placeholders.hold(self.spec.placeholders)
+            self._placeholders.hold()
         self._owned.callback(_close_all, self._granted_pty)
+        if self.spec.has_mender:
+            self.mender = Mender()
+            self._owned.callback(self.mender.close)
+            self._owned.callback(self.mender.stop)
 
         with ExitStack() as during_setup:
             log = calls.memory_file()
@@ -157,6 +172,8 @@ class Session:
                     for name in spec.descriptors
                 ]
             )
+            if self.mender:
+                self.mender.start(lent[Descriptor("instructions")], log, lent[Descriptor("owner")])
         finally:
             _close_all(list(lent.values()))
 
@@ -164,7 +181,13 @@ class Session:
         """Open a descriptor that only the sandbox keeps. Return None for any other."""
         match name:
             case ("source", Mount() as mount):
-                return _open_source(mount)
+                return self._open_source(mount)
+            case ("mender", _) if self.mender:
+                return self.mender.take_line()
+            case ("host-mounts", _):
+                return os.open("/proc/self/mounts", os.O_RDONLY)
+            case ("first-pid", _):
+                return calls.memory_file(b"%d" % (300 + int.from_bytes(os.urandom(4)) % 30_000))
             case ("channel", _):
                 ours, theirs = socket_pair()
                 self.channel = Channel(ours)
@@ -183,17 +206,17 @@ class Session:
         return None
 
     def _borrow(self, name: Descriptor, streams: Sequence[int], log: int) -> int:
-        """Return a descriptor that the launcher keeps too. The log fills in for an absent lock."""
+        """Return a descriptor that the launcher keeps too. The log stands in for no journal."""
         match name:
             case ("stream", int(index)):
                 return streams[index]
             case ("pty", _):
                 self._granted_pty += os.openpty()
                 return self._granted_pty[1]
-            case ("placeholder", str(path)):
-                return self._placeholders.locks.get(path, log)
+            case ("anchor", str(folder)):
+                return self._placeholders.anchors[folder]
             case ("journal", _) if self._placeholders.journal:
-                return self._placeholders.journal[1]
+                return self._placeholders.journal.fd
         return log
 
     def _execute(self, descriptors: list[int]) -> None:
@@ -219,7 +242,9 @@ class Session:
             if not next(planned).optional and event.fd is None:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if isinstance(event, events.Failed):
-            raise stage_two_error(event)
+            raise (
+                _case_error(event.path) if event.error == errno.ENOTUNIQ else stage_two_error(event)
+            )
         if not isinstance(event, events.Ready):
             said = "; ".join(calls.read_log(log).splitlines())
             raise SetupError(said or "the sandbox ended before it was ready.")
@@ -250,21 +275,40 @@ class Session:
         for watcher in tuple(self.denial_watchers):
             watcher(denial)
 
+    def _open_source(self, mount: Mount) -> int:
+        """Open what bwrap is to mount, following no link. Stage two checks the result."""
+        if mount.kind == "substitute":
+            return calls.memory_file(dict(self.plan.network.substitutes)[mount.target])
+        if mount.source is None:
+            return os.open(os.devnull, os.O_RDONLY)
+        try:
+            fd = calls.open_exact(mount.source)
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                raise
+            raise _changed_error(mount.source, f": {error.strerror}") from None
+        # A denied path is shown only for as long as it is a placeholder.
+        if self.plan.files.access(mount.target) == "deny" and mount.kind == "read":
+            status = os.fstat(fd)
+            if not is_placeholder(status.st_mode, status.st_size):
+                os.close(fd)
+                raise _changed_error(mount.source)
+        return fd
 
-def _open_source(mount: Mount) -> int:
-    """Open what bwrap is to mount, following no link. Stage two checks that it got this file."""
-    if mount.source is None:
-        return os.open(os.devnull, os.O_RDONLY)
-    try:
-        return calls.open_exact(mount.source)
-    except OSError as error:
-        if error.errno in SHORTAGES:
-            raise
-        raise SandboxError(
-            f"{mount.source} changed while the sandbox was being set up: {error.strerror}.",
-            fix="try again",
-            kind="changed",
-        ) from None
+
+def _changed_error(path: str, how: str = "") -> SandboxError:
+    return SandboxError(
+        f"{path} changed while the sandbox was being set up{how}.", fix="try again", kind="changed"
+    )
+
+
+def _case_error(path: str) -> SandboxError:
+    return ProfileError(
+        f"cannot enforce the rule on {path}: its file system ignores case, and another spelling "
+        "leads past the rule.",
+        fix="use a folder on another file system, or deny or grant the whole mount; "
+        "for .git and its kin, --no-protect-metadata waives the rule",
+    )
 
 
 def _has_ended(pid: int) -> bool:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Mapping
 
+from pysbx.launch.view_records import view_records
 from pysbx.launch.wall_records import Record, wall_records
-from pysbx.plan.files.mounts import MASKS, Mount, View
+from pysbx.plan.files.mounts import Mount
 from pysbx.plan.spec import Descriptor, LaunchSpec
 
 
@@ -13,7 +14,7 @@ def encode_setup(spec: LaunchSpec, sources: Mapping[Mount, os.stat_result]) -> b
     records: list[Record] = [("keep-below", spec.kept), *_network_records(spec)]
     records += [("limit", *limit) for limit in spec.plan.limits]
     if spec.view:
-        records += _view_records(spec, spec.view, sources)
+        records += view_records(spec, spec.view, sources)
     records += wall_records(spec)
     if spec.needs.warm:
         records.append(("warm",))
@@ -28,24 +29,4 @@ def _network_records(spec: LaunchSpec) -> list[Record]:
     ]
     if Descriptor("dialer") in spec.descriptors:
         records.append(("dialer", spec.descriptors.index(Descriptor("dialer"))))
-    return records
-
-
-def _view_records(
-    spec: LaunchSpec, view: View, sources: Mapping[Mount, os.stat_result]
-) -> list[Record]:
-    records: list[Record] = [("unlink", spec.stage_two_copy)] if spec.stage_two_copy else []
-    for mount in view.by_bwrap:
-        if mount.kind in MASKS:
-            records.append(("expect-mask", mount.target))
-        elif mount.kind in ("read", "write", "device"):
-            file, read_only = sources[mount], int(mount.kind == "read")
-            records.append(("expect-bind", mount.target, file.st_dev, file.st_ino, read_only))
-    may_vanish = spec.plan.files.may_vanish
-    for mount in view.by_stage_two:
-        if mount.kind in MASKS:
-            records.append(("mask", mount.target, int(mount.target in may_vanish)))
-        else:
-            is_proc = mount.kind == "seal-entries"
-            records.append(("seal-proc",) if is_proc else (mount.kind, mount.target))
     return records

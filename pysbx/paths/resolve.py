@@ -8,9 +8,6 @@ from pysbx._errors import ProfileError
 from pysbx._typing import Literal, NamedTuple
 from pysbx.paths import placeholder_kinds
 
-# A placeholder is known by its mode alone, so that runs which share nothing else agree on it.
-# Nobody gives this mode to a folder.
-PLACEHOLDER_MODE = 0o1744
 _MAX_LINKS = 40
 
 Kind = Literal["folder", "file", "missing", "under a file", "unsearchable"]
@@ -22,15 +19,7 @@ class Resolved(NamedTuple):
     reached: str  # the longest part of the path that exists and can be seen
     links: tuple[tuple[str, str], ...]  # where each link is, and its text
     absent: tuple[str, ...]  # the parts that are missing or mere placeholders, topmost first
-
-
-def is_placeholder(mode: int) -> bool:
-    return stat.S_ISDIR(mode) and mode & 0o1777 == PLACEHOLDER_MODE
-
-
-def may_be_placeholder(mode: int) -> bool:
-    """For a moment, a new one lacks the bits that its maker's umask took away."""
-    return stat.S_ISDIR(mode) and mode & 0o1733 == 0o1700
+    named: str = ""  # the path as it was given, if that crosses a symlink
 
 
 def parent_of(path: str) -> str:
@@ -66,17 +55,24 @@ def resolve(path: str) -> Resolved:
             pending += target.split("/")[::-1]
             if target.startswith("/"):
                 steps.clear()
-    return _summarise(steps, tuple(links))
+    place = _summarise(steps, tuple(links))
+    return place._replace(named=path) if links else place
 
 
 def _inspect(path: str) -> tuple[int, str | None]:
     try:
-        mode = os.lstat(path).st_mode
-        return mode, os.readlink(path) if stat.S_ISLNK(mode) else None
+        status = os.lstat(path)
+        mode = status.st_mode
+        target = os.readlink(path) if stat.S_ISLNK(mode) else None
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         return -(error.errno or errno.ENOENT), None
     except OSError as error:
         raise ProfileError(f"cannot look at {path[:200]}: {error.strerror}.") from None
+    # A plan must be the same whether or not another run holds a placeholder just now.
+    is_placeholder = mode & stat.S_ISVTX and placeholder_kinds.is_placeholder(mode, status.st_size)
+    if target == placeholder_kinds.LINK_TEXT or (is_placeholder and not stat.S_ISDIR(mode)):
+        return -errno.ENOENT, None
+    return mode, target
 
 
 def _summarise(steps: list[tuple[str, int]], links: tuple[tuple[str, str], ...]) -> Resolved:
@@ -92,7 +88,7 @@ def _summarise(steps: list[tuple[str, int]], links: tuple[tuple[str, str], ...])
 
 
 def _is_absent(mode: int) -> bool:
-    return may_be_placeholder(mode) if mode > 0 else mode == -errno.ENOENT
+    return placeholder_kinds.is_placeholder(mode, 1) if mode > 0 else mode == -errno.ENOENT
 
 
 def is_placeholder_at(path: str) -> bool:
@@ -103,3 +99,7 @@ def is_placeholder_at(path: str) -> bool:
     except OSError:
         return False
     return placeholder_kinds.is_placeholder(status.st_mode, status.st_size)
+
+
+def may_be_placeholder(mode: int) -> bool:
+    return placeholder_kinds.is_placeholder(mode, 0)

@@ -6,6 +6,7 @@ from pysbx.plan.files.mounts import BINDS, Mount, View
 from pysbx.plan.host import Bwrap
 
 MAX_ARGUMENTS = 9000
+LAST_PID = "/proc/sys/kernel/ns_last_pid"  # each PID namespace has its own
 
 _NAMESPACES = ("--new-session", "--as-pid-1", "--unshare-user", "--unshare-ipc", "--unshare-pid")
 _WITHOUT_SOURCE = {
@@ -27,23 +28,34 @@ def namespace_arguments(own_network: bool, capabilities: tuple[str, ...]) -> lis
     return arguments + [word for name in capabilities for word in ("--cap-add", name)]
 
 
-def mount_arguments(view: View, bwrap: Bwrap, number_of: Callable[[Mount], int]) -> list[str]:
+def mount_arguments(
+    view: View, bwrap: Bwrap, number_of: Callable[[Mount], int], tmp_size: int | None
+) -> list[str]:
     """Return the arguments for bwrap's mounts. `number_of` gives the descriptor of a source."""
     arguments: list[str] = []
     for mount in view.by_bwrap:
         if mount.kind in BINDS:
             arguments += _bind(mount, bwrap, number_of(mount))
-        elif mount.kind == "mask-file":
-            arguments += ["--perms", "0000", "--ro-bind-data", str(number_of(mount))]
+        elif mount.kind in ("mask-file", "substitute"):
+            mode = "0000" if mount.kind == "mask-file" else "0644"
+            arguments += ["--perms", mode, "--ro-bind-data", str(number_of(mount))]
         elif mount.kind == "link":
             arguments += ["--symlink", str(mount.source)]
         else:
-            arguments += _WITHOUT_SOURCE[mount.kind]
+            is_bounded = tmp_size and mount.kind == "tmpfs"
+            arguments += [
+                *["--size", str(tmp_size)] * bool(is_bounded),
+                *_WITHOUT_SOURCE[mount.kind],
+            ]
         arguments.append(mount.target)
     last = [mount.target for mount in view.by_bwrap if mount.kind in _READ_ONLY_AT_THE_END]
     for target in ["/"] * view.read_only_root + last:
         arguments += ["--remount-ro", target]
     return arguments
+
+
+def first_pid_arguments(fd: int) -> list[str]:
+    return ["--file", str(fd), LAST_PID]
 
 
 def stage_two_arguments(fd: int, copy: str | None) -> list[str]:

@@ -4,15 +4,19 @@ import os
 
 from pysbx._errors import ProfileError
 from pysbx._typing import Literal, NamedTuple
+from pysbx.paths.resolve import is_within
 from pysbx.plan import bwrap_arguments, landlock
 from pysbx.plan.build import Plan
-from pysbx.plan.files.mounts import BINDS, Mount, View
-from pysbx.plan.files.view import MAX_MASKS_IN_BWRAP, plan_view
+from pysbx.plan.files.mounts import WITH_DESCRIPTOR, Mount, View
+from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.files.reservations import Reservations, plan_reservations
+from pysbx.plan.files.view import plan_view
 from pysbx.plan.gaps import Gap, Wall
 from pysbx.plan.host import Bwrap, Traits
 from pysbx.plan.seccomp.choice import choose_filter, filter_gaps, reports_calls
 from pysbx.plan.seccomp.syscalls import FilterMode
 
+_CAN_SET_LAST_PID = os.path.exists(bwrap_arguments.LAST_PID)
 _STAGE_TWO_COPY = "/dev/.pysbx-stage-two"
 
 
@@ -27,24 +31,30 @@ class Needs(NamedTuple):
     probe: bool = False  # no command will run, so nothing on disk may change
 
 
+Role = Literal[
+    "instructions",
+    "log",
+    "channel",
+    "owner",  # a pidfd of the launcher
+    "anchor",  # a folder that carries the locks on placeholders
+    "journal",  # the lock on the list of placeholders
+    "dialer",
+    "mender",  # the line to it
+    "host-mounts",  # the host's mount table, to tell whether it changes
+    "first-pid",
+    "stream",
+    "pty",
+    "stage-two",
+    "source",
+    "bwrap",
+]
+
+
 class Descriptor(NamedTuple):
     """Something that the launcher opens for bwrap or for stage two."""
 
-    role: Literal[
-        "instructions",
-        "log",
-        "channel",
-        "owner",  # a pidfd of the launcher
-        "placeholder",  # the lock on one
-        "journal",  # the lock on the list of placeholders
-        "dialer",
-        "stream",
-        "pty",
-        "stage-two",
-        "source",
-        "bwrap",
-    ]
-    subject: str | int | Mount | None = None  # a placeholder's path, a stream's index, or a mount
+    role: Role
+    subject: str | int | Mount | None = None  # an anchor's path, a stream's index, or a mount
 
 
 # csrc/core/api.h fixes these numbers.
@@ -64,6 +74,7 @@ class LaunchSpec(NamedTuple):
     descriptors: tuple[Descriptor, ...]
     kept: int
     grants: tuple[tuple[Descriptor, int], ...]  # Landlock's rights on descriptors
+    reservations: Reservations
     bwrap: Bwrap | None = None
     view: View | None = None
     capabilities: tuple[str, ...] = ()  # stage two has these until the view is finished
@@ -75,8 +86,11 @@ class LaunchSpec(NamedTuple):
         return reports_calls(self.plan, self.traits)
 
     @property
-    def placeholders(self) -> tuple[str, ...]:
-        return () if self.needs.probe else self.plan.files.placeholders
+    def has_mender(self) -> bool:
+        return Descriptor("mender") in self.descriptors
+
+    def number_of(self, role: Role) -> int:
+        return self.descriptors.index(Descriptor(role))
 
     @property
     def walls(self) -> tuple[Wall, ...]:
@@ -105,15 +119,26 @@ def specify(plan: Plan, needs: Needs, bwrap: Bwrap | None, traits: Traits) -> La
     mode, program = choose_filter(plan, needs.warm, traits)
     grants = _descriptor_grants(plan, needs)
     descriptors = [*_FIRST_DESCRIPTORS]
-    if not needs.probe and plan.files.placeholders:
-        descriptors += [Descriptor("placeholder", path) for path in plan.files.placeholders]
+    reservations = Reservations(plan.profile.workspace)
+    if bwrap and not needs.probe:
+        reservations = plan_reservations(plan.files, plan.profile.workspace, traits.capabilities)
+    if reservations.anchors:
+        descriptors += [Descriptor("anchor", folder) for folder, _ in reservations.anchors]
         descriptors.append(Descriptor("journal"))
     # A warm sandbox may be asked to publish a port later.
     if plan.network.publish_ports or (needs.warm and plan.has_loopback):
         descriptors.append(Descriptor("dialer"))
     descriptors += [descriptor for descriptor, _ in grants]
     spec = LaunchSpec(
-        plan, needs, traits, mode, program, tuple(descriptors), len(descriptors), grants
+        plan,
+        needs,
+        traits,
+        mode,
+        program,
+        tuple(descriptors),
+        len(descriptors),
+        grants,
+        reservations,
     )
     return _under_bwrap(spec, bwrap) if bwrap else spec
 
@@ -132,39 +157,85 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         traits = traits._replace(fresh_proc=False)
     # On the host's network /proc/PID/net is the host's too. A debugger needs /proc/PID/mem, though.
     seal_processes = not (plan.own_network or plan.profile.allow_ptrace)
-    # A probe must show whether stage two can mount, however few masks it has.
-    most_in_bwrap = 0 if spec.needs.probe else MAX_MASKS_IN_BWRAP
-    view = plan_view(plan.files, traits, plan.host.real_root, seal_processes, most_in_bwrap)
+    view = plan_view(plan.files, traits, plan.host.real_root, seal_processes)
+    view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
+    if plan.profile.limits.tmp_size:
+        view = _with_bounded_dev(plan.files, view)
+    kept = list(spec.descriptors)
+    if _has_rules_to_watch(plan.files, view, spec.needs):
+        kept.append(Descriptor("mender"))
+    if view.is_mendable:
+        kept.append(Descriptor("host-mounts"))
 
-    needed = ["CAP_SYS_ADMIN"] * bool(view.by_stage_two)
+    needed = ["CAP_SYS_ADMIN"] * (view.is_mendable or bool(view.by_stage_two))
+    # The connector reads the address of a client that is not dumpable, such as ssh-add.
+    has_connector = getattr(spec.filter_mode, "connector", False)
+    needed += ["CAP_SYS_PTRACE"] * (has_connector and traits.capabilities)
     needed += ["CAP_NET_BIND_SERVICE"] * plan.binds_low_port
     capabilities = (*needed, "CAP_SETPCAP") if needed else ()
     # A second command could otherwise reach the host's file through /proc/PID/exe.
     copy = _STAGE_TWO_COPY if spec.needs.warm or not view.fresh_proc else None
 
-    opened = [mount for mount in view.by_bwrap if mount.kind in BINDS or mount.kind == "mask-file"]
-    numbers = {mount: number for number, mount in enumerate(opened, spec.kept + 1)}
+    opened = [mount for mount in view.by_bwrap if mount.kind in WITH_DESCRIPTOR]
+    numbers = {mount: number for number, mount in enumerate(opened, len(kept) + 1)}
+    # Programs name files in a shared /tmp by their pid, so two sandboxes must not both start at 2.
+    moves_pids = view.fresh_proc and view.is_mendable and _CAN_SET_LAST_PID
     arguments = (
         *bwrap_arguments.namespace_arguments(plan.own_network, capabilities),
-        *bwrap_arguments.mount_arguments(view, bwrap, numbers.__getitem__),
-        *bwrap_arguments.stage_two_arguments(spec.kept, copy),
+        *bwrap_arguments.mount_arguments(
+            view, bwrap, numbers.__getitem__, plan.profile.limits.tmp_size
+        ),
+        *bwrap_arguments.first_pid_arguments(len(kept) + 1 + len(opened)) * moves_pids,
+        *bwrap_arguments.stage_two_arguments(len(kept), copy),
     )
     if len(arguments) >= bwrap_arguments.MAX_ARGUMENTS:
         raise _too_many_mounts(len(opened), traits)
     descriptors = (
-        *spec.descriptors,
+        *kept,
         Descriptor("stage-two"),
         *[Descriptor("source", mount) for mount in opened],
+        *[Descriptor("first-pid")] * moves_pids,
         *[Descriptor("bwrap")] * bwrap.bundled,
     )
     return spec._replace(
         descriptors=descriptors,
+        kept=len(kept),
         bwrap=bwrap,
         view=view,
         capabilities=capabilities,
         stage_two_copy=copy,
         arguments=arguments,
     )
+
+
+def _has_rules_to_watch(policy: FilePolicy, view: View, needs: Needs) -> bool:
+    """Say whether the host could knock a rule off. A grant that falls off opens nothing."""
+    if needs.warm or policy.aliases or policy.awaited:
+        return True
+    if view.is_mendable:
+        return any(mount.kind not in ("seal", "seal-entries") for mount in view.by_stage_two)
+    return any(entry.access in ("read", "deny") and path != "/" for path, entry in policy.changes)
+
+
+def _with_bounded_dev(policy: FilePolicy, view: View) -> View:
+    """Give /dev/shm a tmpfs of its own, and seal the rest of /dev, which bwrap cannot bound."""
+    shm = [Mount("tmpfs", None, "/dev/shm")] * (policy.access("/dev/shm") == "private")
+    after_dev = view.by_bwrap.index(Mount("dev", None, "/dev")) + 1
+    return view._replace(
+        by_bwrap=(*view.by_bwrap[:after_dev], *shm, *view.by_bwrap[after_dev:]),
+        by_stage_two=(*[Mount("seal", None, "/dev")] * view.is_mendable, *view.by_stage_two),
+    )
+
+
+def _substitutes(plan: Plan, view: View) -> list[Mount]:
+    """Return a mount for each file with other content, where the host's can only be read."""
+    granted = {mount.target: mount.kind for mount in view.by_bwrap}
+    mounts = []
+    for path, _ in plan.network.substitutes:
+        around = max([folder for folder in granted if is_within(path, folder)], key=len, default="")
+        if granted.get(around) == "read" and around != path and plan.files.access(path) == "read":
+            mounts.append(Mount("substitute", None, path))
+    return mounts
 
 
 def _too_many_mounts(count: int, traits: Traits) -> ProfileError:
@@ -187,6 +258,8 @@ def _view_gaps(spec: LaunchSpec) -> list[Gap]:
         gaps.append(Gap("view", "old-bwrap", (bwrap.version,)))
     if view.loose_links:
         gaps.append(Gap("view", "loose-symlink", view.loose_links[:1]))
+    if not view.is_mendable:
+        gaps += [Gap("view", "set-up-race"), Gap("view", "no-repair")]
     if not view.fresh_proc:
         gaps.append(Gap("view", "empty-proc"))
     elif plan.host.real_root and not plan.own_network and plan.profile.allow_ptrace:

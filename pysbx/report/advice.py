@@ -1,7 +1,30 @@
 """Explain failures that the sandbox causes without any wall having refused something."""
 
+import os
+import re
+
+from pysbx.paths.resolve import parent_of
 from pysbx.plan.spec import LaunchSpec
+
+_WANTS_AN_EMPTY_FOLDER = (
+    rb"(?i)not (an )?empty|non-?empty|\.git\b.*(exists|directory)|contains files"
+)
 
 
 def advice_after_failure(spec: LaunchSpec, error_output: bytes) -> list[str]:
-    return []
+    """Return lines for the user, from what the launch did and what the command complained of."""
+    return _about_placeholders(spec, error_output)
+
+
+def _about_placeholders(spec: LaunchSpec, error_output: bytes) -> list[str]:
+    workspace = spec.plan.profile.workspace
+    held = [each for each in spec.reservations.placeholders if parent_of(each.path) == workspace]
+    is_a_checkout = not any(each.path.endswith("/.git") for each in held)
+    if is_a_checkout or not re.search(_WANTS_AN_EMPTY_FOLDER, error_output):
+        return []
+    names = ", ".join(os.path.basename(each.path) for each in held)
+    also = ", and no --deny there" * any(each.source != "metadata" for each in held)
+    return [
+        f"placeholders keep {names} from being created, so the workspace does not look empty.",
+        f"to start a project or a repository here, pass --no-protect-metadata{also}",
+    ]

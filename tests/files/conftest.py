@@ -1,49 +1,59 @@
+import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from hosts.simulated import without_capabilities
 from support.driver import Driver
-
-from pysbx.plan.files.view import MAX_MASKS_IN_BWRAP
 
 pytest.register_assert_rewrite("files.probes")
 
 
-def _leave_masks_to_stage_two(driver):
-    for number in range(MAX_MASKS_IN_BWRAP + 1):
-        driver.write(driver.outside / f"padding/{number}")
-    driver.options = ["-r", driver.outside / "padding", "-d", driver.outside / "padding/*"]
+USERS = ("root", "user") if os.getuid() == 0 else ("user",)
+ROUTES = [*((user, "stage-two") for user in USERS), ("user", "bwrap")]
 
 
-@pytest.fixture(params=["bwrap", "stage-two"])
-def masker(request):
+@pytest.fixture(params=ROUTES, ids="-".join)
+def route(request):
+    """Who runs pysbx, and who makes the masks. Root's seals need stage two to mount."""
     return request.param
 
 
 @pytest.fixture
-def either(sbx, masker):
-    """`sbx`, with few enough masks for bwrap's arguments, and with too many."""
-    if masker == "stage-two":
-        _leave_masks_to_stage_two(sbx)
-    return sbx
+def masker(route):
+    return route[1]
 
 
-@pytest.fixture
-def in_tmp(sbx):
-    """`sbx`, with the workspace in /tmp, where its parents are writable too."""
-    root = Path(tempfile.mkdtemp(prefix="pysbx-test-", dir="/tmp"))
+def _driver_in(folder, install, route):
+    root = Path(tempfile.mkdtemp(prefix="pysbx-test-", dir=folder))
     root.chmod(0o755)
-    driver = Driver(sbx.install, root, sbx.is_root)
+    driver = Driver(install, root, route[0] == "root")
+    if route[1] == "bwrap":
+        # In /tmp a command could have planted it, so it lies with the installation.
+        driver.root, scratch = install.folder / "no-capabilities", driver.root
+        without_capabilities(driver)
+        driver.root = scratch
+        driver.options = ["--bwrap", "system"]
     yield driver
     driver.end_processes()
+    subprocess.run(["chmod", "-R", "u+rwX", root], capture_output=True)
     subprocess.run(["rm", "-rf", root], check=True)
 
 
-@pytest.fixture(params=["outside-tmp", "in-tmp"])
-def anywhere(request, sbx, masker):
+@pytest.fixture
+def either(install, route):
+    """`sbx`, with a bwrap that lets stage two make the masks, and with one that does not."""
+    yield from _driver_in("/var/tmp", install, route)
+
+
+@pytest.fixture(params=USERS)
+def in_tmp(request, install):
+    """`sbx`, with the workspace in /tmp, where its parents are writable too."""
+    yield from _driver_in("/tmp", install, (request.param, "stage-two"))
+
+
+@pytest.fixture(params=["/var/tmp", "/tmp"], ids=["outside-tmp", "in-tmp"])
+def anywhere(request, install, route):
     """`either`, in /tmp and outside it."""
-    driver = request.getfixturevalue("in_tmp") if request.param == "in-tmp" else sbx
-    if masker == "stage-two":
-        _leave_masks_to_stage_two(driver)
-    return driver
+    yield from _driver_in(request.param, install, route)

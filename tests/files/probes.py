@@ -6,6 +6,8 @@ import subprocess
 from support.driver import SYSTEM_PYTHON
 
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
+# How a write at or below a placeholder fails. That depends on its kind, and on who mounted on it.
+HELD = {"EROFS", "EACCES", "ENOTDIR", "ENOENT", "ENXIO", "EEXIST"}
 
 _ON_REQUEST = """
 import errno, os, sys
@@ -59,7 +61,10 @@ def chmod(path, mode):
 def expect(sbx, options, outcomes, **keywords):
     """Run the statements in order, in one launch. Each must give its outcome."""
     found = sbx.attempt(list(outcomes), *options, **keywords)
-    assert dict(zip(outcomes, found, strict=True)) == outcomes
+    got = dict(zip(outcomes, found, strict=True))
+    # A set of outcomes allows any of them.
+    sets = {each: got[each] for each, one in outcomes.items() if got[each] in set(one)}
+    assert got == outcomes | sets
 
 
 def refusal(sbx, *options, **keywords):

@@ -5,6 +5,8 @@ import os
 import pytest
 
 from pysbx.paths import resolve as resolving
+from pysbx.plan.files import scan
+from pysbx.profile.model import Glob
 
 
 def launch(sbx, change, script, **policy):
@@ -26,24 +28,35 @@ def launch(sbx, change, script, **policy):
 
 
 @pytest.fixture
-def keys(sbx):
-    """So many that stage two masks them."""
-    return [sbx.write(f"a/{number}.key", "secret") for number in range(20)]
+def key(sbx):
+    return sbx.write("a/0.key", "secret")
 
 
-def test_a_match_may_vanish(sbx, keys):
+def test_a_match_may_vanish(sbx, key):
     assert launch(sbx, "rm a/0.key", "echo ran", deny="**/*.key") == "ran\n"
 
 
 @pytest.mark.parametrize("patterns", [[], ["**/*.key"]])
-def test_a_file_that_is_denied_by_name_may_not(sbx, keys, patterns):
-    deny = [*map(str, keys), *patterns]
-    assert "0.key: No such file" in launch(sbx, "rm a/0.key", "touch a/0.key", deny=deny)
-    assert not keys[0].exists()
+def test_a_file_that_is_denied_by_name_cannot_be_made_again(sbx, key, patterns):
+    script = "touch a/0.key || echo held"
+    assert launch(sbx, "rm a/0.key", script, deny=[str(key), *patterns]) == "held\n"
+    assert not os.path.lexists(key)
 
 
-def test_renaming_the_folder_of_a_match_stops_the_launch(sbx, keys):
-    assert "try again" in launch(sbx, "mv a b", "cat b/0.key", deny="**/*.key")
+@pytest.mark.parametrize("change", ["mv a b", "mv a b; mkdir a", "mkdir b; mv a/0.key b"])
+def test_a_match_that_moves_is_denied_under_its_new_name(sbx, key, change):
+    assert launch(sbx, change, "cat b/0.key || echo denied", deny="**/*.key") == "denied\n"
+    assert not os.path.lexists(key)
+
+
+def test_a_folder_that_is_renamed_during_the_scan_is_scanned_again(tmp_path, monkeypatch):
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/.env").touch()
+    answers = [scan._glob.scan, lambda *_: [(f"{tmp_path}/old", "gone", 0)]]
+    monkeypatch.setattr(scan._glob, "scan", lambda *arguments: answers.pop()(*arguments))
+    monkeypatch.setattr(scan, "_CLOCK_TICK_SECONDS", 60)
+    (match,) = scan.find_matches([Glob(str(tmp_path), "**/.env", "a test")], None, [])
+    assert match.path == f"{tmp_path}/new/.env"
 
 
 def test_a_second_attempt_keeps_the_pins_on_links(sbx):

@@ -79,14 +79,16 @@ def test_json_holds_the_whole_plan_and_no_value_of_the_environment(user_sbx):
     ]
     assert plan["plan"]["unstable"] is True
     assert plan["plan"]["environment"]["set"] == ["FROM_FILE", "GIVEN"]
-    assert {"--unshare-net", key} < set(plan["plan"]["bwrap_arguments"])
+    assert "--unshare-net" in plan["plan"]["bwrap_arguments"]
+    assert key in [mount["target"] for mount in plan["plan"]["mounts"]["stage_two"]]
     assert key in plan["plan"]["placeholders"]
 
 
 def test_mounts_come_parents_first_after_the_base(user_sbx):
     user_sbx.write("a/b/c/key")
     options = ["-d", "a/b/c/key", "-r", "a/b/c", "-w", "a/b", "-d", "a", "--no-protect-metadata"]
-    arguments = user_sbx.explain(*options)["plan"]["bwrap_arguments"]
+    mounts = user_sbx.explain(*options)["plan"]["mounts"]
+    arguments = [mount["target"] for mount in mounts["bwrap"] + mounts["stage_two"]]
     nested = [user_sbx.workspace / path for path in (".", "a", "a/b", "a/b/c", "a/b/c/key")]
     places = [arguments.index(str(path)) for path in ("/", "/dev", *nested)]
     assert places == sorted(places)

@@ -20,15 +20,22 @@ def shown(mounts):
     return [f"{each.kind} {each.target}" for each in mounts if each.kind not in ("dev", "proc")]
 
 
-def test_parents_come_first_and_a_rule_that_changes_nothing_has_no_mount():
+def test_bwrap_mounts_nothing_inside_a_writable_folder():
     view = plan_view(policy(read="/ /w/docs /usr", write="/w /w/a /w/docs/open"), Traits())
-    assert shown(view.by_bwrap) == ["read /", "write /w", "read /w/docs", "write /w/docs/open"]
-    assert (view.by_stage_two, view.read_only_root) == ((), False)
+    assert (shown(view.by_bwrap), view.read_only_root) == (["read /", "write /w"], False)
+    assert shown(view.by_stage_two) == ["protect /w/docs", "reopen /w/docs/open"]
 
 
 def test_the_way_through_a_denied_folder_to_a_grant():
-    view = plan_view(policy(read="/ /d/a/b", deny="/d"), Traits())
-    assert shown(view.by_bwrap) == ["read /", "mask-passage /d", "passage /d/a", "read /d/a/b"]
+    rules = policy(read="/ /d/a/b", deny="/d")
+    way = ["mask-passage /d", "passage /d/a"]
+    assert shown(plan_view(rules, Traits()).by_stage_two) == [
+        *way,
+        "passage /d/a/b",
+        "reopen /d/a/b",
+    ]
+    alone = plan_view(rules, Traits(capabilities=False))
+    assert shown(alone.by_bwrap) == ["read /", *way, "read /d/a/b"]
 
 
 def test_bwraps_pins_lie_beneath_the_grant_deepest_first():
@@ -38,7 +45,7 @@ def test_bwraps_pins_lie_beneath_the_grant_deepest_first():
 
 
 @pytest.mark.parametrize("capabilities", [True, False])
-def test_many_masks_are_left_to_stage_two_if_it_can_mount(capabilities):
+def test_masks_are_left_to_stage_two_if_it_can_mount(capabilities):
     keys = [f"/w/a/{number}.key" for number in range(20)]
     view = plan_view(policy(read="/", write="/w", deny=" ".join(keys)), Traits(True, capabilities))
     made = shown(view.by_stage_two if capabilities else view.by_bwrap)

@@ -3,32 +3,35 @@
 import fcntl
 import os
 import stat
+import subprocess
 
 import pytest
 from files.probes import (
+    HELD,
     PROTECTED_NAMES,
     Waiting,
     create,
     expect,
     ls,
     mkdir,
+    read,
     refusal,
+    remove,
     rename,
-    rmdir,
     tree,
     with_host_mounts,
 )
-from support.driver import processes_with, wait_for
+from support.driver import children_of, processes_with, stopped, wait_for
 
 
 def test_missing_paths_cannot_be_created(anywhere):
-    outcomes = {create(f"{name}/config"): "EROFS" for name in PROTECTED_NAMES}
+    outcomes = {create(f"{name}/config"): HELD for name in PROTECTED_NAMES}
     outcomes |= {
-        create(".env"): "EISDIR",
-        rmdir(".env"): "EBUSY",
-        create("a/b/key/x"): "EACCES",
+        create(".env"): HELD,
+        remove(".env"): "EBUSY",
+        create("a/b/key/x"): HELD,
         rename("a", "z"): "EBUSY",
-        create("docs/page"): "EROFS",
+        create("docs/page"): HELD,
     }
     expect(anywhere, ["-d", ".env", "-d", "a/b/key", "-r", "docs"], outcomes)
     assert tree(anywhere.workspace) == []
@@ -69,7 +72,7 @@ def test_none_for_the_automatic_names_in_tmp_or_tmpdir(sbx, named):
     sbx.write(tmp / ".git/config")
     with_host_mounts(sbx, "--bind", tmp, "/tmp")
     options = ["-w", "/tmp", "-w", tmpdir] if named else []
-    outcomes = {ls("/tmp/.aws"): "ENOENT", ls(tmpdir / ".git"): "ENOENT", ls(".git"): "ok"}
+    outcomes = {ls("/tmp/.aws"): "ENOENT", ls(tmpdir / ".git"): "ENOENT", "os.lstat('.git')": "ok"}
     expect(sbx, options, {**outcomes, create("/tmp/.git/config"): "EROFS"}, env={"TMPDIR": tmpdir})
 
 
@@ -80,7 +83,7 @@ def test_another_sandboxs_placeholder_in_tmp_is_left_alone(user_sbx):
 
 
 def test_a_workspace_that_is_also_tmpdir_keeps_its_protection(user_sbx):
-    expect(user_sbx, [], {create(".git/config"): "EROFS"}, env={"TMPDIR": user_sbx.workspace})
+    expect(user_sbx, [], {create(".git/config"): HELD}, env={"TMPDIR": user_sbx.workspace})
 
 
 def test_none_where_the_command_cannot_write(sbx):
@@ -91,20 +94,21 @@ def test_the_second_of_two_overlapping_runs_keeps_its_protection(anywhere):
     first = Waiting(anywhere, "-d", ".env", env={"TMPDIR": anywhere.home}).ready()
     second = Waiting(anywhere, "-d", ".env", env={"TMPDIR": anywhere.outside}).ready()
     first.end()
-    assert second.attempt(create(".env")) == "EISDIR"
-    assert second.attempt(create(".git/config")) == "EROFS"
+    assert second.attempt(create(".env")) in HELD
+    assert second.attempt(create(".git/config")) in HELD
     assert second.attempt(create("other")) == "ok"
     second.end()
     assert tree(anywhere.workspace) == ["other"]
 
 
-def test_a_pattern_that_matches_another_runs_placeholder_keeps_it(sbx):
+def test_a_pattern_that_matches_another_runs_placeholder_outlives_it(sbx):
     first = Waiting(sbx, "-d", ".env").ready()
     second = Waiting(sbx, "-d", "**/.env").ready()
     first.end()
-    assert second.attempt(create(".env")) == "EISDIR"
+    assert tree(sbx.workspace) == sorted(PROTECTED_NAMES)
+    sbx.write(".env", "secret")
+    wait_for(lambda: second.attempt(read(".env")) == "EACCES")
     second.end()
-    assert tree(sbx.workspace) == []
 
 
 def test_fifty_runs_at_once(user_sbx):
@@ -112,8 +116,8 @@ def test_fifty_runs_at_once(user_sbx):
     for run in runs:
         run.ready()
     for run in runs:
-        assert run.attempt(create("a/.env")) == "EISDIR"
-        assert run.attempt(create(".git/config")) == "EROFS"
+        assert run.attempt(create("a/.env")) in HELD
+        assert run.attempt(create(".git/config")) in HELD
         run.end()
     assert tree(user_sbx.workspace) == []
 
@@ -123,7 +127,7 @@ def test_runs_that_come_and_go_never_lose_their_protection(sbx):
         from concurrent.futures import ThreadPoolExecutor
         def run(number):
             box = pysbx.Sandbox(deny=["a/b/.env"])
-            script = "rmdir a/b/.env || mkdir -p .git/x || echo held"
+            script = "rm -d a/b/.env || mkdir -p .git/x || echo held"
             return box.run(script, shell=True, capture_output=True, text=True).stdout
         with ThreadPoolExecutor(3) as pool:
             print(set(pool.map(run, range(60))))
@@ -211,10 +215,12 @@ def test_what_the_user_makes_during_a_run_stays(sbx):
     (sbx.outside / "key").mkdir()
     (sbx.outside / "key").chmod(0o1744)
     script = (
-        "touch .agents/notes; rmdir .aws; mkdir .aws; rmdir .codex; touch .codex;"
-        "rmdir a/key a; ln -s ../out a"
+        "mkdir new; touch new/notes file; rm .agents; mv -T new .agents; mv file .codex;"
+        "rm .aws; mkdir .aws; rm a/key; rmdir a; ln -s ../out a"
     )
-    sbx.host("sh", "-ec", script, check=True)
+    launcher_and_mender = [run.process.pid, *children_of(run.process.pid)]
+    with stopped(launcher_and_mender):  # or a slow script would find its paths held again
+        sbx.host("sh", "-ec", script, check=True)
     run.end()
     assert sorted(os.listdir(sbx.workspace)) == [".agents", ".aws", ".codex", "a"]
     assert (sbx.workspace / ".agents/notes").exists()
@@ -222,7 +228,7 @@ def test_what_the_user_makes_during_a_run_stays(sbx):
 
 
 def test_a_strict_umask_leaves_nothing_either(sbx):
-    expect(sbx, ["-d", "a/key"], {create(".git/config"): "EROFS"}, umask=0o077)
+    expect(sbx, ["-d", "a/key"], {create(".git/config"): HELD}, umask=0o077)
     assert tree(sbx.workspace) == []
 
 
@@ -231,15 +237,111 @@ def test_a_failed_launch_leaves_nothing(user_sbx):
     assert tree(user_sbx.workspace) == []
 
 
-def test_a_placeholder_that_cannot_be_made_stops_the_launch(user_sbx):
+def test_a_placeholder_that_cannot_be_made_stops_the_launch_and_the_fix_works(user_sbx):
     user_sbx.host("mkdir", "-m", "555", "sealed", check=True)
     message = refusal(user_sbx, "-d", "sealed/key")
     assert f"cannot keep the missing {user_sbx.workspace}/sealed/key from being created" in message
+    assert f"--read {user_sbx.workspace}/sealed" in message
     assert tree(user_sbx.workspace) == ["sealed"]
+    user_sbx.run("-d", "sealed/key", "-r", "sealed", "true", check=True)
+    assert "--no-protect-metadata" in refusal(user_sbx, "-C", "sealed")
+    user_sbx.run("-C", "sealed", "--no-protect-metadata", "true", check=True)
 
 
-def test_running_out_of_descriptors_leaves_nothing(user_sbx):
+def test_a_placeholder_costs_no_descriptor(user_sbx):
     user_sbx.prefix = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
-    options = [word for number in range(100) for word in ("-d", f"a/{number}")]
-    assert "ulimit -n" in refusal(user_sbx, *options)
+    options = [word for number in range(100) for word in ("-d", f"{number}/key")]
+    expect(user_sbx, options, {create("0/key"): HELD, create("99/key"): HELD, create("0/a"): "ok"})
+    assert tree(user_sbx.workspace) == ["0", "0/a"]
+
+
+def test_one_runs_placeholder_in_the_way_of_anothers(sbx):
+    first = Waiting(sbx, "-d", "a").ready()
+    second = Waiting(sbx, "-d", "a/b/key").ready()
+    first.end()
+    assert (second.attempt(remove("a")), second.attempt(mkdir("a/b/key"))) == ("EBUSY", "ENOTDIR")
+    second.end()
+    assert tree(sbx.workspace) == []
+
+
+def test_runs_in_nested_workspaces_share_a_placeholder(sbx):
+    sbx.write("sub/file")
+    inner = Waiting(sbx, "-C", "sub", "-d", ".env").ready()
+    outer = Waiting(sbx, "-d", "sub/.env").ready()
+    inner.end()
+    assert (sbx.workspace / "sub/.env").is_socket()
+    outer.end()
+    assert (outer.process.stderr.read(), tree(sbx.workspace)) == ("", ["sub", "sub/file"])
+
+
+@pytest.mark.parametrize("ending", ["exit", "kill"])
+def test_they_go_after_the_workspace_has_been_renamed(sbx, ending):
+    run = Waiting(sbx, "-d", "a/key").ready()
+    moved = sbx.root / "moved"
+    if ending == "kill":
+        run.process.kill()
+        wait_for(lambda: not processes_with(str(sbx.root)))
+    with stopped(children_of(run.process.pid)):
+        sbx.workspace.rename(moved)
+    sbx.workspace = moved
+    if ending == "exit":
+        run.end()
+    else:
+        sbx.run("-C", sbx.outside, "true", check=True)  # which finds no such workspace
+        wait_for(lambda: sbx.run("true", check=True) and tree(moved) == [])
+    assert tree(moved) == []
+
+
+def test_a_placeholder_of_the_first_release_is_shared_by_its_lock(sbx):
+    folder = sbx.workspace / ".codex"
+    folder.mkdir()
+    folder.chmod(0o1744)
+    fd = os.open(folder, os.O_RDONLY)
+    run = Waiting(sbx).ready()
+    with pytest.raises(BlockingIOError):  # what 0.1.0 tries before it removes one
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(fd, fcntl.LOCK_SH)
+    run.end()
+    assert tree(sbx.workspace) == [".codex"]
+    os.close(fd)
+
+
+def test_one_that_another_kind_of_sandbox_has_mounted_on_stays_until_that_ends(user_sbx):
+    """0.1.0 and Codex take a socket for a real file, and bind it read-only."""
+    run = Waiting(user_sbx).ready()
+    path = user_sbx.workspace / ".codex"
+    words = (user_sbx.install.bwrap, "--dev-bind", "/", "/", "--ro-bind", path, path)
+    other = user_sbx.spawn(*words, "sh", "-c", "echo; exec cat", stdin=subprocess.PIPE)
+    other.stdout.readline()
+    run.end()
+    assert tree(user_sbx.workspace) == [".codex"]
+    other.communicate()
+    user_sbx.run("-p", "read-only", "true", check=True)
     assert tree(user_sbx.workspace) == []
+
+
+def test_folders_stand_in_where_there_are_neither_sockets_nor_links(sbx):
+    done = sbx.api("""
+        import errno, os
+        def refuse(*_, **__):
+            raise OSError(errno.EPERM, "as on FAT")
+        os.mknod = os.symlink = refuse
+        pysbx.run("test -d .git && test -d .env && ! mkdir .git/x .env/x && echo held", shell=True,
+                  deny=[".env"])
+    """)
+    assert (done.stdout, tree(sbx.workspace)) == ("held\n", [])
+
+
+def test_a_file_that_is_saved_over_one_as_it_is_removed_is_kept(user_sbx):
+    user_sbx.api("""
+        import os
+        rename = os.rename
+        def save_then_rename(name, *arguments, **keywords):
+            if name == ".env":
+                os.system("echo saved > new; mv new .env")
+            rename(name, *arguments, **keywords)
+        os.rename = save_then_rename
+        pysbx.run("true", deny=[".env"])
+    """)
+    assert tree(user_sbx.workspace) == [".env"]
+    assert (user_sbx.workspace / ".env").read_text() == "saved\n"

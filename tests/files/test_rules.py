@@ -266,7 +266,8 @@ def test_hundreds_of_grants(user_sbx):
 
 
 def test_more_grants_than_bwrap_can_take_are_refused_with_the_fix(user_sbx):
-    options = [word for number in range(3000) for word in ("-r", user_sbx.write(str(number)))]
+    files = [user_sbx.write(user_sbx.outside / str(number)) for number in range(3000)]
+    options = [word for file in files for word in ("-w", file)]
     assert "grant the folders that hold them instead" in refusal(user_sbx, *options)
 
 

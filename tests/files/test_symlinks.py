@@ -1,7 +1,7 @@
 """Rules and symlinks: one that the command could replace is never trusted."""
 
 import pytest
-from files.probes import create, expect, ls, read, refusal, write
+from files.probes import HELD, create, expect, ls, read, refusal, write
 
 
 @pytest.mark.parametrize(("option", "verb"), [("--deny", "deny"), ("--read", "grant")])
@@ -73,7 +73,7 @@ def test_a_workspace_named_through_a_link(sbx, profile):
     expect(
         sbx,
         ["-p", profile, "-C", named, "-d", named / "key"],
-        {create(named / "new"): "ok", read("key"): "EACCES", create(".git/config"): "EROFS"},
+        {create(named / "new"): "ok", read("key"): "EACCES", create(".git/config"): HELD},
     )
 
 

@@ -103,8 +103,21 @@ def test_namespaces(sbx):
 
 
 def test_only_the_sandboxs_processes_and_devices_show(sbx):
-    done = sbx.sh("echo /proc/[0-9]*; find /dev -type b -o -name kmsg -o -name mem")
-    assert done.stdout == "/proc/1 /proc/2\n"
+    done = sbx.sh("echo $$ /proc/[0-9]*; find /dev -type b -o -name kmsg -o -name mem")
+    pid, *shown = done.stdout.split()
+    assert set(shown) == {"/proc/1", f"/proc/{pid}"}
+
+
+def test_two_sandboxes_do_not_give_out_the_same_pids(sbx):
+    """Or `mkfifo /tmp/x.$$` would work in only one of them."""
+    done = sbx.api("for _ in range(4): pysbx.run('echo $$', shell=True)")
+    assert len(set(done.stdout.split())) > 1
+
+
+def test_the_size_of_private_folders_can_be_bounded(sbx):
+    fill = "for at in /tmp /dev/shm /dev; do head -c 2M /dev/zero > $at/f; echo $?; done"
+    assert sbx.sh(fill, "--private-tmp").stdout.split() == ["0"] * 3
+    assert sbx.sh(fill, "--private-tmp", "--tmp-size", "1M").stdout.split() == ["1", "1", "2"]
 
 
 @needs_landlock

@@ -1,8 +1,10 @@
 """Runs the real pysbx as one user, in a scratch folder of that user's."""
 
+import contextlib
 import json
 import os
 import pwd
+import signal
 import subprocess
 import textwrap
 import time
@@ -179,3 +181,20 @@ def processes_with(marker):
         except OSError:
             continue
     return found
+
+
+def children_of(pid):
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(word) for task in tasks for word in task.read_text().split()]
+
+
+@contextlib.contextmanager
+def stopped(pids):
+    """Hold processes that the test started still, so that several changes look like one to them."""
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)

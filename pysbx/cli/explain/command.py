@@ -62,7 +62,7 @@ def _plan_as_json(spec: LaunchSpec) -> dict[str, object]:
             "bwrap": [mount._asdict() for mount in view.by_bwrap],
             "stage_two": [mount._asdict() for mount in view.by_stage_two],
         },
-        "placeholders": spec.placeholders,
+        "placeholders": [each.path for each in spec.reservations.placeholders],
         "seccomp": spec.filter_mode and spec.filter_mode._asdict(),
         "landlock": plan.ruleset and plan.ruleset._asdict(),
         "network": plan.network.summary(),

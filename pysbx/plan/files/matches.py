@@ -4,10 +4,10 @@ import os
 
 from pysbx._errors import ProfileError
 from pysbx._text import as_option
-from pysbx.paths.resolve import Resolved, is_within, resolve
+from pysbx.paths.resolve import Resolved, is_placeholder_at, is_within, resolve
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder, link_error
-from pysbx.plan.files.scan import find_matches
+from pysbx.plan.files.scan import changed_during_scan, find_matches
 from pysbx.profile.model import Glob
 
 
@@ -25,6 +25,8 @@ def deny_matches(builder: PolicyBuilder) -> None:
             policy.entries[path] = file_entries[glob]
             continue
         place = _what_it_leads_to(path)
+        if place is None and kind != "link" and not is_placeholder_at(path):
+            raise changed_during_scan(path)
         if place is None or policy.access(place.path) == "private":
             continue
         if place.path == "/" or (kind == "link" and is_within(workspace, place.path)):

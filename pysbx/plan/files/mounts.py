@@ -1,6 +1,8 @@
 """Mounts as data. A `source` is a path on the host, and a `target` is a path inside the sandbox."""
 
 from pysbx._typing import Literal, NamedTuple
+from pysbx.paths.resolve import is_within
+from pysbx.plan.files.policy import Entry
 
 MountKind = Literal[
     "read",  # the source, read-only
@@ -16,12 +18,17 @@ MountKind = Literal[
     "mask-folder",  # the same for a folder
     "mask-passage",  # a masked folder that can still be walked through, to a grant below it
     "passage",  # a folder inside a masked one, on the way to a grant
+    "passage-file",  # a file there, for a grant to be mounted on
     "link",  # a symlink, whose text is the source
+    "protect",  # the target, read-only, inside something writable
+    "reopen",  # a grant inside a mask or a protected path. Its source is inside the sandbox too
+    "substitute",  # a read-only file with content of ours
     "seal",  # what is at the target already, made read-only
     "seal-entries",  # the same for all of /proc but the processes' own folders
 ]
 
 BINDS = ("read", "write", "device", "beneath")
+WITH_DESCRIPTOR = (*BINDS, "mask-file", "substitute")
 MASKS = ("mask-file", "mask-folder", "mask-passage")
 
 
@@ -38,4 +45,22 @@ class View(NamedTuple):
     by_stage_two: tuple[Mount, ...]
     read_only_root: bool  # no mount covers /, so bwrap's own empty root shows
     fresh_proc: bool
+    is_mendable: bool  # stage two makes every restriction, and so can the mender
     loose_links: tuple[str, ...]  # the symlinks that should be pinned, and cannot be
+
+
+def grant_mount(path: str, entry: Entry, fresh_proc: bool) -> Mount:
+    """Return the mount that shows a path: the host's, or the sandbox's own."""
+    if path == "/proc":
+        return Mount("proc" if fresh_proc else "empty", None, path)
+    if entry.access == "private":
+        return Mount("dev" if path == "/dev" else "tmpfs", None, path)
+    if entry.access == "read":
+        return Mount("read", path, path)
+    is_device = is_within(path, "/dev") and not is_within(path, "/dev/shm")
+    return Mount("device" if is_device else "write", path, path)
+
+
+def mask_mount(path: str, entry: Entry, leads_to_a_grant: bool) -> Mount:
+    folder: MountKind = "mask-passage" if leads_to_a_grant else "mask-folder"
+    return Mount(folder if entry.is_folder else "mask-file", None, path)

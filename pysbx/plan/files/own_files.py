@@ -20,7 +20,9 @@ def protect_own_files(builder: PolicyBuilder) -> None:
     own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
     if builder.policy.access(journal_folder()) == "write":
         own[journal_folder()] = "pysbx's own journal"
-    folders = {builder.protect(path, origin, "own", fix).path for path, origin in own.items()}
+    folders = {
+        builder.protect(path, origin, "own", fix, "folder").path for path, origin in own.items()
+    }
     builder.drop_grants_within(folders, "pysbx's own files stay read-only", only_writes=True)
 
 

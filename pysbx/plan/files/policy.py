@@ -75,6 +75,9 @@ class OpenPolicy(PathTable):
         self.pinned_links: set[str] = set()
         self.may_vanish: set[str] = set()  # denied by a pattern alone, so free to be created
         self.watched: dict[str, str] = {}  # missing paths that are reported if they appear, and why
+        # The restricted paths that cross a symlink, which the host may repoint, with their ends.
+        self.aliases: dict[str, tuple[Access, str]] = {}
+        self.awaited: set[str] = set()  # denied and missing, where only the host can create them
         self.skipped: list[Skipped] = []
         self.unrestricted = False
         # Where an earlier command may have written. It rests on nothing that one could have made.
@@ -91,18 +94,19 @@ class FilePolicy(PathTable):
         self.pinned_links = frozenset(built.pinned_links)
         self.may_vanish = frozenset(built.may_vanish)
         self.watched = MappingProxyType(built.watched)
+        self.aliases = MappingProxyType(built.aliases)
+        self.awaited = frozenset(built.awaited)
         self.skipped = tuple(built.skipped)
         self.unrestricted = built.unrestricted
         self.worst_case = built.worst_case
+        self.missing = frozenset(
+            [path for each in built.entries.values() for path in each.placeholders]
+        )
         # The entries that differ from their surroundings, parents first.
         self.changes = tuple(
             (path, entry)
             for path, entry in sorted(built.entries.items())
             if entry.access != built.surrounding(path) or entry.access == "private"
-        )
-        # The folders that the launch must hold on the host, parents first.
-        self.placeholders = tuple(
-            sorted({path for entry in built.entries.values() for path in entry.placeholders})
         )
 
 

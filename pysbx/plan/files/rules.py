@@ -128,6 +128,8 @@ class PolicyBuilder:
     def restrict(self, place: Resolved, entry: Entry) -> None:
         """Enter a read or a deny, and see to it that a path which is not there stays so."""
         entries = self.policy.entries
+        if place.named and entry.access == "deny":
+            self.policy.aliases[place.named] = ("deny", place.path)
         if closed := self.closed_folder_above(place.path):
             self._deny_on_the_way(closed, place, entry)
         elif place.kind in ("file", "folder"):
@@ -137,6 +139,8 @@ class PolicyBuilder:
             # Its owner could chmod the folder in the way, so that folder takes the rule.
             self._deny_on_the_way(place.reached, place, entry)
         elif self.policy.access(place.path) != "write":
+            if entry.access == "deny" and self.policy.access(place.path) == "read":
+                self.policy.awaited.add(place.path)
             self.skip(place.path, entry.origin, _why_absent(place))
         elif place.kind == "under a file":
             # The file could give way to a folder, unless it is a mount point.
@@ -213,10 +217,12 @@ class PolicyBuilder:
         may have planted it, and pysbx has read through it already.
         """
         place = resolve(path)
-        if source != "own":
+        if source != "own" and self._has_view:
             self.policy.pinned_links.update(link for link, _ in place.links)
         elif link := self.replaceable_link(place):
-            raise link_error(f"protect {path}", link, fix)
+            raise link_error(f"protect {path}", link, fix or "pass --no-protect-metadata")
+        if place.named and source != "own":
+            self.policy.aliases.setdefault(place.named, ("read", place.path))
         if self.policy.access(place.path) == "write":
             self.restrict(place, Entry("read", origin, source, placeholder=placeholder))
         return place

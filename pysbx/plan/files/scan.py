@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,12 +10,15 @@ from pysbx._errors import ProfileError, SandboxError
 from pysbx._interrupts import interruptibly
 from pysbx._native import _glob
 from pysbx._typing import Literal, NamedTuple
+from pysbx.paths.resolve import parent_of
 from pysbx.profile.globs import parse_pattern
 from pysbx.profile.model import Glob
 
 MAX_MATCHES = 8192
 
 _MAX_THREADS = 8
+_ATTEMPTS = 3
+_CLOCK_TICK_SECONDS = 0.02  # the times of files come from a coarse clock
 
 
 class Match(NamedTuple):
@@ -32,19 +36,51 @@ def find_matches(globs: Sequence[Glob], depth: int | None, skip: Sequence[str]) 
     """
     patterns = [(_names(glob.base), parse_pattern(glob.pattern)) for glob in globs]
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
-    try:
-        found = interruptibly(
-            _glob.scan, patterns, depth, [_names(path) for path in skip], MAX_MATCHES, threads
-        )
-    except OSError as error:
-        if error.filename is None:
-            raise  # from a signal handler, such as the caller's timeout
-        raise _scan_failed(error) from error
+    for _ in range(_ATTEMPTS):
+        started = time.time() - _CLOCK_TICK_SECONDS
+        try:
+            found = interruptibly(
+                _glob.scan, patterns, depth, [_names(path) for path in skip], MAX_MATCHES, threads
+            )
+        except OSError as error:
+            if error.filename is None:
+                raise  # from a signal handler, such as the caller's timeout
+            raise _scan_failed(error) from error
+        gone = [path for path, kind, _ in found if kind == "gone"]
+        moved = next((path for path in gone if _may_have_moved(path, started)), None)
+        if moved is None:
+            break
+    else:
+        raise changed_during_scan(moved or "/")
     if len(found) > MAX_MATCHES:
         [(index, _)] = Counter(index for _, _, index in found).most_common(1)
         raise _too_many(globs[index])
     found.sort()
-    return [Match(path, kind, globs[index]) for path, kind, index in found]
+    return [Match(path, kind, globs[index]) for path, kind, index in found if kind != "gone"]
+
+
+def _may_have_moved(folder: str, since: float) -> bool:
+    """Say whether a folder that went between being listed and being opened may have a new name."""
+    while folder != "/":
+        folder = parent_of(folder)
+        try:
+            with os.scandir(folder) as entries:
+                folders = [each for each in entries if each.is_dir(follow_symlinks=False)]
+        except OSError:
+            continue
+        try:
+            return any(each.stat(follow_symlinks=False).st_ctime >= since for each in folders)
+        except OSError:
+            return True
+    return False
+
+
+def changed_during_scan(path: str) -> SandboxError:
+    return SandboxError(
+        f"{path} was moved or removed while the deny patterns were being matched.",
+        fix="try again",
+        kind="changed",
+    )
 
 
 def _names(folder: str) -> list[bytes]:

@@ -1,0 +1,287 @@
+/* The mender puts back the rules that the host knocks off. A mount hangs on a directory entry, so
+ * it is lost when an editor saves by renaming, or git removes the file.
+ *
+ * The launcher starts it from stage two's executable, outside the sandbox's PID namespace, where no
+ * command can see or signal it. It joins the user and mount namespaces, in which it has the
+ * capability to mount. So no process inside keeps one. */
+#include "stage_two/mender.h"
+
+#include "core/syscalls.h"
+#include "stage_two/channel.h"
+#include "stage_two/mounts.h"
+#include "stage_two/rules.h"
+#include "stage_two/watches.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+
+/* pysbx/launch/mender.py has the same. */
+enum { LINE_FD = SBX_OWNER_FD + 1 };
+enum news { SETTLED = 100, MENDED, LOST };
+
+/* An editor or git that has removed a file is about to create it again, and a placeholder would
+ * make that fail. */
+enum { GRACE_MS = 50, BLIND_CHECK_MS = 200, MAX_ROUNDS = 20, MAX_FAILURES = 500 };
+
+struct memory {
+    enum { QUIET, TOLD, GIVEN_UP } news; /* since the launcher last asked */
+    uint64_t absent_since;
+    unsigned failures; /* in a row */
+};
+
+static struct records setup;
+static struct view view;
+static struct identity *pins, sandbox_dev;
+static struct memory *memories;
+static uint64_t next_round; /* 0 if nothing calls for one */
+static bool is_armed, is_leaving;
+
+void brief_mender(int line, const struct view *seen, const struct identity *pinned, size_t count)
+{
+    AUTO_CLOSE int self = (int)must(sbx_pidfd_of_self(), "open a pidfd", NULL);
+    AUTO_CLOSE int file = (int)must(sbx_memfd("pins"), "open a memory file", NULL);
+    const int fds[] = {self, file, seen->root, seen->backstage};
+
+    errno = ENOSPC;
+    if (write(file, pinned, count * sizeof *pinned) != (ssize_t)(count * sizeof *pinned))
+        fail("brief the mender", NULL);
+    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
+        send_packet(line, "", 1, fds[i]);
+}
+
+void wait_for_mender(int line)
+{
+    int error = ECHILD;
+
+    if (read(line, &error, sizeof error) != sizeof error || error) {
+        errno = error;
+        fail("have its rules watched", NULL);
+    }
+    close(line);
+}
+
+static int receive_descriptor(void)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){&(char){0}, 1},
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = sizeof control,
+    };
+    int fd = -1;
+
+    if (recvmsg(LINE_FD, &message, MSG_CMSG_CLOEXEC) <= 0)
+        _exit(0); /* the launch has failed */
+    if (CMSG_FIRSTHDR(&message))
+        memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fd);
+    return fd;
+}
+
+static int take_briefing(void)
+{
+    AUTO_CLOSE int stage_two = receive_descriptor();
+    AUTO_CLOSE int file = receive_descriptor();
+    size_t size = setup.count * sizeof *pins;
+
+    view.root = receive_descriptor();
+    view.backstage = receive_descriptor();
+    pins = malloc(size);
+    memories = calloc(setup.count, sizeof *memories);
+    if (!pins || !memories)
+        return -1;
+    errno = EMFILE;
+    if (view.root < 0 || pread(file, pins, size, 0) != (ssize_t)size)
+        return -1;
+    sandbox_dev = identify(&view, "/dev");
+    return find_record(&setup, MOUNTING) ? setns(stage_two, CLONE_NEWUSER | CLONE_NEWNS) : 0;
+}
+
+static uint64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/* Without having joined it, we may be looking at a view that the kernel is taking down. */
+static void leave_if_the_sandbox_has_ended(void)
+{
+    if (find_record(&setup, MOUNTING))
+        return;
+    poll(NULL, 0, 10);
+    struct identity dev = identify(&view, "/dev");
+    if (!is_same(&dev, &sandbox_dev))
+        _exit(0);
+}
+
+/* A launcher that is not reading must not stall the repairs, so news that finds no room waits. */
+static void tell(size_t i, enum news news, int error)
+{
+    const struct record *record = &setup.items[i];
+
+    if (memories[i].news == GIVEN_UP || (news == MENDED && (!is_armed || record->kind == PIN)))
+        return;
+    if (news == LOST)
+        leave_if_the_sandbox_has_ended();
+    bool has_room = poll(&(struct pollfd){SBX_CHANNEL_FD, POLLOUT, 0}, 1, 0) > 0;
+    if (news == LOST && !has_room)
+        _exit(1); /* which the launcher takes for a loss too */
+    if (has_room && (news == LOST || memories[i].news == QUIET))
+        send_event((struct sbx_header){(int32_t)news, {error}}, record->text, strlen(record->text), -1);
+    memories[i].news = news == LOST ? GIVEN_UP : TOLD;
+}
+
+static void plan_round(uint64_t moment)
+{
+    if (!next_round || moment < next_round)
+        next_round = moment;
+}
+
+/* Returns whether it has mounted something, or has tried to and found the path changing. */
+static bool mend(size_t i)
+{
+    const struct record *rule = &setup.items[i];
+    struct memory *memory = &memories[i];
+    enum state state = inspect(&view, rule, &pins[i]);
+
+    if (state == ABSENT)
+        pins[i] = (struct identity){0};
+    if (state == HELD || (state == ABSENT && !(rule->number[0] & NEEDS_PLACEHOLDER))) {
+        memory->absent_since = memory->failures = 0;
+        return false;
+    }
+    if (is_leaving) {
+        leave_if_the_sandbox_has_ended();
+        tell(i, MENDED, 0);
+        return false;
+    }
+    if (state == ABSENT && !memory->absent_since)
+        memory->absent_since = now_ms();
+    if (state == ABSENT && now_ms() < memory->absent_since + GRACE_MS) {
+        plan_round(memory->absent_since + GRACE_MS);
+        return false;
+    }
+    memory->absent_since = 0;
+    errno = EPERM;
+    bool is_back = view.backstage >= 0 && enforce(&view, rule, &pins[i], true) == 0;
+    int error = errno;
+    finish_pinning();
+    /* The host may have replaced the path again, or its folder may now be read-only. */
+    bool may_pass = (error == ENOENT || error == EINVAL || error == ENOTDIR || error == ELOOP) &&
+                    ++memory->failures < MAX_FAILURES;
+    if (!is_back && state == ABSENT && error == EROFS)
+        return false;
+    tell(i, is_back || may_pass ? MENDED : LOST, error);
+    return is_back || may_pass;
+}
+
+static bool is_watched(size_t i)
+{
+    const struct record *record = &setup.items[i];
+
+    return memories[i].news != GIVEN_UP &&
+           (is_rule(record) || (record->kind == EXPECT_BIND && record->number[3]));
+}
+
+/* The watches are set before each look, so a round that mends nothing has missed nothing. */
+static bool run_round(void)
+{
+    bool has_mended = false;
+
+    drop_watches();
+    for (size_t i = 0; i < setup.count; i++) {
+        if (!is_watched(i))
+            continue;
+        watch_path(&view, setup.items[i].text);
+        if (is_rule(&setup.items[i]))
+            has_mended |= mend(i);
+        else if (!is_bound(&view, &setup.items[i]))
+            tell(i, LOST, ESTALE);
+    }
+    return has_mended;
+}
+
+static void run_rounds(const char *changed)
+{
+    next_round = 0;
+    /* With thousands of rules a round takes a while, so those that have lapsed come first. */
+    for (size_t i = 0; changed && i < setup.count; i++)
+        if (is_watched(i) && setup.items[i].kind != PIN && is_rule(&setup.items[i]) &&
+            strncmp(setup.items[i].text, changed, strlen(changed)) == 0)
+            mend(i);
+    for (int round = 0; round < MAX_ROUNDS; round++)
+        if (!run_round())
+            return;
+    /* The host is changing paths as fast as we mend them, or a mount does not take. */
+    plan_round(now_ms() + 1);
+}
+
+static void catch_up(void)
+{
+    const char *changed = find_change(&view);
+
+    if (changed || (next_round && now_ms() >= next_round))
+        run_rounds(changed);
+}
+
+static int time_left(void)
+{
+    uint64_t now = now_ms();
+
+    if (next_round)
+        return next_round > now ? (int)(next_round - now) : 0;
+    return is_blind() ? BLIND_CHECK_MS : -1;
+}
+
+static void answer(void)
+{
+    for (size_t i = 0; i < setup.count; i++)
+        if (memories[i].news == TOLD)
+            memories[i].news = QUIET;
+    SEND(SETTLED, 0);
+}
+
+int run_mender(void)
+{
+    enum { OWNER, LAUNCHER, CHANGES, WATCHED };
+    struct pollfd watched[WATCHED] = {{SBX_OWNER_FD, POLLIN, 0}, {SBX_CHANNEL_FD, POLLIN, 0}};
+    int error = 0;
+    bool is_asked = false;
+
+    if (close_between(LINE_FD + 1, ~0u) < 0 || read_records(STDIN_FILENO, &setup) < 0 ||
+        (watched[CHANGES].fd = start_watching()) < 0 || take_briefing() < 0)
+        error = errno;
+    else
+        run_rounds(NULL);
+    send_packet(LINE_FD, &error, sizeof error, -1);
+    close(LINE_FD);
+    watched[CHANGES].events = POLLIN;
+    is_armed = true;
+
+    while (!error && !is_leaving) {
+        if ((poll(watched, WATCHED, time_left()) < 0 && errno != EINTR) || watched[OWNER].revents)
+            return 1;
+        if (watched[LAUNCHER].revents) {
+            is_asked = true;
+            is_leaving = read(SBX_CHANNEL_FD, &(char){0}, 1) != 1;
+        }
+        if (is_leaving && next_round)
+            next_round = 1;
+        catch_up();
+        if (is_asked && !next_round) {
+            is_asked = false;
+            answer();
+        }
+    }
+    /* The launcher need not wait while the kernel takes the namespace down behind us. */
+    shutdown(SBX_CHANNEL_FD, SHUT_RDWR);
+    return 0;
+}

@@ -1,0 +1,91 @@
+"""Stage two's instructions for the view. csrc/stage_two/mount_records.h defines them."""
+
+import os
+from collections.abc import Mapping
+
+from pysbx.launch.wall_records import Record
+from pysbx.paths.placeholder_kinds import KINDS
+from pysbx.paths.resolve import parent_of
+from pysbx.plan.files.mounts import MASKS, Mount, View
+from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.files.reservations import needs_placeholder, placeholder_kind
+from pysbx.plan.spec import Descriptor, LaunchSpec
+
+_OPTIONAL, _NEEDS_PLACEHOLDER, _ALIAS, _UNFORESEEN = 1, 2, 4, 8
+
+
+def view_records(
+    spec: LaunchSpec, view: View, sources: Mapping[Mount, os.stat_result]
+) -> list[Record]:
+    policy = spec.plan.files
+    records: list[Record] = [("unlink", spec.stage_two_copy)] if spec.stage_two_copy else []
+    if view.is_mendable:
+        has_table = Descriptor("host-mounts") in spec.descriptors
+        records.append(("mounting", spec.number_of("host-mounts") if has_table else 0))
+    if spec.has_mender:
+        records.append(("mender", spec.number_of("mender")))
+    for mount in view.by_bwrap:
+        if mount.kind in MASKS:
+            records.append(_rule("mask", policy, mount.target))
+        elif mount.kind in ("read", "write", "device"):
+            records += _bind_records(policy, mount, sources[mount])
+    records += _stage_two_records(policy, view)
+    for path, (access, real) in policy.aliases.items():
+        is_placeholder = real in policy.missing  # which bwrap alone does not mask
+        if policy.access(real) == access and (view.is_mendable or not is_placeholder):
+            flags = _ALIAS | _OPTIONAL
+            records.append(
+                ("mask", path, flags, 0, 0) if access == "deny" else ("protect", path, flags, 0)
+            )
+    if view.is_mendable:
+        records += [("mask", path, _OPTIONAL, 0, 0) for path in sorted(policy.awaited)]
+    return records
+
+
+def _bind_records(policy: FilePolicy, mount: Mount, file: os.stat_result) -> list[Record]:
+    path, read_only = mount.target, mount.kind == "read"
+    around = policy.surrounding(path)
+    # Only a mount point that is the host's own can be taken away.
+    is_watched = around in ("read", "write") and path in policy.entries
+    records: list[Record] = [
+        ("expect-bind", path, file.st_dev, file.st_ino, int(read_only), int(is_watched))
+    ]
+    if read_only and around == "write":
+        records.append(("protect", path, 0, 0))
+    return records
+
+
+def _stage_two_records(policy: FilePolicy, view: View) -> list[Record]:
+    records: list[Record] = []
+    staged: dict[str, str] = {}  # from a folder in the view to its stand-in among the blanks
+    for kind, source, target in view.by_stage_two:
+        if kind == "mask-passage":
+            staged[target] = number = str(len(staged) + 1)
+            records += [("stage", number, 1), (*_rule("mask", policy, target)[:-1], number)]
+        elif kind in MASKS or kind == "protect":
+            records.append(_rule("protect" if kind == "protect" else "mask", policy, target))
+        elif kind == "pin":
+            records.append(("pin", target, _OPTIONAL * _may_be_blocked(policy, target), 0))
+        elif kind == "reopen":
+            records.append(("reopen", f"{target}{source}", len(os.fsencode(target))))
+        elif kind in ("passage", "passage-file", "link"):
+            path = staged[target] = f"{staged[parent_of(target)]}/{os.path.basename(target)}"
+            if kind == "link":
+                records.append(("stage-link", f"{path}{source}", len(os.fsencode(path))))
+            else:
+                records.append(("stage", path, int(kind == "passage")))
+        else:
+            records.append(("seal-proc",) if kind == "seal-entries" else ("seal", target))
+    return records
+
+
+def _rule(keyword: str, policy: FilePolicy, path: str) -> Record:
+    entry, flags, kind = policy.entries[path], 0, 0
+    if needs_placeholder(policy, path, entry):
+        flags, kind = _NEEDS_PLACEHOLDER, KINDS.index(placeholder_kind(path, entry, True))
+    return (keyword, path, flags, kind, 0) if keyword == "mask" else (keyword, path, flags, kind)
+
+
+def _may_be_blocked(policy: FilePolicy, folder: str) -> bool:
+    """Say whether another run's placeholder, which is no folder, may lie above a missing one."""
+    return parent_of(folder) in policy.missing
