@@ -146,7 +146,13 @@ bool holds_in_any_case(const struct view *view, const struct record *rule)
         char *changed = path + (++name - rule->text);
         for (char *at = changed; *at && *at != '/'; at++)
             *at = (char)(islower((unsigned char)*at) ? toupper(*at) : tolower((unsigned char)*at));
-        if (inspect(view, &other, &(struct identity){0}) == LOOSE && !is_listed(view, path, changed))
+        if (inspect(view, &other, &(struct identity){0}) != LOOSE)
+            continue;
+        /* If the folder lists both spellings, they are two files. */
+        if (!is_listed(view, path, changed))
+            return false;
+        snprintf(path, sizeof path, "%s", rule->text);
+        if (!is_listed(view, path, changed))
             return false;
     }
     return true;

@@ -7,6 +7,7 @@ import stat
 from pysbx._errors import ProfileError
 from pysbx._typing import Literal, NamedTuple
 from pysbx.paths import placeholder_kinds
+from pysbx.paths.lookout import before_looking_at
 
 _MAX_LINKS = 40
 
@@ -60,6 +61,7 @@ def resolve(path: str) -> Resolved:
 
 
 def _inspect(path: str) -> tuple[int, str | None]:
+    before_looking_at(path)
     try:
         status = os.lstat(path)
         mode = status.st_mode

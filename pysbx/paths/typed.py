@@ -1,8 +1,11 @@
 """From a path as people type it to an absolute one."""
 
 import os
+from contextlib import suppress
 
 from pysbx._errors import BadValueError, ProfileError
+from pysbx.paths.lookout import lookouts
+from pysbx.paths.resolve import resolve
 
 
 def file_name_text(text: str) -> str:
@@ -23,6 +26,9 @@ def absolute(text: str, base: str, origin: str) -> str:
     """Expand `~` and join to `base`. Links and `..` stay, as only the kernel's order is right."""
     expanded = os.path.expanduser(text)
     path = os.path.join(base, expanded)
+    if lookouts:  # under a timeout, this raises where the next line would hang
+        with suppress(ProfileError):
+            resolve(path)
     if os.path.lexists(path):
         return path
     # A deny of a path that was never meant would protect nothing, and say nothing.

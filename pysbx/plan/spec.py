@@ -169,7 +169,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
 
     needed = ["CAP_SYS_ADMIN"] * (view.is_mendable or bool(view.by_stage_two))
     # The connector reads the address of a client that is not dumpable, such as ssh-add.
-    has_connector = getattr(spec.filter_mode, "connector", False)
+    has_connector = bool(spec.filter_mode and spec.filter_mode.connector)
     needed += ["CAP_SYS_PTRACE"] * (has_connector and traits.capabilities)
     needed += ["CAP_NET_BIND_SERVICE"] * plan.binds_low_port
     capabilities = (*needed, "CAP_SETPCAP") if needed else ()

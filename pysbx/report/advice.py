@@ -5,15 +5,16 @@ import re
 
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.spec import LaunchSpec
+from pysbx.report.container import empty_proc_advice
 
 _WANTS_AN_EMPTY_FOLDER = (
-    rb"(?i)not (an )?empty|non-?empty|\.git\b.*(exists|directory)|contains files"
+    rb"(?i)not (an )?empty|non-?empty|\.git\b.*(exists|directory)|contains files|pysbx-placeholder"
 )
 
 
 def advice_after_failure(spec: LaunchSpec, error_output: bytes) -> list[str]:
     """Return lines for the user, from what the launch did and what the command complained of."""
-    return _about_placeholders(spec, error_output)
+    return [*_about_placeholders(spec, error_output), *empty_proc_advice(spec)]
 
 
 def _about_placeholders(spec: LaunchSpec, error_output: bytes) -> list[str]:

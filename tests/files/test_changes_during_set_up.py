@@ -53,7 +53,7 @@ def test_a_folder_that_is_renamed_during_the_scan_is_scanned_again(tmp_path, mon
     (tmp_path / "new").mkdir()
     (tmp_path / "new/.env").touch()
     answers = [scan._glob.scan, lambda *_: [(f"{tmp_path}/old", "gone", 0)]]
-    monkeypatch.setattr(scan._glob, "scan", lambda *arguments: answers.pop()(*arguments))
+    monkeypatch.setattr(scan._glob, "scan", lambda *given: answers.pop(-1)(*given[:5]))
     monkeypatch.setattr(scan, "_CLOCK_TICK_SECONDS", 60)
     (match,) = scan.find_matches([Glob(str(tmp_path), "**/.env", "a test")], None, [])
     assert match.path == f"{tmp_path}/new/.env"

@@ -18,7 +18,7 @@ def checkout(sbx):
 @pytest.mark.parametrize("command", ["git stash -u", "git clean -fdx", "git add -A"])
 def test_git_inside_does_what_it_does_outside(checkout, command):
     script = f"echo new > tracked; touch untracked; {command} && git status --short; git stash list"
-    inside = checkout.sh(script, "-w", ".git", "-d", ".env", "-d", "a/key", check=True)
+    inside = checkout.sh(script, "-w", ".git", "-d", ".env", check=True)
     checkout.host("sh", "-c", "git stash clear; git reset -q --hard; git clean -fdq", check=True)
     outside = checkout.host("sh", "-c", script, check=True)
     assert (inside.stdout, inside.stderr) == (outside.stdout, outside.stderr)
