@@ -30,23 +30,22 @@ class HeldInterrupts:
     """A context in which handlers wait. It nests, and does nothing outside the main thread."""
 
     active: "HeldInterrupts | None" = None
-
-    def __init__(self) -> None:
-        self.thread = get_ident()
-        self.is_open = True  # whether a handler may run now
-        self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
-        self._actions: dict[int, object] = {}  # the kernel's, which setting a handler overwrites
-        self._pending: list[int] = []
+    is_open = True  # whether a handler may run now
 
     def __enter__(self) -> None:
         if HeldInterrupts.active:
             return
+        self.thread = get_ident()
+        self._pending: list[int] = []
+        # With each handler, the kernel's action, which setting a handler overwrites.
+        self._wrapped: dict[int, tuple[Callable[[int, FrameType | None], object], object]] = {}
         try:
             for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
-                self._handlers[number] = _signal.getsignal(number)
-                self._actions[number] = action = ffi.new(_ACTION)
+                action = ffi.new(_ACTION)
                 lib.sbx_save_action(number, action)
-                self._set_python_handler(number, self._handle)
+                self._wrapped[number] = _signal.getsignal(number), action
+                _signal.signal(number, self._handle)
+                lib.sbx_restore_action(number, action)
             self.is_open = False
         except BaseException as error:
             self._unwrap()
@@ -67,25 +66,22 @@ class HeldInterrupts:
         """Run the handlers that have been waiting, and let later ones run at once."""
         while self._pending:
             number = self._pending.pop(0)
-            self._handlers[number](number, None)
+            self._wrapped[number][0](number, None)
         self.is_open = True
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.is_open:
             self.is_open = HeldInterrupts.active is not self  # a second one waits for the clean-up
-            self._handlers[number](number, frame)
+            self._wrapped[number][0](number, frame)
             self.open()
         elif number not in self._pending:
             self._pending.append(number)
 
     def _unwrap(self) -> None:
-        for number, handler in self._handlers.items():
+        for number, (handler, action) in self._wrapped.items():
             if _signal.getsignal(number) == self._handle:  # a handler may have set another
-                self._set_python_handler(number, handler)
-
-    def _set_python_handler(self, number: int, handler: object) -> None:
-        _signal.signal(number, handler)
-        lib.sbx_restore_action(number, self._actions[number])
+                _signal.signal(number, handler)
+                lib.sbx_restore_action(number, action)
 
 
 def interruptibly(wait: "Callable[..., _T]", *arguments: Any) -> "_T":
@@ -102,7 +98,8 @@ def interruptibly(wait: "Callable[..., _T]", *arguments: Any) -> "_T":
 
 def allow_interrupts() -> None:
     """Run the handlers that are waiting. Call it where everything can still be undone."""
-    interruptibly(bool)
+    if (held := HeldInterrupts.active) and held._pending:
+        interruptibly(bool)
 
 
 def _release_in_child() -> None:

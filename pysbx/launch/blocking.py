@@ -60,14 +60,14 @@ def drive(
 def drop(execution: Execution) -> None:
     """Leave a command to run on with nobody following it. `collect_dropped` sees it out."""
     if not execution.job.finished and execution.session.owner == os.getpid():
-        _dropped.append(execution)
+        dropped.append(execution)
 
 
 def collect_dropped() -> None:
     """Release what the dropped commands that have ended still hold."""
-    for _ in range(len(_dropped)):
+    for _ in range(len(dropped)):
         try:
-            execution = _dropped.pop(0)
+            execution = dropped.pop(0)
         except IndexError:  # another thread has taken the rest
             return
         try:
@@ -76,5 +76,5 @@ def collect_dropped() -> None:
             drop(execution)
 
 
-_dropped: list[Execution] = []
-os.register_at_fork(after_in_child=_dropped.clear)  # their events are the parent's
+dropped: list[Execution] = []
+os.register_at_fork(after_in_child=dropped.clear)  # their events are the parent's

@@ -92,8 +92,8 @@ Event = (
 def decode(header: tuple[int, ...], text: bytes, fd: int | None, sender: int | None) -> Event:
     kind, first, second, third = header[:4]
     match kind:
-        case lib.SBX_EXITED:
-            return Exited(first, bool(second), bool(third), text)
+        case lib.SBX_EXITED:  # a caller is waiting, and a NamedTuple's own constructor is slow
+            return tuple.__new__(Exited, (first, second != 0, third != 0, text))
         case lib.SBX_READY:
             return Ready(bool(first))
         case lib.SBX_DENIED:

@@ -61,8 +61,12 @@ class Execution:
     """Any thread may signal the command. A thread that drives it holds `lock` between waits."""
 
     takes_alerts = True  # false if nobody would be told of them
+    attachment = NOTHING_ATTACHED  # the one that holds the command's output
+    had_pty = False
+    started_at = ended_at = 0.0
     limit: str | None = None  # the keyword of the one that ended the command
     _limit_watch: LimitWatch | None = None
+    _pty: int | None = None  # the command's side, until the command has it
 
     def __init__(
         self, session: Session, channel: Channel, on_release: Callable[[Execution], None]
@@ -72,14 +76,11 @@ class Execution:
         self.job = Job(session.plan)
         self.layers = session.layers
         self.lock = _thread.RLock()
-        self.attachment = NOTHING_ATTACHED  # the one that holds the command's output
-        self.had_pty = False
-        self.started_at = self.ended_at = 0.0
+        self.is_released = False
         self.alerts: list[Alert] = []  # filled in on release
-        self._pty: int | None = None  # the command's side, until the command has it
         self._copies: list[Copy] = []
-        self._on_release: Callable[[Execution], None] | None = on_release
-        if session.plan.limits or session.cgroup:
+        self._on_release = on_release
+        if any(session.plan.profile.limits):
             from pysbx.launch.limit_watch import LimitWatch
 
             self._limit_watch = LimitWatch(session)
@@ -91,9 +92,8 @@ class Execution:
         return master
 
     def start(self, command: Command) -> None:
+        """Send the command. All that can wait comes after that, while the command is starting."""
         job, plan = self.job, self.session.plan
-        job.program = os.fsdecode(command.arguments[0])
-        job.directory = command_directory(plan, command)
         self.session.denial_watchers.add(job.note_denial)
         if command.announce:
             self.channel.tell_senders(True)
@@ -102,8 +102,13 @@ class Execution:
         if self._pty is not None:
             streams.append(self._pty)
         self.started_at = time.monotonic()
-        self._send_command(streams, records)
+        if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
+            self.channel.send(lib.SBX_SPAWN, 0, 0, streams, records)
+        else:
+            self._send_in_a_file(streams, records)
         self._close_pty()
+        job.program = os.fsdecode(command.arguments[0])
+        job.directory = command_directory(plan, command)
         if command.timeout is not None:
             job.expect_end_by(time.monotonic() + max(command.timeout, 0))
 
@@ -141,7 +146,11 @@ class Execution:
             job.lose()
         elif channel in ready:
             if (event := self.channel.receive_now()) is not None:  # or another thread has had it
-                self._handle(event)
+                job.handle(event)
+                if job.finished:
+                    self.ended_at = time.monotonic()
+                if not job.emptied:
+                    self._follow_up(event)
         else:
             job.check_backstop(time.monotonic())
             if not ready:
@@ -152,21 +161,23 @@ class Execution:
     def release(self) -> None:
         """Let go of everything, after killing the command if it has not ended. This can block."""
         with self.lock:
-            on_release, self._on_release = self._on_release, None
-            if on_release is None:
+            if self.is_released:
                 return
-            self.ended_at = self.ended_at or time.monotonic()
-            self.job.lose()
+            self.is_released = True
+            if not self.ended_at:
+                self.ended_at = time.monotonic()
+                self.job.lose()
             self.session.denial_watchers.discard(self.job.note_denial)
             try:
-                self._close_pty()
+                if self._pty is not None:
+                    self._close_pty()
                 if self._limit_watch and not self.job.timed_out:
                     returncode = self.job.returncode or 0
                     self.limit = self._limit_watch.culprit(returncode, self.job.cpu_seconds)
                 if self.job.overdue:  # so all of a warm sandbox must go with it
                     self.session.signal_stage_two(signal.SIGKILL)
                     self.session.close()
-                on_release(self)
+                self._on_release(self)
                 if self.takes_alerts:
                     self.alerts = self.session.new_alerts()
             finally:
@@ -180,10 +191,7 @@ class Execution:
             found += infer_denials(self.session.plan, error_output, self.job.directory)
         return found[:MAX_DENIALS]
 
-    def _handle(self, event: events.Event) -> None:
-        self.job.handle(event)
-        if self.job.status is not None:
-            self.ended_at = time.monotonic()
+    def _follow_up(self, event: events.Event) -> None:
         if isinstance(event, events.Forked):
             self.channel.tell_senders(False)
         elif self.job.left_processes and (pipes := self.attachment.drain()):
@@ -195,10 +203,7 @@ class Execution:
             if not self.job.finished and self.channel.fileno() >= 0:
                 self.channel.send(kind, first, second)
 
-    def _send_command(self, streams: list[int], records: bytes) -> None:
-        if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
-            self.channel.send(lib.SBX_SPAWN, fds=streams, text=records)
-            return
+    def _send_in_a_file(self, streams: list[int], records: bytes) -> None:
         file = calls.memory_file(records)
         try:
             self.channel.send(lib.SBX_SPAWN, fds=[*streams, file])

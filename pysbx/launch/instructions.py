@@ -7,7 +7,7 @@ from pysbx.plan.build import Plan
 from pysbx.plan.environment import Variables
 
 NULL, TERMINAL = -1, -2  # the sources of a stream that are no descriptor of the launcher's
-_SOURCE_CODES = {NULL: 1, TERMINAL: 2}
+_SOURCE_CODES = {NULL: b"1", TERMINAL: b"2"}
 
 
 class Command(NamedTuple):
@@ -31,26 +31,47 @@ def command_directory(plan: Plan, command: Command) -> str:
 
 def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = None) -> bytes:
     """Return the instructions for one command. `pty` is its place among the descriptors sent."""
-    directory = command_directory(plan, command)
-    variables = plan.environment.apply(_given_variables(plan, command, directory), directory)
-    fields = [b"directory", os.fsencode(directory)]
-    for argument in command.arguments:
+    global _last_setting  # noqa: PLW0603
+    arguments, streams, variables, directory, timeout, background, announce, *_ = command
+    fields: list[bytes] = []
+    for argument in arguments:
         fields += (b"argument", argument)
-    for target, source in sorted(command.streams.items()):
-        fields += (b"stream", b"%d" % target, b"%d" % _SOURCE_CODES.get(source, 0))
-    if command.timeout is not None:
-        fields += (b"timeout", b"%d" % max(1, min(command.timeout * 1000, 2**50)))
+    for target in sorted(streams):
+        fields += (b"stream", b"%d" % target, _SOURCE_CODES.get(streams[target], b"0"))
+    if timeout is not None:
+        fields += (b"timeout", b"%d" % max(1, min(timeout * 1000, 2**50)))
     if feed:
         fields.append(b"feed")
     if pty is not None:
         fields += (b"terminal", b"%d" % pty)
-    if command.background:
+    if background:
         fields.append(b"background")
-    if command.announce:
+    if announce:
         fields.append(b"announce")
     if command.serves_files:
         return _joined([*fields, b"serve-files"])
-    return _joined(fields) + _program_and_variables(command.arguments[0], variables)
+    # The longest part of a command is seldom new, so the last answer is kept.
+    source = os.environb._data if variables is None else variables  # type: ignore[attr-defined]
+    given = (arguments[0], directory, variables is None, command.extra_variables, [*source])
+    last_plan, last_given, last_source, setting = _last_setting
+    if last_plan is not plan or given != last_given or source != last_source:
+        source = source.copy()  # before it is read, as another thread may be changing it
+        setting = _encode_setting(plan, command)
+        _last_setting = plan, given, source, setting
+    return _joined(fields) + setting
+
+
+def _encode_setting(plan: Plan, command: Command) -> bytes:
+    """Encode the folder, the places where the program may be, and the variables."""
+    program, directory = command.arguments[0], command_directory(plan, command)
+    variables = plan.environment.apply(_given_variables(plan, command, directory), directory)
+    folders = variables.get(b"PATH", b"/bin:/usr/bin").split(b":")
+    places = [program] if b"/" in program else [(at or b".") + b"/" + program for at in folders]
+    fields = [b"directory", os.fsencode(directory)]
+    fields += [field for place in places for field in (b"program", place)]
+    for name, value in variables.items():
+        fields += (b"variable", name + b"=" + value)
+    return _joined(fields)
 
 
 def _given_variables(plan: Plan, command: Command, directory: str) -> Variables | None:
@@ -64,21 +85,6 @@ def _given_variables(plan: Plan, command: Command, directory: str) -> Variables 
     return base | command.extra_variables
 
 
-def _program_and_variables(program: bytes, variables: Variables) -> bytes:
-    """Encode the longest part of a command. It is seldom new, so the last answer is kept."""
-    global _last  # noqa: PLW0603
-    question, encoded = _last
-    if question != (now := (program, [*variables], variables)):  # their order shows too
-        folders = variables.get(b"PATH", b"/bin:/usr/bin").split(b":")
-        places = [program] if b"/" in program else [(at or b".") + b"/" + program for at in folders]
-        fields = [field for place in places for field in (b"program", place)]
-        for name, value in variables.items():
-            fields += (b"variable", name + b"=" + value)
-        encoded = _joined(fields)
-        _last = now, encoded
-    return encoded
-
-
 def _joined(fields: list[bytes]) -> bytes:
     encoded = b"\0".join(fields) + b"\0"
     # A stray NUL would let an argument pass for an instruction.
@@ -87,4 +93,4 @@ def _joined(fields: list[bytes]) -> bytes:
     return encoded
 
 
-_last: tuple[object, bytes] = None, b""
+_last_setting: tuple[object, object, object, bytes] = None, None, None, b""

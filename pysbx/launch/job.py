@@ -12,51 +12,41 @@ from pysbx.plan.build import Plan
 from pysbx.report.syscall_denials import describe_call
 
 MAX_DENIALS = 64
-KILLED = 9  # the wait status of a command that went down with its sandbox
+KILLED = -9  # the return code of a command that went down with its sandbox
 
 # How long past the grace period the keeper may stay silent before the launcher steps in.
 BACKSTOP_SECONDS = lib.SBX_GRACE_MS / 1000 + 3
 
 
 class Job:
+    program = ""
+    pid: int | None = None  # as the launcher sees it, and only if announced
+    started = False
+    stopped_by: int | None = None
+    backstop: float | None = None  # when to stop trusting the keeper to end the command
+    # How it finished.
+    finished = False
+    returncode: int | None = None
+    timed_out = False
+    refusal: Exception | None = None  # why it did not start
+    left_processes = False
+    used = b""  # an sbx_usage, if the keeper sent one
+    emptied = False  # the keeper is still there, and has said that it has no process left
+    lost = False  # the keeper never said that it ended, so its tree may still be dying
+    overdue = False  # the keeper could not end it by the backstop
+
     def __init__(self, plan: Plan) -> None:
-        self.program = ""
         self.directory = plan.directory
-        self.pid: int | None = None  # as the launcher sees it, and only if announced
-        self.started = False
-        self.stopped_by: int | None = None
         self.denials: dict[Denial, None] = {}
-        self.backstop: float | None = None  # when to stop trusting the keeper to end the command
-        # How it finished.
-        self.status: int | None = None
-        self.timed_out = False
-        self.refusal: Exception | None = None  # why it did not start
-        self.left_processes = False
-        self.used = b""  # an sbx_usage, if the keeper sent one
-        self.lost = False  # the keeper never said that it ended, so its tree may still be dying
-        self.overdue = False  # the keeper could not end it by the backstop
         self._plan = plan
 
     @property
-    def finished(self) -> bool:
-        return self.status is not None
-
-    @property
-    def returncode(self) -> int | None:
-        return None if self.status is None else os.waitstatus_to_exitcode(self.status)
-
-    @property
-    def emptied(self) -> bool:
-        """Whether the keeper is still there, and has said that it has no process left."""
-        return self.finished and not (self.lost or self.left_processes)
-
-    @property
     def cpu_seconds(self) -> float:
-        return struct.unpack("QQ", self.used)[0] / 1e6 if self.used else 0
+        return decode_usage(self.used)[0]
 
     @property
     def peak_memory(self) -> int:
-        return struct.unpack("QQ", self.used)[1] * 1024 if self.used else 0
+        return decode_usage(self.used)[1]
 
     def expect_end_by(self, moment: float) -> None:
         """Note that the keeper will send TERM at this moment, at the latest."""
@@ -69,7 +59,9 @@ class Job:
     def handle(self, event: events.Event) -> None:
         match event:
             case events.Exited():
-                self.status, self.timed_out, self.left_processes, self.used = event
+                status, self.timed_out, self.left_processes, self.used = event
+                self.returncode = os.waitstatus_to_exitcode(status)
+                self.finished, self.emptied = True, not self.left_processes
             case events.Denied():
                 self.note_denial(describe_call(self._plan, *event))
             case events.Forked():
@@ -79,9 +71,9 @@ class Job:
             case events.Stopped():
                 self.stopped_by = event.signal
             case events.NotStarted():
-                self.status, self.refusal = KILLED, self._why_not_started(event)
+                self._refuse(self._why_not_started(event))
             case events.Stale():
-                self.status, self.refusal = KILLED, _stale_error(event.path)
+                self._refuse(_stale_error(event.path))
             case events.Failed():
                 self.refusal = SandboxError(event.cause)
                 self.lose()
@@ -96,7 +88,10 @@ class Job:
     def lose(self) -> None:
         """Give the command up. Whoever holds its channel must now hang up, which kills it."""
         if not self.finished:
-            self.status, self.lost = KILLED, True
+            self.returncode, self.finished, self.lost = KILLED, True, True
+
+    def _refuse(self, reason: Exception) -> None:
+        self.returncode, self.refusal, self.finished, self.emptied = KILLED, reason, True, True
 
     def _why_not_started(self, event: events.NotStarted) -> Exception:
         number, stage = event
@@ -106,6 +101,12 @@ class Job:
             return SandboxError(f"the sandbox could not start the command: {os.strerror(number)}.")
         name = self.directory if stage == lib.SBX_AT_CHDIR else self.program
         return OSError(number, os.strerror(number), name)
+
+
+def decode_usage(used: bytes) -> tuple[float, int]:
+    """Return the seconds of CPU time and the peak memory in an sbx_usage, or zeros for none."""
+    microseconds, kibibytes = struct.unpack("QQ", used) if used else (0, 0)
+    return microseconds / 1e6, kibibytes * 1024
 
 
 def _stale_error(path: str) -> SandboxError:

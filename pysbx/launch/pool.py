@@ -38,7 +38,8 @@ class Pool:
             raise
 
     def new_execution(self) -> Execution:
-        self.require_owner()
+        if self.session.owner != os.getpid():
+            self.require_owner()
         return Execution(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
 
     def require_open(self) -> None:

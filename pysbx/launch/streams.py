@@ -36,6 +36,8 @@ def inherited_stream(fd: int) -> int:
     One that was closed at start-up may since have become any file of ours, so it becomes NULL.
     """
     kind = lib.sbx_stream_kind(fd)
+    if kind == 0:
+        return fd
     return NULL if kind < 0 or kind & lib.SBX_IS_CLOSED_ON_EXEC else _source(fd, fd, kind)
 
 

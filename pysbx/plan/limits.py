@@ -9,7 +9,10 @@ RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_NPROC = 0, 1, 2, 6
 Rlimit = tuple[int, int, int]  # resource, soft, hard
 
 
-def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tuple[Rlimit, ...]:
+def plan_limits(
+    limits: Limits, real_root: bool, has_user_namespace: bool, own_tasks: int = 1
+) -> tuple[Rlimit, ...]:
+    """Return the rlimits. `own_tasks` is how many processes and threads stage two has."""
     planned = []
     if size := limits.max_process_memory:
         # RLIMIT_AS would also count the address space that Node and the JVM merely reserve.
@@ -22,7 +25,7 @@ def plan_limits(limits: Limits, real_root: bool, has_user_namespace: bool) -> tu
     # Elsewhere the kernel would ignore it or count all of the user's processes, so a cgroup counts.
     count = limits.max_processes
     if count and has_user_namespace and not real_root and counts_processes_by_namespace():
-        planned.append((RLIMIT_NPROC, count + 1, count + 1))  # stage two counts as one
+        planned.append((RLIMIT_NPROC, count + own_tasks, count + own_tasks))
     return tuple(planned)
 
 

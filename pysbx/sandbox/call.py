@@ -18,7 +18,7 @@ from pysbx.sandbox.request import (
     SpawnKeywords,
     checked_request,
 )
-from pysbx.sandbox.result import Result, build_result, with_result
+from pysbx.sandbox.result import Result, begin_result, end_result, with_result
 
 _NO_INPUT = memoryview(b"")
 
@@ -51,21 +51,30 @@ class Call:
             if keywords.get("stdout") is not None or keywords.get("stderr") is not None:
                 raise ValueError("stdout and stderr arguments may not be used with capture_output.")
             keywords["stdout"] = keywords["stderr"] = subprocess.PIPE
-        check_bounds(timeout, max_output)
+        if timeout is not None or max_output is not None:
+            check_bounds(timeout, max_output)
         self._request = checked_request(args, keywords)
-        self._input = encode_input(input, self._request)
+        self._input = _NO_INPUT if input is None else encode_input(input, self._request)
         self._new_execution = new_execution
         self._timeout = timeout
         self._check = check
         self._max_output = max_output
 
     def run(self) -> Result:
-        with HeldInterrupts(), Launch(self._new_execution, self._request) as launch:
-            exchange = self._start(launch, allow_interrupts)
-            execution = launch.execution
-            drive(execution, exchange)
-            exchange.drain()
-        return self._judged(build_result(launch, exchange), execution, exchange)
+        launch = Launch(self._new_execution, self._request)
+        with HeldInterrupts():
+            try:
+                exchange = self._start(launch, allow_interrupts)
+                execution, result = launch.execution, begin_result(launch)
+                drive(execution, exchange)
+                if exchange.stdout or exchange.stderr:
+                    exchange.drain()
+            finally:
+                launch.close()
+        end_result(result, launch, exchange)
+        if self._check or execution.job.timed_out:
+            self._judge(result, execution, exchange)
+        return result
 
     async def arun(self) -> Result:
         driver = Driver()
@@ -78,7 +87,8 @@ class Call:
         def finish() -> Result:
             exchange.drain()
             launch.close()
-            return build_result(launch, exchange, bool(driver.cancellation))
+            end_result(result := begin_result(launch), launch, exchange, bool(driver.cancellation))
+            return result
 
         with Launch(self._new_execution, self._request) as launch:
             try:
@@ -93,7 +103,8 @@ class Call:
             raise with_result(driver.cancellation, result)
         if execution.job.refusal:
             raise execution.job.refusal
-        return self._judged(result, execution, exchange)
+        self._judge(result, execution, exchange)
+        return result
 
     def _start(self, launch: Launch, last_chance: Callable[[], None]) -> Exchange:
         launch.start(last_chance, self._timeout)
@@ -101,12 +112,11 @@ class Call:
         launch.execution.attachment = exchange
         return exchange
 
-    def _judged(self, result: Result, execution: Execution, exchange: Exchange) -> Result:
+    def _judge(self, result: Result, execution: Execution, exchange: Exchange) -> None:
         if execution.job.timed_out:
             raise with_result(timeout_error(self._request, self._timeout or 0, exchange), result)
         if self._check:
             result.check_returncode()
-        return result
 
 
 def check_bounds(timeout: float | None, max_output: int | None) -> None:

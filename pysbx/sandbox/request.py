@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple, Self, TypedDict
 
 from pysbx._errors import SHORTAGES, shortage
 from pysbx._native._core import lib
-from pysbx.launch.blocking import collect_dropped
+from pysbx.launch.blocking import collect_dropped, dropped
 from pysbx.launch.execution import Execution
 from pysbx.launch.instructions import NULL, TERMINAL, Command
 from pysbx.launch.streams import checked_stream, inherited_stream
@@ -81,12 +81,14 @@ def checked_request(args: Arguments, keywords: Mapping[str, Any]) -> Request:
 
 
 Pipes = list[int | None]  # one end each of stdin, stdout and stderr, where they are pipes
+_NO_PIPES: Pipes = [None, None, None]
 
 
 class Launch:
     """A command's sandbox and pipes. Leaving its `with` block kills it if it is still running."""
 
     execution: Execution
+    _has_execution = False
     log: CommandLog | None = None
     window: bytes | None = None  # the size of the command's pty, if it is to have one
     on_pty: Sequence[int] = ()  # which of `pipes` are that pty
@@ -96,13 +98,13 @@ class Launch:
         self._theirs: Pipes = [None, None, None]
         self._new_execution = new_execution
         self.request = request
-        self._has_execution = False
 
     def start(
         self, last_chance: Callable[[], None], timeout: float | None = None, announce: bool = False
     ) -> None:
         """Set the sandbox up and start the command, unless `last_chance` raises in between."""
-        collect_dropped()
+        if dropped:
+            collect_dropped()
         request = self.request
         arguments = _arguments(request)
         variables = None if request.env is None else encode_variables(request.env)
@@ -110,7 +112,7 @@ class Launch:
         directory = None if request.cwd is None else os.fsdecode(request.cwd)
         try:
             streams = _wire(request, self.pipes, self._theirs, bool(self.window))
-            host_files = [fd for fd in streams.values() if fd >= 0 and fd not in self._theirs]
+            host_files = set(streams.values()).difference(self._theirs, (NULL, TERMINAL))
             self.execution = self._new_execution(tuple(host_files), bool(self.window), timeout)
             self._has_execution = True
             if self.window:
@@ -128,6 +130,7 @@ class Launch:
                     announce,
                     private,
                     extra,
+                    False,
                 )
             )
             if logger := listening_logger():
@@ -160,10 +163,11 @@ class Launch:
 
     def close(self) -> None:
         try:
-            if self._has_execution:
+            if self._has_execution and not self.execution.is_released:
                 self.execution.release()
         finally:
-            _close(self.pipes)
+            if self.pipes != _NO_PIPES:
+                _close(self.pipes)
 
     def __enter__(self) -> Self:
         return self
@@ -181,7 +185,8 @@ def _close(pipes: Pipes, which: Iterable[int] = range(3)) -> None:
 
 def _arguments(request: Request) -> list[bytes]:
     args = request.args
-    words = [args] if isinstance(args, str | bytes | os.PathLike) else args
+    is_one_word = not isinstance(args, list) and isinstance(args, str | bytes | os.PathLike)
+    words: Any = [args] if is_one_word else args
     arguments = list(map(os.fsencode, words))
     if not arguments:
         raise ValueError("the command is empty")
@@ -201,7 +206,10 @@ def encode_variables(env: Mapping[str, str] | Mapping[bytes, bytes]) -> dict[byt
 
 def _wire(request: Request, ours: Pipes, theirs: Pipes, has_pty: bool) -> dict[int, int]:
     # These come first, or a pipe of ours could pass for one that the caller has closed.
-    streams = {fd: checked_stream(fd, fd) for fd in request.pass_fds if fd not in (0, 1, 2)}
+    streams = {}
+    for fd in request.pass_fds:
+        if fd not in (0, 1, 2):
+            streams[fd] = checked_stream(fd, fd)
     if len(streams) > MAX_PASSED_FDS:
         raise ValueError(f"pass_fds takes at most {MAX_PASSED_FDS} descriptors")
     for target, stream in enumerate((request.stdin, request.stdout, request.stderr)):

@@ -1,10 +1,12 @@
 """What a finished command leaves."""
 
 import subprocess
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pysbx._records import Alert, Denial, Layer
 from pysbx.launch.execution import Execution
+from pysbx.launch.job import decode_usage
 from pysbx.sandbox.exchange import Exchange
 from pysbx.sandbox.request import Launch
 
@@ -25,8 +27,12 @@ class Result(subprocess.CompletedProcess[Any]):
     layers: dict[str, Layer]
     denials: list[Denial]
     alerts: list[Alert]
-    usage: Usage
     limit: str | None = None  # the keyword of the one that made the command fail
+    _used: tuple[float, bytes] = 0, b""  # the wall time, and an sbx_usage
+
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage(self._used[0], *decode_usage(self._used[1]))
 
     def check_returncode(self) -> None:
         """Raise `CalledProcessError` for a failure. Its `result` is this object."""
@@ -42,18 +48,29 @@ def usage_of(execution: Execution) -> Usage:
     return Usage(execution.ended_at - execution.started_at, job.cpu_seconds, job.peak_memory)
 
 
-def build_result(launch: Launch, exchange: Exchange, cancelled: bool = False) -> Result:
-    request, execution = launch.request, launch.execution
+def begin_result(launch: Launch) -> Result:
+    """Return the result of a command that has just started. This is time that nobody waits for."""
+    result = Result(launch.request.args, 0)
+    result.truncated = False
+    result.layers = dict(launch.execution.layers)
+    result.denials = []
+    return result
+
+
+def end_result(result: Result, launch: Launch, exchange: Exchange, cancelled: bool = False) -> None:
+    execution, complaints = launch.execution, b""
     job = execution.job
-    result = Result(request.args, job.returncode or 0)
-    add_output(result, exchange, request.text_encoding, request.errors, job.timed_out or cancelled)
-    result.usage, result.limit = usage_of(execution), execution.limit
-    result.layers = dict(execution.layers)
-    result.denials = execution.denials(exchange.error_output(bool(job.returncode)))
-    result.alerts = execution.alerts
+    result.returncode = job.returncode or 0
+    result._used = execution.ended_at - execution.started_at, job.used
+    result.limit, result.alerts = execution.limit, execution.alerts
+    if exchange.stdout or exchange.stderr:
+        request, cut_short = launch.request, job.timed_out or cancelled
+        add_output(result, exchange, request.text_encoding, request.errors, cut_short)
+        complaints = exchange.error_output(bool(job.returncode))
+    if job.denials or complaints:
+        result.denials = execution.denials(complaints)
     if launch.log:
         launch.log.end(result.returncode, result.denials, result.alerts)
-    return result
 
 
 def add_output(

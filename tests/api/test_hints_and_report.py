@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from hosts.simulated import with_masked_proc
 from support.driver import SYSTEM_PYTHON
 
 
@@ -37,6 +38,7 @@ def test_a_hint_cannot_drive_the_terminal(user_sbx):
 
 def test_a_user_lookup_on_an_older_kernel_gets_no_hint(user_sbx):
     older = {"env": {"PYSBX_TEST_LANDLOCK_ABI": "6"}}
+    with_masked_proc(user_sbx)  # where no Unix socket can be made
     report = user_sbx.report("--", "id", "no-such-user", **older)
     assert [denial["target"] for denial in report["denials"]] == ["AF_UNIX"]
     assert hints(user_sbx.run("--", "id", "no-such-user", **older)) == []
@@ -49,6 +51,7 @@ def test_the_report(sbx):
     report = sbx.report("--set-env", "TOKEN=hunter2", "--", SYSTEM_PYTHON, "-ISc", code)
     assert "hunter2" not in json.dumps(report)
     assert set(report.pop("layers")["view"]) == {"complete", "lacks"}
+    assert set(report.pop("usage")) == {"wall_seconds", "cpu_seconds", "peak_memory"}
     fields = ("layer", "operation", "target", "hint", "inferred")
     denials = [
         ("seccomp", "socket", "AF_INET", "--network loopback", False),
@@ -57,6 +60,7 @@ def test_the_report(sbx):
     assert report == {
         "version": 1,
         "alerts": [],
+        "limit": None,
         "exit_status": 1,
         "returncode": 1,
         "timed_out": False,

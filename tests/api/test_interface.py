@@ -202,5 +202,5 @@ def test_describe_tells_what_this_host_lacks(workspace, monkeypatch):
     with box.start() as live:
         assert "keep running between commands" in live.describe()
         for words in (box.describe(), live.describe()):
-            assert "Named Unix sockets do not work." in words
+            assert "Unix datagram sockets do not work." in words
             assert live.layers["view"].lacks[-1] in words
