@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import globs, launching, transfer
+from benchmarks import globs, launching, older_kernels, transfer
 from benchmarks.figures import Target
 from benchmarks.rounds import Contender
 from benchmarks.scene import Scene
@@ -32,6 +32,14 @@ MEASURES = {
         Target("pysbx", "÷", "sandlock", "below", 1),
         Target("pysbx", "÷", "nono-py", "below", 1),
     )),
+    "old-launch": Measure(
+        'Sandbox.run(["true"]) before Linux 7.1', "ms", 100, older_kernels.launch,
+        (Target("ABI 6", "÷", "this kernel", "at most", 1.1),),
+    ),
+    "old-connect": Measure(
+        "A loopback connection before Linux 7.1", "µs", 15, older_kernels.connect,
+        (Target("ABI 6", "÷", "this kernel", "at most", 3),),
+    ),
     "domains": Measure("A launch with a domain rule", "ms", 20, launching.domains, (
         Target("sandbox-runtime", "÷", "pysbx", "at least", 5),
     )),

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pysbx._records import Alert, Denial
     from pysbx.launch.cgroups import Cgroup
     from pysbx.net.gateway import Gateway
+    from pysbx.store.leases import Leases
 
 
 _LAST_WORDS_MS = 5000
@@ -44,7 +45,9 @@ class Session:
     `streams` are the host files that the spec's needs speak of. They stay the caller's.
     """
 
-    def __init__(self, spec: LaunchSpec, streams: Sequence[int] = ()) -> None:
+    def __init__(
+        self, spec: LaunchSpec, streams: Sequence[int] = (), leases: Leases | None = None
+    ) -> None:
         self.spec = spec
         self.plan = spec.plan
         self.layers = word_layers(spec.walls, spec.gaps)
@@ -61,6 +64,8 @@ class Session:
         profile, files = spec.plan.profile, spec.plan.files
         is_surveyed = profile.protect_metadata and not (files.unrestricted or spec.needs.probe)
         self._survey = Survey(profile, files) if is_surveyed else None
+        self._leases = leases
+        self.owns_leases = False  # until it has started, another attempt may need them
         self._owned = ExitStack()
         _open_sessions.add(self)
         try:

@@ -17,6 +17,7 @@ class Rule(NamedTuple):
     origin: str  # where the rule came from, in words for the user
     temporary: bool = False  # /tmp or $TMPDIR, which everybody shares
     if_present: bool = False  # a missing path gets no placeholder
+    private: bool = False  # what is written there never reaches the host
 
 
 class Glob(NamedTuple):
@@ -59,6 +60,48 @@ class Limits(NamedTuple):
         return bool(self.max_memory or self.max_cpus or self.max_processes)
 
 
+class Bind(NamedTuple):
+    source: str  # absolute, but with links still in it
+    target: str
+    read_only: bool
+    origin: str
+
+
+class Stack(NamedTuple):
+    """The layers of one overlay, as folders in the store."""
+
+    upper: str
+    work: str
+    lowers: tuple[str, ...]  # between the upper layer and the real folder, topmost first
+
+
+class PrivateView(NamedTuple):
+    """Where the files that a command sees are not simply the host's."""
+
+    draft: str | None = None
+    ephemeral: bool = False
+    overlays: tuple[str, ...] = ()  # real paths, as is the rootfs
+    tmpfs: tuple[str, ...] = ()
+    mounts: tuple[Bind, ...] = ()
+    rootfs: str | None = None
+    # The layers over each real folder. They are filled in for one launch, once it has leased them.
+    stacks: tuple[tuple[str, Stack], ...] = ()
+
+    @property
+    def has_draft(self) -> bool:
+        return self.draft is not None or self.ephemeral
+
+    @property
+    def has_layers(self) -> bool:
+        return self.has_draft or bool(self.overlays or self.rootfs)
+
+    @property
+    def option(self) -> str | None:
+        """The flag of the first of these that is in use, or None if the view is the host's."""
+        flags = ("--draft", "--ephemeral", "--overlay", "--tmpfs", "--mount", "--rootfs")
+        return next((flag for flag, value in zip(flags, self, strict=False) if value), None)
+
+
 class Profile(NamedTuple):
     workspace: str  # a real path
     # The links that led to the workspace and the home folder when the caller named them.
@@ -79,3 +122,4 @@ class Profile(NamedTuple):
     fresh_proc: bool = True
     notes: tuple[str, ...] = ()
     fake_root: bool = False
+    view: PrivateView = PrivateView()

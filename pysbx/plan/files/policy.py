@@ -80,6 +80,7 @@ class OpenPolicy(PathTable):
         self.awaited: set[str] = set()  # denied and missing, where only the host can create them
         self.skipped: list[Skipped] = []
         self.unrestricted = False
+        self.workspace = "/"  # where the command sees it
         # Where an earlier command may have written. It rests on nothing that one could have made.
         self.worst_case: PathTable = self
 
@@ -87,7 +88,9 @@ class OpenPolicy(PathTable):
 class FilePolicy(PathTable):
     """A finished policy: the fields of an OpenPolicy, in containers that cannot be changed."""
 
-    def __init__(self, built: OpenPolicy) -> None:
+    def __init__(self, built: OpenPolicy, host: "FilePolicy | None" = None) -> None:
+        self._host = host
+        self.workspace = built.workspace
         self.entries = MappingProxyType(built.entries)
         self.links = MappingProxyType(built.links)
         self.pinned = frozenset(built.pinned)
@@ -108,6 +111,11 @@ class FilePolicy(PathTable):
             for path, entry in sorted(built.entries.items())
             if entry.access != built.surrounding(path) or entry.access == "private"
         )
+
+    @property
+    def host(self) -> "FilePolicy":
+        """The same rules by the host's paths, as if nothing were layered or shown elsewhere."""
+        return self._host or self
 
 
 def may_change(path: str) -> bool:

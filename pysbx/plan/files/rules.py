@@ -27,6 +27,7 @@ class PolicyBuilder:
     def __init__(self, profile: Profile, has_view: bool) -> None:
         self.profile = profile
         self.policy = OpenPolicy()
+        self.policy.workspace = profile.workspace
         self.rules: dict[str, tuple[Rule, Resolved]] = {}  # the winning rule on each real path
         self._has_view = has_view
         self._is_root = os.getuid() == 0

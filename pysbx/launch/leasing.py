@@ -1,0 +1,45 @@
+"""Take a launch's layers from the store before it is planned, and give them back after its end."""
+
+from __future__ import annotations
+
+from pysbx._typing import TYPE_CHECKING, Self
+from pysbx.profile.model import Profile, Stack
+
+if TYPE_CHECKING:
+    from pysbx.launch.session import Session
+    from pysbx.store.leases import Leases
+
+
+class Leased:
+    """A context that holds a profile's layers, until `hand_over` gives them to a session.
+
+    With `look_only`, it names the layers as they are now, and changes nothing.
+    """
+
+    def __init__(self, profile: Profile, look_only: bool = False) -> None:
+        self.profile = profile
+        self.leases: Leases | None = None
+        if (view := profile.view).has_layers:
+            from pysbx.store.leases import Leases
+
+            self.leases = Leases(
+                profile.workspace,
+                draft=view.draft,
+                ephemeral=view.ephemeral,
+                overlays=view.overlays,
+                rootfs=view.rootfs,
+                look_only=look_only,
+            )
+            stacks = [(real, Stack(*stack[:3])) for real, stack in self.leases.stacks.items()]
+            self.profile = profile._replace(view=view._replace(stacks=tuple(stacks)))
+
+    def hand_over(self, session: Session) -> Session:
+        session.owns_leases, self.leases = True, None
+        return session
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.leases:
+            self.leases.release()
