@@ -6,15 +6,16 @@ import os
 import select
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from pysbx._text import printable
 from pysbx._typing import TYPE_CHECKING, Self
 from pysbx.launch.blocking import drive
 from pysbx.launch.choice import open_session
 from pysbx.launch.execution import Attachment, Execution, Interests, cold_execution
 from pysbx.launch.instructions import TERMINAL, Command
 from pysbx.launch.streams import inherited_stream
-from pysbx.relay.output import KEPT_BYTES
+from pysbx.relay.output import KEPT_BYTES, write_all
 from pysbx.relay.signals import OF_JOB_CONTROL, TO_COMMAND, Signals, stop_self
 from pysbx.relay.tap import FileTap, PipeTap, tap_for
 from pysbx.relay.threads import start_thread
@@ -22,6 +23,7 @@ from pysbx.relay.threads import start_thread
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from pysbx._records import Alert
     from pysbx.launch.job import Job
     from pysbx.profile.model import Profile
     from pysbx.relay.terminal import Terminal
@@ -32,6 +34,8 @@ EXIT_TIMED_OUT = 124
 _FOREGROUND_CHECK_SECONDS = 0.1
 # How long a reader has to take the last output of a command that was told to end.
 _LAST_OUTPUT_SECONDS = 1
+# How long a warning waits for room. After that it is kept for the end.
+_WARNING_SECONDS = 0.1
 
 
 class Foreground(Attachment):
@@ -43,6 +47,7 @@ class Foreground(Attachment):
         self._terminal = self._find_terminal()
         self._wants_tap = tap and self._streams[2] >= 0
         self._tap: FileTap | PipeTap | None = None
+        self._early_alerts: dict[Alert, bool] = {}  # and whether each has been said
         self._has_timeout = self._asked_to_stop = self._asked_to_end = False
         with ExitStack() as owned:
             owned.callback(self._finish_tap)
@@ -54,6 +59,8 @@ class Foreground(Attachment):
             files = [fd for fd in self._streams.values() if fd >= 0]
             self.execution = self._new_execution(profile, files, bool(self._terminal))
             self.session = self.execution.session
+            # A warm sandbox's alerts are its owner's to hand out.
+            self._mender = None if self.session.spec.needs.warm else self.session.mender
             owned.callback(self.execution.release)
             self._owned = owned.pop_all()
 
@@ -77,7 +84,8 @@ class Foreground(Attachment):
         return ending.partition(b"\n")[2] if len(ending) >= KEPT_BYTES else ending
 
     def unsaid_alerts(self) -> list[str]:
-        return [f"warning: {alert.message}" for alert in self.execution.alerts]
+        unsaid = [alert for alert in self.execution.alerts if not self._early_alerts.get(alert)]
+        return [f"warning: {alert.message}" for alert in unsaid]
 
     def run(
         self, arguments: list[str], directory: str | None = None, timeout: float | None = None
@@ -97,11 +105,14 @@ class Foreground(Attachment):
         if self._tap:
             self._tap.hand_over()
         drive(execution, self)
+        execution.alerts = list(dict.fromkeys([*self._early_alerts, *execution.alerts]))
         if terminal:
             _share_interrupt(execution.job, terminal)
 
     def interests(self) -> Interests:
         interests = self._terminal.interests() if self._terminal else {}
+        if self._mender and self._mender.is_listening:
+            interests = interests | {self._mender.fileno(): select.POLLIN}
         return interests | {self._signals.fd: select.POLLIN}
 
     def wake_at(self) -> float | None:
@@ -114,6 +125,8 @@ class Foreground(Attachment):
             if fd == self._signals.fd:
                 for number in os.read(fd, 64):
                     self._pass_on(execution, number)
+            elif self._mender and fd == self._mender.fileno():
+                self._warn_at_once(self._mender.new_alerts())
             elif terminal:
                 was_there = not terminal.hung_up
                 terminal.serve(fd, events)
@@ -129,6 +142,15 @@ class Foreground(Attachment):
         if profile.network.mode in ("loopback", "proxy"):
             start_thread(bool)  # so that the gateway's will start too
         return cold_execution(open_session(profile, files, pty=pty))
+
+    def _warn_at_once(self, alerts: list[Alert]) -> None:
+        for alert in alerts:
+            if alert not in self._early_alerts:
+                line = os.fsencode(f"pysbx: warning: {printable(alert.message)}\n")
+                self._early_alerts[alert] = False
+                with suppress(OSError):
+                    write_all(2, line, time.monotonic() + _WARNING_SECONDS)
+                    self._early_alerts[alert] = True
 
     def _find_terminal(self) -> Terminal | None:
         ttys = [fd for fd in (0, 1, 2) if self._streams[fd] >= 0 and os.isatty(fd)]
