@@ -5,6 +5,7 @@ for a preview, pysbx.launch.probe finds out what this host can really do.
 """
 
 import errno
+import os
 from collections.abc import Callable, Sequence
 
 from pysbx._errors import SHORTAGES, DigestError, HostError, ProfileError, SandboxError, shortage
@@ -127,6 +128,10 @@ def _with_a_bwrap(
         except probe.CannotStartError as unusable:
             failures[bwrap.path] = unusable.failure
             passed_over.append(f"{bwrap.path} cannot start a sandbox: {unusable.failure.cause}")
+        except FileNotFoundError as error:
+            if os.path.exists("/proc/self"):
+                raise
+            failures[bwrap.path] = SetupError(f"{error.filename} is missing.")
     raise _NoBwrapError(failures, passed_over)
 
 

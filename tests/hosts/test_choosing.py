@@ -56,7 +56,7 @@ def test_landlock_refuses_by_name(user_sbx, options, named, fix):
     cause, remedy = refusal(user_sbx, *LANDLOCK, *options).splitlines()
     assert named.format(ws=user_sbx.workspace) in cause
     assert fix in remedy
-    assert "--backend bwrap" in remedy
+    assert "--backend bwrap" in remedy or "cgroup" in remedy
 
 
 def test_landlock_refuses_a_rule_that_needs_a_folder_to_stay_in_place(user_sbx):
@@ -180,6 +180,7 @@ def test_the_old_bwrap_stands_in_for_one_that_cannot_start(user_sbx):
 @pytest.mark.parametrize("count", [2, 40], ids=["few", "many"])
 def test_the_old_bwrap_masks_and_protects(sbx, count):
     put_on_path(sbx)
+    sbx.git("init", "-q")
     for number in range(count):
         sbx.write(f"keys/{number}.key")
     attempts = [

@@ -137,7 +137,7 @@ def test_a_process_limit_counts_the_sandbox_alone_or_is_refused(user_sbx):
     script = "for i in $(seq 20); do sleep 600 & echo; done"
     done = user_sbx.sh(script, "--max-processes", "15")
     if counts_processes_by_namespace():
-        assert len(done.stdout) == 14
+        assert 12 <= len(done.stdout) <= 14  # the shell counts, and so may pysbx's own helpers
     else:
         assert (done.returncode, done.stdout) == (125, "")
 

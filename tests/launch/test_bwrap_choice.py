@@ -67,6 +67,7 @@ def test_an_old_or_incapable_one_gives_way_to_the_bundled(user_sbx, unfit):
 
 def test_one_without_descriptor_binds_still_builds_the_view(sbx):
     calls = system_bwrap(sbx, sbx.outside, options="--as-pid-1 --perms")
+    sbx.git("init", "-q")
     assert sbx.attempt(["open('new', 'w')", "open('.git/new', 'w')"]) == ["ok", "EROFS"]
     assert "--ro-bind" in calls()[-1]
     assert "--ro-bind-fd" not in calls()[-1]
