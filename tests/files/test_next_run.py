@@ -1,7 +1,7 @@
 """Nothing that one command leaves behind makes the next run enforce less."""
 
 import pytest
-from files.probes import Waiting
+from files.probes import HELD, Waiting, expect
 
 
 def test_a_link_named_like_a_pattern_does_not_vouch_for_other_links(sbx):
@@ -80,7 +80,7 @@ def test_no_repository_can_be_planted_in_a_submodule_that_is_not_checked_out(sbx
     (sbx.workspace / "sub").mkdir()
     plants = ["open('.gitmodules', 'a')", "os.makedirs('sub/.git/hooks')"]
     placeholders = Waiting(sbx, *other_run).ready()
-    assert sbx.attempt(plants) == ["EROFS"] * 2
+    expect(sbx, [], {plants[0]: "EROFS", plants[1]: HELD})
     placeholders.end()
     sbx.sh("git status", check=True)
     assert sbx.attempt(plants, "-w", ".git") == ["ok"] * 2

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from files.probes import (
+    HELD,
     PROTECTED_NAMES,
     create,
     expect,
@@ -43,7 +44,7 @@ def test_an_explicit_grant_lifts_a_protection(sbx):
             write(".git/config"): "EROFS",
             write(".aws/config"): "ok",
             mkdir(".agents"): "ok",
-            mkdir(".codex/x"): "EROFS",
+            mkdir(".codex/x"): HELD,
             ls(".git/objects/.git"): "ENOENT",
         },
     )

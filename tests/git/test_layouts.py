@@ -140,6 +140,20 @@ def test_a_sparse_checkout_stays_as_it_was(sbx):
     assert_only_protection_stops_it(scene)
 
 
+def test_the_hosts_git_works_during_a_run(user_sbx):
+    scene = Scene(user_sbx)
+    top = scene.init(scene.top)
+    for feature, state in (("gitlink", "filled"), *(p for p in PREVENTED if p[1] == "missing")):
+        getattr(scene, feature)(top, state)
+    # Unless it is ignored, `stash -u` takes an included file's placeholder, and `pop` then fails.
+    user_sbx.write(user_sbx.home / ".config/git/ignore", "conf*/\n")
+    scene.sh(f"cd {top}; git commit -qm more; echo b > file; touch new").build()
+    run = Waiting(user_sbx, "-C", top).ready()
+    script = "git status; git diff; git stash -u; git stash pop; git commit -am x; git clean -fdx"
+    user_sbx.host("sh", "-ec", script, cwd=top, check=True)
+    run.end()
+
+
 def test_settings_that_name_no_place_of_their_own_close_nothing(user_sbx):
     user_sbx.git("init", "-q")
     user_sbx.write("notes.txt")

@@ -1,6 +1,7 @@
 """A repository that a command makes, or changes where no rule protects it, is reported."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 from git.layouts import Scene
@@ -78,6 +79,8 @@ def test_a_command_that_changes_nothing_costs_one_stat_for_each_near_folder(tmp_
         (tmp_path / f"{number % 10}/{number}").mkdir(parents=True)
     look = survey(tmp_path)
     looked = []
-    monkeypatch.setattr(planted, "_has_changed", lambda path, _: looked.append(path))
-    assert look.new_alerts() == []
+    long_ago = SimpleNamespace(st_ctime_ns=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda path: looked.append(path) or long_ago)
+        assert look.new_alerts() == []
     assert sum(path.startswith(str(tmp_path)) for path in looked) == planted.NEAREST_FOLDERS

@@ -53,12 +53,28 @@ class Survey:
         for folder in (*nearest, *self._above):
             hazards, self._checked[folder] = self._inspect(folder)
             self._known.update(hazards)
+        self._paths = self._all_paths()
 
     def new_alerts(self) -> list[Alert]:
         """Return what has appeared since the last call. Any thread may ask."""
         with self._lock:
             since, self._since = self._since, file_clock()
-            return self._appeared() + self._in_changed_folders(since)
+            # This runs after every warm command, so the usual case calls no function of ours.
+            for path in self._paths:
+                try:
+                    stamp = os.stat(path).st_ctime_ns
+                except OSError:
+                    continue
+                if stamp >= since or (stamp % 10**9 == 0 and is_since(stamp, since)):
+                    break
+            else:
+                return self._appeared() if self._missing else []
+            alerts = self._appeared() + self._in_changed_folders(since)
+            self._paths = self._all_paths()
+            return alerts
+
+    def _all_paths(self) -> list[str]:
+        return [path for paths in self._checked.values() for path in paths]
 
     def _appeared(self) -> list[Alert]:
         paths = [path for path in self._missing if os.path.exists(path) and not _is_hollow(path)]
