@@ -15,6 +15,7 @@ from pysbx.launch import probe
 from pysbx.launch.bwrap import candidates
 from pysbx.launch.descriptor_limit import room_for, with_own_limit
 from pysbx.launch.failures import SetupError
+from pysbx.launch.leasing import Leased
 from pysbx.launch.session import Session
 from pysbx.paths.lookout import lookouts
 from pysbx.plan.backends import BWRAP, LANDLOCK
@@ -48,7 +49,7 @@ def open_session(
 
     def start(spec: LaunchSpec) -> Session:
         with room_for(spec):
-            return Session(spec, streams)
+            return Session(spec, streams, leased.leases)
 
     def launch(plan: Plan, bwrap: Bwrap | None) -> Session:
         assumed = probe.remembered(plan, bwrap) or Traits()
@@ -66,13 +67,14 @@ def open_session(
         except SetupError as error:
             raise _refusal(first_failure, error, traits) from None
 
-    for _ in range(_ATTEMPTS - 1):
-        try:
-            return _choose(profile, launch, [])
-        except SandboxError as error:
-            if error.kind != "changed":
-                raise
-    return _choose(profile, launch, [])
+    with Leased(profile) as leased:
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return leased.hand_over(_choose(leased.profile, launch, []))
+            except SandboxError as error:
+                if error.kind != "changed":
+                    raise
+        return leased.hand_over(_choose(leased.profile, launch, []))
 
 
 def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpec:
@@ -89,6 +91,7 @@ def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpe
         traits = probe.remembered(plan, bwrap) or probe.examine(plan, bwrap)
         return specify(plan, Needs(), bwrap, traits)
 
+    profile = Leased(profile, look_only=True).profile
     return _choose(profile, look, [] if passed_over is None else passed_over)
 
 

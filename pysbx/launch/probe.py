@@ -12,7 +12,7 @@ from pysbx.plan.backends import BWRAP
 from pysbx.plan.build import Plan, plan_launch
 from pysbx.plan.host import Bwrap, Host, Traits
 from pysbx.plan.spec import Needs, specify
-from pysbx.profile.model import Environment, Limits, Network, Rule
+from pysbx.profile.model import Environment, Limits, Network, PrivateView, Rule
 
 _BEST_FIRST = (
     Traits(),
@@ -90,6 +90,8 @@ def _simplest(plan: Plan) -> Plan:
         environment=Environment(),
         limits=Limits(),
         fresh_proc=True,
+        view=PrivateView(),
+        fake_root=False,
     )
     return plan_launch(profile, plan.host, BWRAP)
 

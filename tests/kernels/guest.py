@@ -53,7 +53,9 @@ def run_in_guest(kernel, command):
             "/guest/results": results,
         }
         qemu, console = MACHINES[kernel.architecture]
-        qemu = [*qemu, "-accel", "tcg", "-smp", "2", "-m", "2G", "-nodefaults", "-nic", "none"]
+        # With a thread for each processor, a kernel that patches its own code sometimes panics.
+        qemu = [*qemu, "-accel", "tcg,thread=single", "-smp", "2", "-m", "2G"]
+        qemu += ["-nodefaults", "-nic", "none"]
         qemu += ["-display", "none", "-serial", "stdio", "-no-reboot"]
         qemu += ["-kernel", *kernel_folder.glob("boot/vmlinuz-*")]
         qemu += ["-append", f"console={console} quiet loglevel=1 panic=-1 mitigations=off"]
