@@ -6,7 +6,6 @@
 #include "stage_two/connector.h"
 #include "stage_two/denials.h"
 #include "stage_two/feed.h"
-#include "stage_two/mounts.h"
 #include "stage_two/network.h"
 #include "stage_two/roles.h"
 #include "stage_two/spawn.h"
@@ -135,12 +134,7 @@ static void start_job(struct keeper *keeper, struct request *request)
 {
     const struct records *setup = keeper->sandbox.setup;
     __attribute__((cleanup(free_records))) struct records records = {0};
-    const char *fallen = keeper->warm ? find_wrong_mount(setup) : NULL;
 
-    if (fallen) {
-        send_event((struct sbx_header){.kind = SBX_STALE}, fallen, strlen(fallen), -1);
-        return;
-    }
     if (read_command(request, &records) < 0 || !feed_stdin(keeper, request, &records) ||
         !take_terminal(&records, request, &keeper->terminal)) {
         SEND(SBX_NOT_STARTED, errno, SBX_AT_SETUP);
