@@ -26,6 +26,7 @@ _SYMPTOM = (
     r"(?i)(?P<read_only>read-only file system|\bEROFS\b)"
     r"|(?P<forbidden>permission denied|\bEACCES\b)"
     r"|(?P<absent>no such file|directory nonexistent|\bENOENT\b)"
+    r"|(?P<in_the_way>not a directory|\bENOTDIR\b)|(?P<taken>file exists|\bEEXIST\b)"
 )
 _COLOUR = r"\x1b\[[0-9;?]*[A-Za-z]"
 _QUOTED = r"""(?:(?<!\w)|(?<=\bb))('[^']+'|"[^"]+"|\u2018[^\u2019]+\u2019|`[^']+')"""
@@ -38,6 +39,7 @@ _WRITING = r"(?i)\b(?:creat|touch|writ|mkdir|truncat|output)"
 _CHANGING_THE_FOLDER = r"(?i)\b(?:remov|unlink|rmdir|mov[ei]|renam|lock\b)"
 # Seen from here, these would be the launcher's own.
 _OF_THE_PROCESS = ("/proc/", "/dev/fd/", "/dev/std")
+_GIT_SETTINGS = ("/.gitconfig", "/.config/git/config")
 
 
 class _Complaint(NamedTuple):
@@ -61,9 +63,8 @@ def _read_line(plan: Plan, symptom: re.Match[str], directory: str) -> Denial | N
             continue
         words = symptom.string.replace(name, "")
         changes_folder = bool(re.search(_CHANGING_THE_FOLDER, words))
-        writing = (
-            changes_folder or symptom.lastgroup == "read_only" or bool(re.search(_WRITING, words))
-        )
+        is_plain = symptom.lastgroup in ("read_only", "taken")
+        writing = changes_folder or is_plain or bool(re.search(_WRITING, words))
         try:
             place = resolve(os.path.join(directory, name))
             denial = _check(plan, _Complaint(place, symptom.lastgroup, writing, changes_folder))
@@ -100,6 +101,11 @@ def _check(plan: Plan, complaint: _Complaint) -> Denial | None:
     write = Denial._of(layer, "write", path, _write_remedy(plan, complaint), True)
     read = Denial._of(layer, "read", path, remedy("read", path), True)
 
+    # A placeholder is no folder and cannot be replaced, so it fails a write in ways of its own.
+    if entry.placeholders and writing and symptom in ("absent", "in_the_way", "taken"):
+        return write if entry.access == "read" else Denial._of(layer, "write", path, None, True)
+    if symptom in ("in_the_way", "taken"):
+        return None
     if entry.access == "deny":
         # A deny always holds on its own path, and a match beats any grant.
         can_reopen = path != rule_path and entry.source == "rule" and place.reached == path
@@ -131,6 +137,9 @@ def _write_remedy(plan: Plan, complaint: _Complaint) -> Remedy | None:
     if complaint.changes_folder and grant == place.path:
         grant = parent_of(grant)
     if entry.source == "own" or not may_change(grant):
+        return None
+    # The user's git settings would stay protected inside a grant of their folder.
+    if grant != place.path and plan.profile.protect_metadata and place.path.endswith(_GIT_SETTINGS):
         return None
     if is_within(grant, rule_path):
         return remedy("write", grant)

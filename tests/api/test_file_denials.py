@@ -82,7 +82,7 @@ def test_writes_outside(sbx):
         "echo >> ../out/old": ("write", out / "old", "--write", out / "old"),
         "rm -f ../out/doomed": ("write", out / "doomed", "--write", out),
         "mv ../out/leaving here": ("write", out / "leaving", "--write", out),
-        "git config --global a.b c": ("write", sbx.home / ".gitconfig", "--write", sbx.home),
+        "git config --global a.b c": ("write", sbx.home / ".gitconfig"),
     }
     check(sbx, cases)
 
@@ -105,13 +105,25 @@ def test_relative_names_in_a_read_only_workspace(user_sbx):
 
 def test_protected_paths(sbx):
     git, own = sbx.workspace / ".git", sbx.install.package / "new.py"
-    check(sbx, {"mkdir -p .git/hooks": ("write", git / "hooks", "--write", git)})
+    check(sbx, {"mkdir -p .git/hooks": ("write", git, "--write", git)})
     sbx.git("init", "-q")
     cases = {
         "git commit -qm x --allow-empty": ("write", git / "index.lock", "--write", git),
         f"touch {own}": ("write", own),
     }
     check(sbx, cases, write=[str(sbx.install.folder)])
+
+
+def test_a_placeholder_that_is_in_the_way(user_sbx):
+    codex, aws, env = (user_sbx.workspace / name for name in (".codex", ".aws", ".env"))
+    user_sbx.write("file")
+    cases = {
+        "mkdir -p .codex/a": ("write", codex, "--write", codex),
+        python("import os; os.mkdir('.aws')"): ("write", aws, "--write", aws),
+        "mkdir .env": ("write", env),
+        **dict.fromkeys(("cat .codex/a", "mkdir file", "touch file/a")),
+    }
+    check(user_sbx, cases, deny=[".env"])
 
 
 def test_denied_paths(sbx):
