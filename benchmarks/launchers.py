@@ -15,6 +15,7 @@ import pysbx
 from benchmarks.enforcement import Launcher
 from pysbx._native.calls import spawn
 from pysbx.launch.choice import preview
+from pysbx.plan.bwrap_arguments import LAST_PID
 from pysbx.plan.files.mounts import Mount
 from pysbx.plan.files.protections import PROTECTED_NAMES
 from pysbx.profile.load import load_profile
@@ -57,6 +58,8 @@ def bare_bwrap(workspace: Path) -> Launcher:
     paths = [os.devnull] * (spec.kept - 2) + [mount.source or os.devnull for mount in mounts]
     descriptors = [0, 1, 2, *(os.open(path, os.O_RDONLY) for path in paths)]
     options = [*spec.arguments[: spec.arguments.index("--chdir")], "--chdir", str(twin)]
+    if LAST_PID in options:  # bwrap would use its descriptor up in the first launch
+        del options[options.index(LAST_PID) - 2 : options.index(LAST_PID) + 1]
 
     def launch(command: list[str]) -> int:
         pid = spawn(bwrap.path, ["bwrap", *options, "--", *command], descriptors)

@@ -22,9 +22,12 @@ CONSEQUENCES = {
     "test.test_subprocess.POSIXProcessTestCase.test_user",
 }
 # These make a Unix datagram socket, which the connector cannot guard.
+_LOOP_TESTS = "test.test_asyncio.test_base_events.BaseEventLoopWithSelectorTests"
+_UNIX_TESTS = "test.test_asyncio.test_unix_events.SelectorEventLoopUnixSocketTests"
 DATAGRAM_TESTS = {
-    f"test.test_asyncio.test_base_events.BaseEventLoopWithSelectorTests.test_create_datagram_{end}"
-    for end in ("endpoint_sock_unix", "endpoint_existing_sock_unix")
+    f"{_LOOP_TESTS}.test_create_datagram_endpoint_sock_unix",
+    f"{_LOOP_TESTS}.test_create_datagram_endpoint_existing_sock_unix",
+    f"{_UNIX_TESTS}.test_create_unix_server_path_dgram",
 }
 UNRECORDED = ("failed", "regrtest records no name when a subtest or a class's set-up fails")
 

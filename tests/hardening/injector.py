@@ -15,6 +15,7 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
 # Imported once here, not again in each fork.
 import pysbx.launch.diagnosis
@@ -114,6 +115,8 @@ class Trace:
             return
         elif event == EXEC_EVENT:
             program = PROGRAMS[os.path.getsize(f"/proc/{pid}/exe")]
+            if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"\0mend\0"):
+                program = "mender"
             self.tracees[pid] = Tracee(program, injured=tracee.injured)
             self.history.append(self.tracees[pid])
         is_ours = stop_signal in (SYSCALL_STOP, signal.SIGTRAP, signal.SIGSTOP)
@@ -150,7 +153,8 @@ def run_command(settings):
     try:
         box = pysbx.Sandbox(**settings["policy"])
         with box.start() if settings["warm"] else nullcontext(box) as runner:
-            return f"status {runner.run(settings['command'], capture_output=True).returncode}"
+            done = runner.run(settings["command"], capture_output=True)
+            return f"status {done.returncode}" + "".join(f", {each.kind}" for each in done.alerts)
     except (pysbx.SandboxError, OSError) as error:
         return f"refused: {error}"
     except Exception as error:
@@ -189,10 +193,14 @@ def take_file(path):
         return None
 
 
-def each_call_once(tracees):
+def each_call_once(tracees, since):
+    """`since` names a call before which none fails, or is None."""
     seen = set()
     for tracee in tracees:
-        for count in range(1, len(tracee.calls) + 1):
+        if since and since not in tracee.calls:
+            continue
+        first = tracee.calls.index(since) if since else 0
+        for count in range(first + 1, len(tracee.calls) + 1):
             window = (tracee.generation, *tracee.calls[:count][-LOOP_WINDOW:])
             if window not in seen:
                 seen.add(window)
@@ -204,7 +212,7 @@ def fail_once(generation, count):
     return lambda at: (at.generation, len(at.calls)) == (generation, count) and next(errors, 0)
 
 
-def each_name_always(tracees):
+def each_name_always(tracees, since):
     """As the seccomp filter of a container would."""
     for name in sorted({name for tracee in tracees for name in tracee.calls}):
         yield lambda at, name=name: at.calls[-1] == name and errno.EPERM
@@ -214,7 +222,7 @@ def main(settings):
     assert platform.machine() == "x86_64", "the registers above are x86-64's"
     undisturbed = launch(settings, lambda tracee: 0)
     faults = each_name_always if settings["lasting"] else each_call_once
-    for fault in faults(undisturbed):
+    for fault in faults(undisturbed, settings["since"]):
         launch(settings, fault)
 
 

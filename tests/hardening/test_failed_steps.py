@@ -45,13 +45,13 @@ OPTIONAL_IPV6_LISTENER = {"socket", "bind", "listen", "sendmsg"}
 STARTING_A_THREAD = {"rt_sigaction", "rt_sigprocmask"}
 
 
-def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False):
+def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False, since=None):
     """Returns the calls whose failure the process went on from, and the calls that stopped it."""
     sbx.write(".git/HEAD")
     # More masks than go through bwrap's arguments, so that stage two mounts them.
     for number in range(20 if "deny" in policy else 0):
         sbx.write(f"secrets/{number}.key")
-    settings = {"program": program, "warm": warm, "lasting": lasting}
+    settings = {"program": program, "warm": warm, "lasting": lasting, "since": since}
     settings |= {"policy": {"max_file_size": "1M", **policy}, "command": ["/bin/sh", "-c", PROBE]}
     script = sbx.write(sbx.home / INJECTOR.name, INJECTOR.read_text())
     done = sbx.host(sbx.install.python, script, json.dumps(settings), check=True, timeout=280)
@@ -66,6 +66,8 @@ def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False):
         if launch["evidence"] is None:
             assert launch["ending"].startswith(("refused", "status -9")), launch
         else:
+            if program == "mender" and launch["ending"] == "status 0":
+                survived.update(launch["failed_calls"])
             # The launcher may try again with a new sandbox, whose /proc may be an empty one.
             assert launch["evidence"] in (undisturbed["evidence"], "file size 2048\n"), launch
         (survived if launch["started_after_failure"] else fatal).update(launch["failed_calls"])
@@ -88,9 +90,16 @@ def test_each_call_of_a_set_up_with_a_connector(user_sbx):
     user_sbx.env[ABI_VARIABLE] = 6
     with socket.create_server(str(user_sbx.outside / "host.sock"), family=socket.AF_UNIX):
         # With a grant, there is no going on without the connector.
-        survived, fatal = inject(user_sbx, {"allow_sockets": ["../out/host.sock"]})
+        survived, fatal = inject(user_sbx, {"allow_sockets": ["../out/host.sock"]}, since="landlock_restrict_self")
     assert survived <= HARMLESS | TRIED_AGAIN | STARTING_A_THREAD
     assert fatal >= {"pidfd_getfd", "process_vm_readv", "memfd_create", "fcntl", "clone3"}
+
+
+def test_a_call_that_always_fails_in_the_mender(user_sbx):
+    """It stops the launch, or the result has an alert."""
+    survived, fatal = inject(user_sbx, {}, program="mender", lasting=True)
+    assert survived <= HARMLESS
+    assert fatal >= {"setns", "recvmsg"}
 
 
 def test_each_call_of_the_landlock_backends_set_up(sbx):

@@ -57,8 +57,6 @@ def test_connections_behave_as_outside(old):
 
     outside = json.loads(old.host(*command, check=True).stdout)
     assert (outside["named"], outside["non_dumpable"]) == ("ok", [0, "ok"])
-    if "CAP_SYS_PTRACE" not in str(old.explain()):
-        outside["non_dumpable"] = [1, "ok"]
     assert inside("--network", "loopback") == outside
     assert inside("--network", "on") == outside
     if current_host().landlock_abi:  # with no capability, the connector keeps its callers dumpable
