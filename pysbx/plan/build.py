@@ -77,6 +77,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
 
     environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
     network = plan_network(profile.network, environ, is_readable, files)
+    own_tasks = 2 if filter_mode and filter_mode.connector else 1  # stage two and its thread
     plan = Plan(
         profile,
         host,
@@ -86,7 +87,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         filter_mode,
         network,
         plan_environment(profile, network, files),
-        plan_limits(profile.limits, host.real_root, has_user_namespace=backend.has_view),
+        plan_limits(profile.limits, host.real_root, backend.has_view, own_tasks),
         starting_directory(files, profile.workspace),
         connector_grants,
     )

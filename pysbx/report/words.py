@@ -105,6 +105,9 @@ def _limits(plan: Plan) -> list[str]:
             (limits.max_cpu_seconds, "Each process may use {:,} seconds of CPU time."),
             (limits.max_processes, "At most {:,} processes and threads may run."),
             (limits.max_file_size, "A file may grow to {:,} bytes."),
+            (limits.max_memory, "All processes together may use {:,} bytes of memory."),
+            (limits.max_cpus, "All processes together may use {:g} processors."),
+            (limits.tmp_size, "Each private temporary folder holds {:,} bytes."),
         )
         if value
     ]

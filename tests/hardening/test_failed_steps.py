@@ -90,7 +90,9 @@ def test_each_call_of_a_set_up_with_a_connector(user_sbx):
     user_sbx.env[ABI_VARIABLE] = 6
     with socket.create_server(str(user_sbx.outside / "host.sock"), family=socket.AF_UNIX):
         # With a grant, there is no going on without the connector.
-        survived, fatal = inject(user_sbx, {"allow_sockets": ["../out/host.sock"]}, since="landlock_restrict_self")
+        survived, fatal = inject(
+            user_sbx, {"allow_sockets": ["../out/host.sock"]}, since="landlock_restrict_self"
+        )
     assert survived <= HARMLESS | TRIED_AGAIN | STARTING_A_THREAD
     assert fatal >= {"pidfd_getfd", "process_vm_readv", "memfd_create", "fcntl", "clone3"}
 

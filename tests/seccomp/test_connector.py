@@ -173,3 +173,10 @@ def test_with_no_connector_sockets_are_refused_and_the_result_says_so(old, lack)
 def test_the_connector_starts_where_clone3_is_forbidden(old):
     old.prefix = refusing(old, "clone3")
     old.api(f"pysbx.run({[SYSTEM_PYTHON, '-ISc', f'import socket; {OWN_SOCKET}']}, check=True)")
+
+
+def test_the_connector_does_not_count_as_one_of_the_commands_processes(user_sbx):
+    forks = ["os.fork() or os._exit(0)"] * 5  # each child counts until it is reaped
+    without = user_sbx.attempt(forks, "--max-processes", "4", "--allow-socket", "*")
+    assert set(without) == {"ok", "EAGAIN"}
+    assert user_sbx.attempt(forks, "--max-processes", "4", env={ABI_VARIABLE: 2}) == without
