@@ -88,7 +88,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         network,
         plan_environment(profile, network, files),
         plan_limits(profile.limits, host.real_root, backend.has_view, own_tasks),
-        starting_directory(files, profile.workspace),
+        starting_directory(files, files.workspace),
         connector_grants,
     )
     if plan.binds_low_port and os.getuid() != 0:

@@ -16,8 +16,8 @@ def describe(spec: LaunchSpec) -> str:
     plan, layers = spec.plan, word_layers(spec.walls, spec.gaps)
     if not spec.walls:
         return " ".join(["Files and the network are unrestricted.", *_limits(plan)])
-    sentences = ["Commands run in a sandbox.", *_files(plan), *network_sentences(plan)]
-    sentences += _limits(plan)
+    sentences = ["Commands run in a sandbox.", *_files(plan), *_layers(plan)]
+    sentences += [*network_sentences(plan), *_limits(plan)]
     if spec.needs.warm:
         sentences.append("Background processes keep running between commands.")
     else:
@@ -61,8 +61,26 @@ def _files(plan: Plan) -> list[str]:
     if paths["deny"]:
         but = f", except {_listed(reopened)}" if reopened else ""
         sentences.append(f"These can be neither read nor written: {_listed(paths['deny'])}{but}.")
-    if paths["private"]:
-        sentences.append("/tmp is private, writable and starts empty.")
+    if len(private := paths["private"]) == 1:
+        sentences.append(f"{_listed(private)} is private, writable and starts empty.")
+    elif private:
+        sentences.append(f"These are private, writable and start empty: {_listed(private)}.")
+    return sentences
+
+
+def _layers(plan: Plan) -> list[str]:
+    view, sentences = plan.profile.view, []
+    if view.rootfs:
+        sentences.append(
+            "The root file system is a private copy of an image, and the workspace is at "
+            f"{printable(plan.files.workspace)}."
+        )
+    if view.ephemeral:
+        sentences.append("Changes to the workspace are thrown away at the end.")
+    elif view.has_draft:
+        sentences.append("Changes to the workspace go to a draft, and not to the real files.")
+    if view.overlays:
+        sentences.append(f"Changes to these paths are kept privately: {_listed([*view.overlays])}.")
     return sentences
 
 
