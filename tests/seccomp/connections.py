@@ -176,11 +176,15 @@ def restarted():
     signal.signal(signal.SIGALRM, lambda *_: None)
     signal.siginterrupt(signal.SIGALRM, False)
     signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    # An emulated machine may never answer between two signals.
+    relief = threading.Timer(1, signal.setitimer, [signal.ITIMER_REAL, 0])
+    relief.start()
     for _ in range(200):
         with socket.socket(socket.AF_UNIX) as client:
             outcomes.add(raw_connect(client.fileno(), packed(b"often")))
         server.accept()[0].close()
     signal.setitimer(signal.ITIMER_REAL, 0)
+    relief.cancel()
     return sorted(outcomes)
 
 
