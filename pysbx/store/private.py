@@ -59,8 +59,11 @@ class PrivateLayer:
     def _guard(self) -> int:
         while True:
             os.makedirs(self.folder, CHANGE, exist_ok=True)
-            if (fd := lock_file(f"{self.folder}/guard")) is not None:
-                return fd
+            try:
+                if (fd := lock_file(f"{self.folder}/guard")) is not None:
+                    return fd
+            except FileNotFoundError:
+                continue  # `pysbx clean` has just removed the folder
 
     def _runs(self) -> list[str]:
         return [name[:-5] for name in os.listdir(self.folder) if name.endswith(".uses")]
