@@ -40,7 +40,7 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
     if profile.protect_metadata and not policy.unrestricted:
         records.append(Record("metadata", workspace, "", ""))
     fields = [field for each in sorted(records) for field in each]
-    if not os.path.exists(file := f"{folder}/{digest(encode(fields))}"):
+    if read_fields(file := f"{folder}/{digest(encode(fields))}") != fields:
         write_fields(file, fields)
 
 
@@ -55,8 +55,13 @@ def _kind(entry: Entry) -> Kind:
 
 
 def recorded(folder: str) -> list[list[Record]]:
-    """Return the records of each policy that the draft has run under."""
-    files = [
-        read_fields(f"{folder}/{name}") for name in sorted(os.listdir(folder)) if "." not in name
+    """Return the records of each policy that the draft has run under, or none if one is damaged."""
+    files = {
+        name: read_fields(f"{folder}/{name}") for name in os.listdir(folder) if "." not in name
+    }
+    if any(digest(encode(fields)) != name for name, fields in files.items()):
+        return []
+    return [
+        [Record(*fields[at : at + 4]) for at in range(0, len(fields), 4)]
+        for _, fields in sorted(files.items())
     ]
-    return [[Record(*each[at : at + 4]) for at in range(0, len(each), 4)] for each in files]

@@ -58,16 +58,20 @@ class Rules:
             return "it is a device"
         if is_within(path, self._store):
             return "it is in pysbx's store"
+        if not self._policies:
+            return "the draft's record of its rules is missing or damaged"
         verdicts = [policy.verdict(path, change.new is not None) for policy in self._policies]
         for verdict in verdicts:
             if verdict.kind == "refuse":
                 return verdict.origin
-        if verdicts and all(verdict.kind == "read" for verdict in verdicts):
+        if all(verdict.kind == "read" for verdict in verdicts):
             return f"it is not writable ({verdicts[0].origin})"
         for pattern, origin in self._patterns:
             if pattern.covers(path):
                 return origin
-        if path in self._pinned and not change.is_folder:
+        if path in self._pinned and not (
+            change.is_folder and (change.was_folder or not change.old)
+        ):
             return "it is on the way to a denied or protected path"
         return None
 

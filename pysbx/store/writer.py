@@ -12,10 +12,11 @@ from pysbx.store.copying import copy_content, link, user_attributes
 from pysbx.store.fields import remove_file, write_fields
 from pysbx.store.layout import new_name
 from pysbx.store.review import Review
-from pysbx.store.tree import CHANGE, Node, join, parent
+from pysbx.store.tree import CHANGE, Node, attribute, join, parent
 
 Progress = Callable[[int, int], None]  # is given the work that is done, and all the work
 
+_ACCESS_LIST = "system.posix_acl_access"
 _MAX_NAMED = 100
 _STEP = 1 << 16  # for progress, a change counts as this many bytes, besides its own
 
@@ -127,6 +128,7 @@ class Writer:
                 self._fill(fd, path)
             if is_replacement:
                 _keep_owner(fd, os.lstat(name, dir_fd=folder))
+                _keep_access_list(fd, f"/proc/self/fd/{folder}/{name}")
             os.fchmod(fd, new.mode & PLAIN_BITS)
             os.utime(fd, ns=(new.mtime, new.mtime))
             if is_replacement and new.is_file:
@@ -183,3 +185,14 @@ def _keep_owner(fd: int, old: os.stat_result) -> None:
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.EINVAL):
             raise
+
+
+def _keep_access_list(fd: int, old: str) -> None:
+    """Give a file the ACL of the real one that it replaces, whose mode's group bits are a mask."""
+    try:
+        os.setxattr(fd, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST, follow_symlinks=False))
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
+            raise
+        if attribute(fd, _ACCESS_LIST):  # from its folder's default
+            os.removexattr(fd, _ACCESS_LIST)
