@@ -116,7 +116,6 @@ enum { SBX_MAX_FILE_TEXT = 65536 };
 
 /* A request's text is a path, unless it says otherwise. An answer's `kind` is an errno, or 0. */
 enum sbx_file_request {
-    SBX_FILE_PING = 1,
     SBX_FILE_OPEN,   /* answer: a regular file, open for reading */
     SBX_FILE_CREATE, /* the mode to set, or -1 */
     SBX_FILE_WRITE,  /* text: the next bytes of the created file. There is no answer */

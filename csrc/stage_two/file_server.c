@@ -5,7 +5,6 @@
 
 #include "core/syscalls.h"
 #include "stage_two/channel.h"
-#include "stage_two/mounts.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -188,8 +187,6 @@ static int carry_out(struct server *server)
     int number = server->request.header.number[0];
 
     switch (server->request.header.kind) {
-    case SBX_FILE_PING:
-        return 0;
     case SBX_FILE_OPEN:
         return open_for_launcher(server, path);
     case SBX_FILE_CREATE:
@@ -226,7 +223,7 @@ static void answer(struct server *server)
     close_if_open(&server->passed);
 }
 
-noreturn void serve_files(const struct records *setup)
+noreturn void serve_files(void)
 {
     const ssize_t header_size = sizeof(struct sbx_header);
     struct server server;
@@ -239,9 +236,6 @@ noreturn void serve_files(const struct records *setup)
     while ((length = recv(LINE, &server.request, header_size + SBX_MAX_FILE_TEXT, 0)) >= header_size) {
         server.request_length = (size_t)(length - header_size);
         if (server.request.header.kind != SBX_FILE_WRITE) {
-            /* The launcher then asks a keeper for a new server, and so learns what is wrong. */
-            if (find_wrong_mount(setup))
-                break;
             answer(&server);
         } else if (!server.write_error &&
                    write_all(server.output, server.request.text, server.request_length) < 0) {

@@ -141,7 +141,7 @@ static pid_t fork_file_server(struct child *child)
     pid_t pid = fork();
 
     if (pid == 0 && prepare(child))
-        serve_files(child->command->setup);
+        serve_files();
     if (pid == 0)
         _exit(EXIT_FAILURE);
     return pid;

@@ -47,7 +47,6 @@ class _Library:
     SBX_AT_CHDIR: int
     SBX_AT_EXEC: int
     SBX_MAX_FILE_TEXT: int
-    SBX_FILE_PING: int
     SBX_FILE_OPEN: int
     SBX_FILE_CREATE: int
     SBX_FILE_WRITE: int

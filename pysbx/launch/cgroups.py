@@ -79,7 +79,7 @@ class Cgroup:
 
     def _make(self, home: str, may_move: bool, pids: list[int]) -> None:
         folder = f"{home}/pysbx-{os.getpid()}-{os.urandom(4).hex()}"
-        if self._plan.files.access(folder) == "write":
+        if self._plan.files.host.access(folder) == "write":
             raise ProfileError(
                 f"the command could lift {self._flags}, since it may write {home}.",
                 fix=f"add --read {home}",

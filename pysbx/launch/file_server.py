@@ -36,7 +36,7 @@ class Answer(NamedTuple):
 
 
 class _ServerEndedError(Exception):
-    """A command has killed the server, or it has found a mount missing."""
+    """A command has killed the server, or the sandbox has ended."""
 
 
 class FileServer:
@@ -114,7 +114,8 @@ class FileServers:
 
     def use(self, operation: Callable[[FileServer], Steps[_T]]) -> Steps[_T]:
         """Run an operation. If the server turns out to have ended, run it again on a new one."""
-        self._pool.require_owner()
+        self._pool.require_open()
+        self._pool.session.require_rules()
         with self._lock:
             server = self._idle.pop() if self._idle else None
         for _ in range(3):

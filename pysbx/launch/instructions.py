@@ -26,7 +26,7 @@ class Command(NamedTuple):
 def command_directory(plan: Plan, command: Command) -> str:
     if command.directory is None:
         return plan.directory
-    return os.path.join(plan.profile.workspace, command.directory)
+    return os.path.join(plan.files.workspace, command.directory)
 
 
 def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = None) -> bytes:

@@ -75,9 +75,14 @@ def _needs_a_copy(plan: Plan, fd: int, target: int, mode: int, status: os.stat_r
     if mode == os.O_RDONLY and not plan.backend.has_view:
         return False
     path = os.readlink(f"/proc/self/fd/{fd}")
-    if plan.files.access(path) == "write":
+    policy, view = plan.files.host, plan.profile.view
+    # Under a layer, the command writes a file of its own, and the host's must stay as it is.
+    layered = [*view.overlays, *[plan.profile.workspace] * view.has_draft]
+    if any(is_within(path, root) for root in filter(None, (*layered, view.rootfs))):
+        return True
+    if policy.access(path) == "write":
         return False
-    grants = (root for root, entry in plan.files.entries.items() if entry.access == "write")
+    grants = (root for root, entry in policy.entries.items() if entry.access == "write")
     return mode == os.O_RDWR or any(is_within(path, root) for root in grants)
 
 

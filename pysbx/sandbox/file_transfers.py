@@ -160,8 +160,9 @@ def _host_path(plan: Plan, named: Path) -> str:
     if not path:
         raise inside.error_for(errno.ENOENT, path)
     place = resolve(path if path.startswith("/") else os.path.join(os.getcwd(), path))
+    policy = plan.files.host.worst_case
     for link in place.links:
-        if link not in plan.profile.trusted_links and plan.files.worst_case.can_replace(link[0]):
+        if link not in plan.profile.trusted_links and policy.can_replace(link[0]):
             message = "A command could have planted this symlink, so name its target instead"
             raise OSError(errno.ELOOP, message, link[0])
     return place.path

@@ -65,9 +65,7 @@ class LiveSandbox(Runner):
             private_stdin=True,
             extra_variables=None if extra_env is None else encode_variables(extra_env),
         )
-        self._shells.add(
-            shell := Shell(self._pool, self._file_servers, command, self._shells.discard)
-        )
+        self._shells.add(shell := Shell(self._pool, command, self._shells.discard))
         return shell
 
     def allow_domain(self, pattern: str) -> None:

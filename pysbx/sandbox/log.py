@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 def listening_logger() -> "Logger | None":
-    """Return the logger if it is on. A program that has not imported `logging` has no handler."""
+    """Return the logger if it has a handler, which it cannot if nobody has imported `logging`."""
     if "logging" not in sys.modules:
         return None
     import logging
 
     logger = logging.getLogger("pysbx")
-    return logger if logger.isEnabledFor(logging.INFO) else None
+    return logger if logger.isEnabledFor(logging.WARNING) and logger.hasHandlers() else None
 
 
 def log_launch(session: Session) -> None:
@@ -47,5 +47,5 @@ class CommandLog:
             target = printable(denial.target)
             self._logger.info("%s was denied %s: %s", self._name, denial.operation, target)
         for alert in alerts:
-            self._logger.info("alert: %s", printable(alert.message))
+            self._logger.warning("alert: %s", printable(alert.message))
         self._logger.info("%s ended with the return code %s", self._name, returncode)

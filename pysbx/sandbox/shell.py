@@ -8,8 +8,6 @@ from collections.abc import Callable
 from typing import Self
 
 from pysbx._errors import SandboxClosedError, SandboxError
-from pysbx._native._core import lib
-from pysbx.launch.file_server import FileServers
 from pysbx.launch.instructions import Command
 from pysbx.launch.limit_watch import LimitWatch
 from pysbx.launch.pool import Pool
@@ -31,12 +29,10 @@ class Shell:
     def __init__(
         self,
         pool: Pool,
-        file_servers: FileServers,
         command: Command,
         on_close: Callable[["Shell"], None],
     ) -> None:
         self._pool = pool
-        self._file_servers = file_servers
         self._command = command
         self._on_close = on_close
         self._turn = Turns()
@@ -173,8 +169,7 @@ class Shell:
         if self._is_closed:
             raise SandboxClosedError("this shell has been closed.", fix="start a new one")
         if process := self._process:
-            # Only a new process is checked by its keeper, so this finds a mount that has gone.
-            yield from self._file_servers.ask(lib.SBX_FILE_PING)
+            self._pool.session.require_rules()
             process.take_events()
             if not process.execution.job.finished:
                 return process

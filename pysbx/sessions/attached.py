@@ -88,6 +88,7 @@ class AttachedSession(Session):
         self.layers = word_layers(self.spec.walls, self.spec.gaps)
         self.owner = os.getpid()
         self.can_be_stopped = not self.spec.view
+        self.mender = None
         self.gateway = held if has_gateway else None
         self.cgroup = held if has_cgroup else None
         self.denial_watchers = _Watchers(client) if has_gateway else set()
@@ -97,6 +98,10 @@ class AttachedSession(Session):
 
     def new_alerts(self) -> list[Alert]:
         return [Alert(*fields) for fields in _news(self.client, "alerts")]
+
+    def require_rules(self) -> None:
+        if self.spec.has_mender:
+            self.client.ask("require_rules")
 
     def take_host_pty(self) -> tuple[int, int] | None:
         return None if self.spec.view else os.openpty()

@@ -18,7 +18,7 @@ _OWNER = (
     "from pysbx.sessions.daemon import main; main(sys.argv[1])"
 )
 # These say where a policy was read from, and not what it is.
-_CIRCUMSTANCES = {"origin", "trusted_links", "control_files", "notes", "on_connect"}
+_CIRCUMSTANCES = {"origin", "trusted_links", "control_files", "notes", "on_connect", "stacks"}
 
 
 class SessionForeground(Foreground):

@@ -175,6 +175,8 @@ class Server:
                 return [(tuple(denial), vars(denial)) for denial in found]
             case "alerts":
                 return [tuple(alert) for alert in session.new_alerts()[:MAX_DENIALS]]
+            case "require_rules":
+                session.require_rules()
             case "signal":
                 session.signal_stage_two(*arguments)
             case "breaches" if session.cgroup:

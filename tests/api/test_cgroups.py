@@ -68,11 +68,39 @@ def test_the_limits_count_everything_and_cannot_be_lifted(sbx, delegated):
 
 
 @in_a_guest
+@pytest.mark.kernels("6.12")
+def test_under_systemd_a_scope_is_asked_for(user_sbx):
+    """The user's manager is real. The caller's own cgroup is not theirs, as after an SSH login."""
+    top, runtime = TOP / user_sbx.root.name, user_sbx.root / "run"
+    for folder in (top / "manager", top / "login", runtime, Path("/run/systemd/system")):
+        folder.mkdir(0o755, parents=True)
+    for folder in (TOP, top):
+        (folder / "cgroup.subtree_control").write_text("+memory +cpu +pids")
+    for path in (top / "cgroup.procs", top / "manager", *(top / "manager").iterdir()):
+        os.chown(path, user_sbx.uid, user_sbx.gid)
+    user_sbx.env["XDG_RUNTIME_DIR"] = str(runtime)
+    try:
+        (top / "manager/cgroup.procs").write_text("0")
+        user_sbx.spawn("/lib/systemd/systemd", "--user", "--unit=dbus.socket")
+        (top / "login/cgroup.procs").write_text("0")
+        wait_for((runtime / "bus").exists, 200)
+        user_sbx.host("busctl", "--user", "status", "org.freedesktop.systemd1", timeout=200)
+        script = "cat /proc/self/cgroup; dd if=/dev/zero of=/dev/null bs=99M count=1"
+        done = user_sbx.sh(script, "--max-memory", "32M", timeout=300)
+    finally:
+        (TOP / "cgroup.procs").write_text("0")
+        os.rmdir("/run/systemd/system")
+    assert (done.returncode, ".scope/pysbx-" in done.stdout) == (137, True), done.stderr
+    assert "the limit of --max-memory" in done.stderr
+
+
+@in_a_guest
 @pytest.mark.kernels("5.10")
 def test_processes_outside_do_not_count(sbx, delegated):
     for _ in range(25):
         sbx.spawn("sleep", "300")
-    assert sbx.python(COUNT_FORKS, "--max-processes", "15", timeout=300).stdout == "14\n"
+    done = sbx.python(COUNT_FORKS, "--max-processes", "15", timeout=300)
+    assert done.stdout == "14\n", done.stderr
 
 
 @in_a_guest

@@ -130,8 +130,8 @@ def test_a_denied_file_that_the_host_replaces_is_not_read(workspace):
         assert number_of(live.files.read_text, "key") == errno.EACCES
         Path("new").write_text("new")
         Path("new").replace("key")
-        with pytest.raises((pysbx.SandboxError, PermissionError)):
-            live.files.read_text("key")
+        assert number_of(live.files.read_text, "key") == errno.EACCES
+        assert [alert.kind for alert in live.run("true").alerts] == ["lapse"]
 
 
 def test_a_tree_goes_in_and_out(workspace):

@@ -127,10 +127,9 @@ def test_a_denied_file_that_the_host_replaces_is_not_read(workspace):
         shell = live.shell()
         shell.run("true")
         shutil.move(shutil.copy("key", "new"), "key")
-        try:
-            assert shell.run("cat key").stdout == ""
-        except pysbx.SandboxError as error:
-            assert error.kind == "changed"  # noqa: PT017
+        done = shell.run("cat key")
+        assert (done.stdout, [alert.kind for alert in done.alerts]) == ("", ["lapse"])
+        assert shell.run("true").alerts == []
 
 
 def test_tasks_take_turns_and_a_cancellation_keeps_the_shell(live, run, nap):
