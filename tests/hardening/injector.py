@@ -114,7 +114,7 @@ class Trace:
             ptrace(DETACH, pid)
             return
         elif event == EXEC_EVENT:
-            program = PROGRAMS[os.path.getsize(f"/proc/{pid}/exe")]
+            program = PROGRAMS.get(os.path.getsize(f"/proc/{pid}/exe"), "a diagnosis")
             if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"\0mend\0"):
                 program = "mender"
             self.tracees[pid] = Tracee(program, injured=tracee.injured)
@@ -154,7 +154,10 @@ def run_command(settings):
         box = pysbx.Sandbox(**settings["policy"])
         with box.start() if settings["warm"] else nullcontext(box) as runner:
             done = runner.run(settings["command"], capture_output=True)
-            return f"status {done.returncode}" + "".join(f", {each.kind}" for each in done.alerts)
+            said = [alert.kind for alert in done.alerts]
+            codes = [code for layer in done.layers.values() for code in layer.codes]
+            said += [code for code in codes if code == "no-repair"]
+            return ", ".join([f"status {done.returncode}", *said])
     except (pysbx.SandboxError, OSError) as error:
         return f"refused: {error}"
     except Exception as error:
