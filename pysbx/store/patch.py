@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator
 from string import ascii_lowercase, ascii_uppercase
 from typing import IO, BinaryIO
 
+from pysbx._errors import SandboxError
+from pysbx._text import printable
 from pysbx.store.changes import Difference
 from pysbx.store.hunks import hunks, is_text
 from pysbx.store.review import Review
@@ -20,14 +22,19 @@ from pysbx.store.tree import Node
 _BLOCK = 1 << 16
 _LINE = 52  # bytes in a line of a binary patch, which starts with a letter for their number
 _LENGTHS = f" {ascii_uppercase}{ascii_lowercase}".encode()
-_MAX_COPY_OFFSET = 1 << 32
+_MAX_FILE = 1 << 31  # a sparse file of any size costs a command nothing
 
 
 def patch(review: Review) -> Iterator[bytes]:
     """Yield the patch in pieces. It lacks what `apply` leaves out, and what git cannot hold."""
-    for change in review.differences:
-        if change.path in review.left_out:
-            continue
+    changes = [each for each in review.differences if each.path not in review.left_out]
+    for change in changes:
+        if any(node and node.size > _MAX_FILE for node in (change.old, change.new)):
+            raise SandboxError(
+                f"{printable(change.path)} is too large for a patch, at more than 2 GiB.",
+                fix="list the changes with --stat or --json, or apply that path first",
+            )
+    for change in changes:
         old, new = _blob(change.old), _blob(change.new)
         is_retyped = old and new and old.is_link != new.is_link
         for pair in [(old, None), (None, new)] if is_retyped else [(old, new)]:
@@ -118,7 +125,8 @@ def _delta(old: BinaryIO, new: BinaryIO) -> Iterator[bytes]:
     yield _varint(_size(old)) + _varint(_size(new))
     old.seek(0)
     for number, block in enumerate(_blocks(new)):
-        if block == old.read(_BLOCK) and (offset := number * _BLOCK) < _MAX_COPY_OFFSET:
+        if block == old.read(_BLOCK):
+            offset = number * _BLOCK
             yield b"\xff" + offset.to_bytes(4, "little") + len(block).to_bytes(3, "little")
         else:
             pieces = [block[at : at + 127] for at in range(0, len(block), 127)]
