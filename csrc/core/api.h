@@ -92,7 +92,6 @@ enum sbx_event {
     SBX_LISTENER,   /* descriptor, unless it was optional and could not be bound */
     SBX_PTY,        /* descriptor: the master side */
     SBX_READY,      /* whether denied syscalls will be reported */
-    SBX_STALE,      /* text: the path whose mount has fallen off */
     SBX_PID,        /* the sender's credentials are the command's */
     SBX_STARTED,
     SBX_NOT_STARTED, /* errno; an sbx_stage */

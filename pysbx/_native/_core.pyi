@@ -36,7 +36,6 @@ class _Library:
     SBX_LISTENER: int
     SBX_PTY: int
     SBX_READY: int
-    SBX_STALE: int
     SBX_PID: int
     SBX_STARTED: int
     SBX_NOT_STARTED: int

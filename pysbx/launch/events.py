@@ -32,12 +32,6 @@ class Ready(NamedTuple):
     reports_calls: bool
 
 
-class Stale(NamedTuple):
-    """The command was not started, because the mount on this path has fallen off."""
-
-    path: str
-
-
 class Forked(NamedTuple):
     pid: int | None  # as the launcher sees it
 
@@ -78,7 +72,6 @@ Event = (
     | Listening
     | PtyOpened
     | Ready
-    | Stale
     | Forked
     | Started
     | NotStarted
@@ -102,8 +95,6 @@ def decode(header: tuple[int, ...], text: bytes, fd: int | None, sender: int | N
             return Listening(fd)
         case lib.SBX_PTY:
             return PtyOpened(fd, first)
-        case lib.SBX_STALE:
-            return Stale(os.fsdecode(text))
         case lib.SBX_PID:
             return Forked(sender)
         case lib.SBX_STARTED:

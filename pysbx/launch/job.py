@@ -72,8 +72,6 @@ class Job:
                 self.stopped_by = event.signal
             case events.NotStarted():
                 self._refuse(self._why_not_started(event))
-            case events.Stale():
-                self._refuse(_stale_error(event.path))
             case events.Failed():
                 self.refusal = SandboxError(event.cause)
                 self.lose()
@@ -107,12 +105,3 @@ def decode_usage(used: bytes) -> tuple[float, int]:
     """Return the seconds of CPU time and the peak memory in an sbx_usage, or zeros for none."""
     microseconds, kibibytes = struct.unpack("QQ", used) if used else (0, 0)
     return microseconds / 1e6, kibibytes * 1024
-
-
-def _stale_error(path: str) -> SandboxError:
-    return SandboxError(
-        f"{path} has been removed or replaced on the host, so its rule no longer holds in this "
-        "sandbox.",
-        fix="start a new one",
-        kind="changed",
-    )

@@ -70,21 +70,28 @@ def _prove_ourselves(name: str, connection: _socket.socket) -> None:
         f"the session {name} was started inside another sandbox or container than this process.",
         fix="use it from where it was started, or choose another name",
     )
-    if not interruptibly(connection.recv, 1, _socket.MSG_PEEK):
+    if not (hello := interruptibly(connection.recv, wire.HELLO.size)):
         raise ConnectionResetError
-    if not is_our_equal(connection):
-        raise refusal
-    (wire_format, number), _ = wire.receive(connection)
+    wire_format, number, proof = wire.HELLO.unpack(hello.ljust(wire.HELLO.size))
     if wire_format != wire.FORMAT:
         raise SandboxError(
             f"the session {name} was started by another version of pysbx.",
             fix="stop it with that version",
         )
+    secrets = _read_secrets(peer_of(connection)[0], number) if is_our_equal(connection) else b""
+    if secrets[: wire.SECRET_BYTES] != proof:
+        raise refusal
+    connection.send(secrets[wire.SECRET_BYTES :], _socket.MSG_NOSIGNAL)
+
+
+def _read_secrets(pid: int, number: int) -> bytes:
+    """Return the content of a memory file of pysbx's. An impostor may name any descriptor."""
+    path = f"/proc/{pid}/fd/{number}"
     try:
-        fd = os.open(f"/proc/{peer_of(connection)[0]}/fd/{number}", os.O_RDONLY)
+        is_ours = os.readlink(path).startswith("/memfd:pysbx ")
+        if not (is_ours and os.stat(path).st_size == 2 * wire.SECRET_BYTES):
+            return b""
+        with open(path, "rb") as file:
+            return file.read()
     except OSError:
-        raise refusal from None
-    try:
-        connection.send(os.read(fd, wire.SECRET_BYTES), _socket.MSG_NOSIGNAL)
-    finally:
-        os.close(fd)
+        return b""

@@ -45,7 +45,7 @@ class Server:
         self._pipes: set[int] = set()  # that background processes still write to
         self._started_at = time.time()
         self._last_used = time.monotonic()
-        self._secret = os.urandom(wire.SECRET_BYTES)
+        self._proof, self._secret = os.urandom(wire.SECRET_BYTES), os.urandom(wire.SECRET_BYTES)
         self._thread: threading.Thread | None = None
         self._is_stopping = False
         self._stop_lock = threading.Lock()
@@ -61,7 +61,7 @@ class Server:
                 owned.callback(os.close, fd)
                 return fd
 
-            self._secret_fd = kept(memory_file(self._secret))
+            self._secret_fd = kept(memory_file(self._proof + self._secret))
             self._spec_fd = kept(memory_file(wire.freeze(session.spec)))
             self._channel = kept(os.dup(session.channel.fileno()))
             self._stop_flag = kept(new_flag())
@@ -126,7 +126,8 @@ class Server:
         connection.setblocking(False)
         with suppress(OSError):
             is_welcome = is_our_equal(connection)
-            wire.send(connection, (wire.FORMAT, self._secret_fd if is_welcome else None))
+            hello = (self._secret_fd, self._proof) if is_welcome else (-1, b"")
+            connection.send(wire.HELLO.pack(wire.FORMAT, *hello), _socket.MSG_NOSIGNAL)
             if is_welcome:
                 self._clients[fd] = _Client(connection)
                 return
@@ -174,7 +175,7 @@ class Server:
                 found = [client.denials.popleft() for _ in range(len(client.denials))]
                 return [(tuple(denial), vars(denial)) for denial in found]
             case "alerts":
-                return [tuple(alert) for alert in session.new_alerts()[:MAX_DENIALS]]
+                return [tuple(alert) for alert in session.new_alerts()]
             case "require_rules":
                 session.require_rules()
             case "signal":

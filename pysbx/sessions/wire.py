@@ -1,6 +1,7 @@
 """What the two ends of a session's socket send each other, once each has checked the other.
 
-The server sends FORMAT and the number of its secret's descriptor, and the client sends that secret.
+The server holds a memory file with two secrets. Its HELLO has the file's descriptor and the first
+secret, and the client answers with the second. So each shows that it can read that file.
 From then on a request is a word and its arguments, and an answer is an error or None, and a value.
 """
 
@@ -8,11 +9,13 @@ import _pickle  # `pickle` adds only a slower copy, and imports
 import _socket
 import io
 import marshal
+import os
 import struct
 from collections.abc import Sequence
 from types import MappingProxyType
 
 from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
+from pysbx._native.calls import memory_file
 from pysbx._typing import Any
 from pysbx.plan import backends
 from pysbx.plan.network.model import ProxyPlan
@@ -20,9 +23,11 @@ from pysbx.profile.model import Network
 
 FORMAT = 1
 SECRET_BYTES = 32
+HELLO = struct.Struct(f"2i{SECRET_BYTES}s")  # FORMAT, the descriptor or -1, and the first secret
 
-_MAX_PACKET = 2**17
-_MAX_DESCRIPTORS = 2
+_MAX_PACKET = 2**14
+_IN_A_FILE = b"\0"  # in place of a longer packet, which is then the last descriptor
+_MAX_DESCRIPTORS = 3
 _OLDEST_PYTHONS_MARSHAL, _PICKLE_PROTOCOL = 4, 5
 _BACKENDS = {
     each.name: each for each in vars(backends).values() if isinstance(each, backends.Backend)
@@ -32,9 +37,20 @@ PackedError = tuple[str, str, str, tuple[str, ...]]
 
 
 def send(connection: _socket.socket, message: object, fds: Sequence[int] = ()) -> None:
+    packet = marshal.dumps(message, _OLDEST_PYTHONS_MARSHAL)  # type: ignore[arg-type]
+    if len(packet) <= _MAX_PACKET:
+        _send_packet(connection, packet, fds)
+        return
+    file = memory_file(packet)
+    try:
+        _send_packet(connection, _IN_A_FILE, [*fds, file])
+    finally:
+        os.close(file)
+
+
+def _send_packet(connection: _socket.socket, packet: bytes, fds: Sequence[int]) -> None:
     rights = struct.pack(f"{len(fds)}i", *fds)
     control = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if fds else []
-    packet = marshal.dumps(message, _OLDEST_PYTHONS_MARSHAL)  # type: ignore[arg-type]
     connection.sendmsg([packet], control, _socket.MSG_NOSIGNAL)
 
 
@@ -45,6 +61,9 @@ def receive(connection: _socket.socket) -> tuple[Any, list[int]]:
     if not packet:
         raise ConnectionResetError
     fds = [fd for _, _, content in control for (fd,) in struct.iter_unpack("i", content)]
+    if packet == _IN_A_FILE:
+        with open(fds.pop(), "rb") as file:
+            packet = file.read()
     return marshal.loads(packet), fds
 
 

@@ -86,14 +86,14 @@ def test_commands_cannot_reach_the_control_channel(sbx):
 @pytest.mark.parametrize(
     ("deny", "name", "change"),
     [
-        ([".env"], ".env", "os.remove('.env')"),
+        ([".env"], ".env", "os.remove('.env'); open('.env', 'w').close()"),
         ([".env"], ".env", "os.rename('other', '.env')"),
         (["*.key"], "7.key", "os.rename('other', '7.key')"),
         ([], ".git", "os.rename('.git', 'moved'); os.mkdir('.git')"),
-        ([], ".agents", "os.rmdir('.agents')"),
+        ([], ".agents", "os.remove('.agents'); os.mkdir('.agents')"),
     ],
 )
-def test_a_fallen_mount_stops_the_next_commands(sbx, deny, name, change):
+def test_a_fallen_mount_is_back_before_the_next_command(sbx, deny, name, change):
     for path in (".env", "other", ".git/config", *(f"{n}.key" for n in range(20))):
         sbx.write(path)
     done = sbx.api(f"""
@@ -102,14 +102,11 @@ def test_a_fallen_mount_stops_the_next_commands(sbx, deny, name, change):
             open(".env", "w").write("edited in place")
             live.run("true", check=True)
             {change}
-            for start in (live.run, live.popen):
-                try:
-                    start(["touch", "ran"])
-                except pysbx.SandboxError as error:
-                    print(error)
+            done = live.run("echo >{name} || echo >{name}/new", shell=True, capture_output=True)
+            lapses = {{each.path for each in done.alerts if each.kind == "lapse"}}
+            print(done.returncode != 0, *lapses)
     """)
-    assert done.stdout.count(f"{sbx.workspace / name} has been removed or replaced") == 2
-    assert not (sbx.workspace / "ran").exists()
+    assert done.stdout == f"True {sbx.workspace / name}\n"
 
 
 def test_closing_ends_everything(live, workspace, nap):

@@ -179,8 +179,8 @@ import marshal, os, socket, struct, sys
 try:
     line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     line.connect(sys.argv[1])
-    number = marshal.loads(line.recv(999))[1]
-    line.send(open(f"/proc/{sys.argv[2]}/fd/{number}", "rb").read())
+    number = struct.unpack_from("2i", line.recv(999))[1]
+    line.send(open(f"/proc/{sys.argv[2]}/fd/{number}", "rb").read()[32:])
     line.send(marshal.dumps(("describe",)))
     print("served" if line.recv(999) else "refused")
 except OSError:
@@ -203,6 +203,41 @@ def test_no_sandbox_and_no_other_user_is_served(anyone):
         assert anyone.run(*options, "--", *intruder).stdout == "refused\n", options
     if os.getuid() == 0 and not anyone.is_root:  # root passes every check of a file's mode
         assert subprocess.run(intruder, capture_output=True).stdout == b"refused\n"
+
+
+def test_an_impostor_is_sent_nothing(user):
+    done = user.api("""
+        import os, socket, struct, threading
+        os.makedirs(folder := os.path.expanduser("~/.local/state/pysbx/sessions"), 0o700)
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        listener.bind(f"{folder}/dev.sock")
+        listener.listen()
+
+        def serve(fd):
+            os.write(fd, bytes(range(64)))
+            line = listener.accept()[0]
+            line.send(struct.pack("2i32s", 1, fd, guess))
+            print(line.recv(99))
+
+        private = os.open("private", os.O_RDWR | os.O_CREAT)
+        for fd, guess in ((private, bytes(range(32))), (os.memfd_create("pysbx"), b"wrong")):
+            (thread := threading.Thread(target=serve, args=[fd])).start()
+            try:
+                pysbx.attach("dev")
+            except pysbx.SandboxError:
+                thread.join()
+    """)
+    assert done.stdout == "b''\nb''\n"
+
+
+def test_alerts_of_any_size_reach_a_client(user):
+    done = user.api("""
+        alerts = [pysbx.Alert("planted", f"{n}" * 4000, "why") for n in range(100)]
+        with pysbx.Sandbox().start(session="dev") as live, pysbx.attach("dev") as other:
+            live._pool.session.new_alerts = lambda: alerts
+            print(other.run("true").alerts == alerts)
+    """)
+    assert done.stdout == "True\n"
 
 
 def test_a_call_in_a_session_imports_little_and_nothing_once_it_has_started(user):
