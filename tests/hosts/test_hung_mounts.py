@@ -35,12 +35,15 @@ def test_a_hung_mount_is_named_when_the_timeout_runs_out(user_sbx, option):
 
 
 @pytest.mark.parametrize(
-    ("state", "options"),
-    [("hung", ("-d", "*.env", "-d", "other")), ("healthy", ("-r", "net/a", "-d", "**/.env"))],
+    ("state", "mount", "options"),
+    [
+        ("hung", "../out/a", ("-d", "*.env", "-d", "other")),
+        ("healthy", "net/a", ("-r", "net/a", "-d", "**/.env")),
+    ],
     ids=["hung, and not named", "healthy"],
 )
-def test_other_mounts_stop_nothing(user_sbx, state, options):
-    with_mount(user_sbx, state, user_sbx.workspace / "net/a")
+def test_other_mounts_stop_nothing(user_sbx, state, mount, options):
+    with_mount(user_sbx, state, user_sbx.workspace / mount)
     assert user_sbx.sh("echo ran", "--timeout", "20", *options, **AS_ROOT).stdout == "ran\n"
 
 
