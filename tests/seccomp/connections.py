@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import faulthandler
 import json
 import os
 import select
@@ -155,6 +156,7 @@ def interrupted():
     signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
     first = raw_connect(client.fileno(), packed(b"slow"))
     signal.setitimer(signal.ITIMER_REAL, 0)
+    connect("named")  # after this, the connector is not in the middle of a last try
     server.accept()[0].close()
     went_on = bool(select.select([server], [], [], 0.05)[0])
 
@@ -208,6 +210,7 @@ def non_dumpable():
     return libc.prctl(3), pool.submit(connect, "private").result()
 
 
+faulthandler.dump_traceback_later(50, exit=True)  # so that a hang says where it is
 with tempfile.TemporaryDirectory(dir=os.getcwd()) as scratch:
     os.chdir(scratch)
     print(json.dumps({each.__name__: each() for each in CASES}))
