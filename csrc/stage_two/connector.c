@@ -19,6 +19,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <time.h>
@@ -144,10 +145,27 @@ static void serve_call(const struct seccomp_notif *call)
     }
 }
 
+static void interrupt(int signal)
+{
+    (void)signal;
+}
+
+/* For cut_waits_short. The keeper's own thread has every signal blocked. */
+static void take_alarms(void)
+{
+    sigset_t alarms;
+
+    sigemptyset(&alarms);
+    sigaddset(&alarms, SIGALRM);
+    must(sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt}, NULL), "take alarms", NULL);
+    pthread_sigmask(SIG_UNBLOCK, &alarms, NULL);
+}
+
 static void *run_connector(void *unused)
 {
     struct seccomp_notif call;
 
+    take_alarms();
     while (sem_wait(&connector.has_listener) < 0)
         continue;
     while (connector.listener >= 0) {

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { SOCKET_TYPE_MASK = 0xF };
 
@@ -83,14 +84,14 @@ bool answer_call(int listener, const struct seccomp_notif *call, int error)
 {
     struct seccomp_notif_resp answer = {.id = call->id, .error = -error};
 
-    return ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0;
+    return TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer)) == 0;
 }
 
 void let_through(int listener, const struct seccomp_notif *call)
 {
     struct seccomp_notif_resp answer = {.id = call->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
 
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer));
 }
 
 /* The caller's own pid cannot become another's while it waits. In a cold sandbox, where we are

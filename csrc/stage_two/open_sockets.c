@@ -16,10 +16,13 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 /* This byte is locked from a socket's first listen until it counts, and by whoever looks one up. */
 enum { TURN = 0 };
+
+enum { LONGEST_WAIT_US = 20000, SPARE_DESCRIPTORS = 16 };
 
 static int ledger;
 static pid_t first_process;
@@ -43,7 +46,7 @@ static int lock(int command, short type, off_t byte)
 {
     struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
 
-    return fcntl(ledger, command, &range) < 0 ? -1 : range.l_type;
+    return TEMP_FAILURE_RETRY(fcntl(ledger, command, &range)) < 0 ? -1 : range.l_type;
 }
 
 void prepare_open_sockets(const struct records *setup)
@@ -82,6 +85,13 @@ int socket_option(int socket, int name)
     int value;
 
     return getsockopt(socket, SOL_SOCKET, name, &value, &(socklen_t){sizeof value}) < 0 ? -1 : value;
+}
+
+void cut_waits_short(bool on)
+{
+    struct timeval period = {.tv_usec = on ? LONGEST_WAIT_US : 0};
+
+    setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
 }
 
 /* The kernel looks at the server first, and only then finds that one of a pair cannot connect. */
@@ -129,7 +139,9 @@ static void drop_first_connection(int server)
     int was_nonblocking = (fcntl(server, F_GETFL) & O_NONBLOCK) != 0;
 
     ioctl(server, FIONBIO, &(int){1});
+    cut_waits_short(true);
     close_if_open(&(int){accept4(server, NULL, NULL, SOCK_CLOEXEC)});
+    cut_waits_short(false);
     ioctl(server, FIONBIO, &was_nonblocking);
 }
 
@@ -160,7 +172,9 @@ void claim_file(int socket, int file)
     int held = make_room() ? fcntl(file, F_DUPFD_CLOEXEC, 0) : -1;
 
     lock(F_SETLKW, F_WRLCK, TURN);
-    if (held >= 0 && listens_at(socket, held) && lock(F_SETLK, F_RDLCK, byte_of(held)) >= 0)
+    /* The keeper needs a few descriptors to find the processes that it must end. */
+    if (held >= 0 && held + SPARE_DESCRIPTORS < getdtablesize() && listens_at(socket, held) &&
+        lock(F_SETLK, F_RDLCK, byte_of(held)) >= 0)
         claimed.files[claimed.count++] = held;
     else
         close_if_open(&held);

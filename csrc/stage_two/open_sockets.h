@@ -13,6 +13,10 @@ struct address address_of(int file);
 /* Returns a socket's option of the level SOL_SOCKET, or -1. */
 int socket_option(int socket, int name);
 
+/* While this is on, a call of the connector's that waits soon fails with EINTR. O_NONBLOCK alone
+ * would not do: the command shares that flag, and can clear it at the right moment. */
+void cut_waits_short(bool on);
+
 /* Returns the errno that a connection to `address` would meet, or 0, without making one. */
 int knock(const struct address *address, int type);
 

@@ -122,9 +122,11 @@ static int connect_at_once(int socket, const struct address *address, bool block
 {
     if (blocking)
         ioctl(socket, FIONBIO, &(int){1});
+    cut_waits_short(true);
     int error = connect(socket, &address->any, address->length) < 0 ? errno : 0;
     if (blocking && error == EINPROGRESS) /* on loopback it is over by now */
         error = connect(socket, &address->any, address->length) < 0 ? errno : 0;
+    cut_waits_short(false);
     if (blocking)
         ioctl(socket, FIONBIO, &(int){0});
     return error;
@@ -166,6 +168,8 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
     error = refusal ? refusal : connect_at_once(socket, &address, blocking);
     if (error == EPERM && is_unix && !is_unix_path(&address)) /* from us, or from Landlock */
         report_closed_socket(path_in(&address), address.length - sizeof(sa_family_t));
+    if (error == EINTR)
+        return MUST_WAIT;
     if (refusal || !blocking || error != (is_unix ? EAGAIN : EALREADY))
         return error;
     if (has_timed_out(socket, now - attempt->began))

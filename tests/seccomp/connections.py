@@ -150,6 +150,22 @@ def full_queue():
 
 
 @case
+def flag_cleared_meanwhile():
+    server, client, done = busy("held"), unix(), threading.Event()
+
+    def keep_clearing():
+        while not done.is_set():
+            client.setblocking(True)
+
+    clearing = pool.submit(keep_clearing)
+    waiting = pool.submit(raw_connect, client.fileno(), packed(b"held"))
+    time.sleep(0.2)
+    meanwhile = connect("named")
+    done.set(), clearing.result(), server.accept()
+    return meanwhile, waiting.result()
+
+
+@case
 def interrupted():
     server, client, main = busy("slow"), unix(), threading.get_ident()
     signal.signal(signal.SIGALRM, lambda *_: None)
