@@ -24,15 +24,21 @@ def write(folder: str, name: str, value: object) -> None:
         file.write(str(value).encode())
 
 
+def mounts() -> list[tuple[str, str]]:
+    """Return each mount of cgroup v2, newest first: the cgroup that it shows, and where."""
+    lines = [line for line in read("/proc/self", "mountinfo").split("\n") if " - cgroup2 " in line]
+    fields = [line.split(" ") for line in reversed(lines)]
+    return [(_unescaped(each[3]), _unescaped(each[4])) for each in fields]
+
+
 def folder_of(pid: int | str) -> str | None:
     """Return the folder of a process's cgroup, or None if no cgroup v2 is mounted for it."""
     found = re.search(r"^0::(/.*)$", read(f"/proc/{pid}", "cgroup"), re.MULTILINE)
-    for line in reversed(read("/proc/self", "mountinfo").splitlines()):
-        if found and " - cgroup2 " in line:
-            root, point = (re.sub(r"\\([0-7]{3})", _unescaped, each) for each in line.split()[3:5])
-            below = os.path.relpath(found[1], root)
-            if not below.startswith("..") and "/../" not in f"{found[1]}/":
-                return os.path.normpath(f"{point}/{below}").removesuffix(f"/{WAITING_ROOM}")
+    if not found or "/../" in f"{found[1]}/":
+        return None
+    for root, point in mounts():
+        if not (below := os.path.relpath(found[1], root)).startswith(".."):
+            return os.path.normpath(f"{point}/{below}").removesuffix(f"/{WAITING_ROOM}")
     return None
 
 
@@ -150,5 +156,5 @@ def _new_scope(pids: list[int], owned: ExitStack) -> str | None:
     return None
 
 
-def _unescaped(match: re.Match[str]) -> str:
-    return chr(int(match[1], 8))
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)

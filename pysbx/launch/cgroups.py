@@ -7,8 +7,9 @@ import time
 from contextlib import ExitStack, suppress
 
 from pysbx._errors import HostError, ProfileError
-from pysbx.launch.cgroup_homes import hand_down, homes, locked, put_back, read, write
+from pysbx.launch.cgroup_homes import hand_down, homes, locked, mounts, put_back, read, write
 from pysbx.launch.processes import ProcessTable
+from pysbx.paths.resolve import is_within
 from pysbx.plan.build import Plan
 from pysbx.plan.limits import RLIMIT_NPROC
 
@@ -30,9 +31,13 @@ class Cgroup:
         }
         self._controllers = {name for name in wanted if wanted[name]}
         self._flags = " and ".join(_FLAGS[name] for name in wanted if wanted[name])
-        self._plan = plan
         self._folder: str | None = None
         self._owned = ExitStack()
+        if self._controllers and (path := _writable_cgroup(plan)):
+            raise ProfileError(
+                f"the command could leave the cgroup of {self._flags}, since it may write {path}.",
+                fix=f"drop that grant, or add --read {path}",
+            )
 
     def adopt(self, pid: int) -> None:
         """Take in the first process and its descendants. No command has started yet."""
@@ -79,11 +84,6 @@ class Cgroup:
 
     def _make(self, home: str, may_move: bool, pids: list[int]) -> None:
         folder = f"{home}/pysbx-{os.getpid()}-{os.urandom(4).hex()}"
-        if self._plan.files.host.access(folder) == "write":
-            raise ProfileError(
-                f"the command could lift {self._flags}, since it may write {home}.",
-                fix=f"add --read {home}",
-            )
         with locked(home):
             self._owned.callback(_tidy, home)
             _remove_abandoned(home)
@@ -107,6 +107,16 @@ class Cgroup:
         if limits.max_processes and "pids" in self._controllers:
             our_own = int(read(folder, "pids.current"))
             write(folder, "pids.max", min(limits.max_processes + our_own, _MOST_PIDS))
+
+
+def _writable_cgroup(plan: Plan) -> str | None:
+    """Return a cgroup that the command may write. Any will do for it to move there."""
+    policy = plan.files.host
+    for _, point in mounts():
+        for path in (point, *(each for each in policy.entries if is_within(each, point))):
+            if policy.access(path) == "write":
+                return path
+    return None
 
 
 def _remove(folder: str) -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pysbx._native.calls import O_PATH, open_exact
 from pysbx.launch.file_server import FileServers
 from pysbx.launch.steps import LAST_CHANCE, Call, Steps
-from pysbx.paths.resolve import resolve
+from pysbx.paths.resolve import is_within, resolve
 from pysbx.plan.build import Plan
 from pysbx.sandbox import file_operations as inside
 from pysbx.sandbox.file_operations import PIECE_BYTES, Path
@@ -48,15 +48,18 @@ def download(
 ) -> Steps[list[str]]:
     """Copy a file or a tree from inside to `destination`, and make the folders above it.
 
-    Return the relative paths that were left out: what the policy keeps from being read, links that
-    lead out of the tree, FIFOs, sockets and devices. `max_size` bounds all the files together.
+    Return the relative paths that were left out: what the policy keeps from being read inside or
+    protects on the host, links that lead out of the tree, FIFOs, sockets and devices. `max_size`
+    bounds all the files together.
     """
     top, left_out = _host_path(servers.plan, destination), list[str]()
     entries = yield from _list_tree(servers, source, left_out)
     _make_host_folders(os.path.dirname(top))
     for name, mode, link in entries:
         target = _joined(top, name)
-        if stat.S_ISDIR(mode):
+        if _is_protected(servers.plan, top, name):
+            left_out.append(name)
+        elif stat.S_ISDIR(mode):
             _make_host_folders(target)
         elif stat.S_ISLNK(mode) and _stays_inside(name, link):
             with _replacing(target) as (folder, temporary):
@@ -141,6 +144,17 @@ def _list_tree(servers: FileServers, top: Path, left_out: list[str]) -> Steps[li
                 raise
             left_out.append(name)
     return entries
+
+
+def _is_protected(plan: Plan, top: str, name: str) -> bool:
+    """Say whether a name that a command chose would land where the policy keeps it from writing.
+
+    The caller chose `top`, so a rule on that or above it does not count.
+    """
+    rule_path, entry = plan.files.host.deciding(_joined(top, name))
+    if entry.access != "write" and not is_within(top, rule_path):
+        return True
+    return plan.profile.protect_metadata and ".git" in name.casefold().split("/")
 
 
 def _stays_inside(name: str, link: str) -> bool:

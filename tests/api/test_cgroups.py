@@ -8,6 +8,7 @@ import pytest
 from api.test_limits import COUNT_FORKS
 from support.driver import SYSTEM_PYTHON, wait_for
 
+import pysbx
 from pysbx.launch import cgroup_homes
 
 TOP = Path("/sys/fs/cgroup")
@@ -125,6 +126,20 @@ def test_without_a_cgroup_each_limit_is_refused_with_the_fix(sbx):
     """)
     assert done.stdout == "host True\nprofile True\n" * 3
     assert not (sbx.workspace / "ran").exists()
+
+
+def test_a_policy_that_can_write_any_cgroup_is_refused(workspace, monkeypatch):
+    (workspace / "tree/other").mkdir(parents=True)
+    monkeypatch.setattr("pysbx.launch.cgroups.mounts", lambda: [("/", f"{workspace}/tree")])
+    monkeypatch.setattr(cgroup_homes, "folder_of", lambda _: None)
+    for rules, kind in (
+        ({}, "profile"),
+        ({"read": ["tree"], "write": ["tree/other"]}, "profile"),
+        ({"read": ["tree"]}, "host"),
+    ):
+        with pytest.raises(pysbx.SandboxError) as caught:
+            pysbx.run("true", max_memory="1G", **rules)
+        assert caught.value.kind == kind
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,18 @@ def test_a_transfer_follows_no_link_that_a_command_planted_on_the_hosts_side(liv
     assert (Path("victim/file").read_text(), Path("dest/file").read_text()) == ("old", "new\n")
 
 
+def test_a_download_writes_no_name_that_the_policy_protects(workspace):
+    Path(".git/hooks").mkdir(parents=True)
+    Path(".env").write_text("mine")
+    with pysbx.Sandbox(deny=[".env"]).start() as live:
+        for name in (".git/hooks/pre-commit", ".env", "sub/.GIT", "plain"):
+            live.files.write_text(f"out/{name}", "theirs", parents=True)
+        left_out = live.files.download("out", ".")
+    assert left_out == [".env", ".git", ".git/hooks", ".git/hooks/pre-commit", "sub/.GIT"]
+    assert (Path(".env").read_text(), os.listdir(".git/hooks")) == ("mine", [])
+    assert Path("plain").read_text() == "theirs"
+
+
 def test_many_tasks_share_a_few_servers(live, run):
     async def round_trip(name):
         await live.afiles.write_text(name, name)
