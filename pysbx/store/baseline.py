@@ -9,7 +9,7 @@ import os
 import stat
 
 from pysbx.store.fields import digest, read_fields, write_fields
-from pysbx.store.tree import ORIGIN, Node, Tree, attribute, join, parent
+from pysbx.store.tree import CHANGE, OPAQUE, ORIGIN, Node, Tree, attribute, join, parent
 
 ABSENT = "absent"  # also for each path that is not recorded
 CHANGED = "changed"
@@ -61,22 +61,18 @@ class Baseline:
             self.states[path] = f"{states}|{ABSENT}"
 
     def may_lack_paths(self, upper: str, start: int) -> bool:
-        """Say whether a folder of the upper layer has changed since `start`. It lists none."""
-        folders = {""}
-        candidates = [path for path, state in self.states.items() if state.startswith("folder")]
-        for path in ("", *candidates):  # parents come first
-            if parent(path) not in folders or f"{parent(path)}/" in self.states:
-                continue
-            try:
-                status = os.lstat(f"{upper}/{path}")
-            except OSError:
-                return True
-            if stat.S_ISDIR(status.st_mode):
-                has_whole_seconds = status.st_ctime_ns % 10**9 == 0
-                if status.st_ctime_ns + _CLOCK_TICK + has_whole_seconds * 10**9 >= start:
-                    return True
-                folders.add(path)
-        return False
+        """Say whether a run may have touched a new path. Only changed folders are listed."""
+        names: dict[str, set[str]] = {"": set()}  # in each folder that shows the real one
+        for path, state in self.states.items():  # parents come first
+            folder, _, name = path.rpartition("/")
+            if folder in names:
+                names[folder].add(name)
+                if state.startswith("folder") and f"{path}/" not in self.states:
+                    names[path] = set()
+        try:
+            return not all(_has_only(f"{upper}/{path}", names[path], start) for path in names)
+        except OSError:
+            return True
 
     def update(self, upper: Tree, real: Tree, start: int) -> None:
         """Record the paths that a run has touched, and drop those that have left the draft."""
@@ -86,6 +82,8 @@ class Baseline:
             here, since = pending.pop()
             for name in upper.names(here):
                 path = join(here, name)
+                if path not in self.states and _remove_placeholder(upper, real, path):
+                    continue
                 found[path] = self.states.get(path) or _first_state(real, path, since)
                 if not found[path].startswith("folder") or len(path) > MAX_PATH:
                     continue
@@ -120,6 +118,27 @@ class Baseline:
                 self.states.setdefault(path, _changed_since(node, since) or _cheap_state(node))
                 if node and node.is_folder:
                     pending.append((path, 0 if _was_put_there(node, since) else since))
+
+
+def _has_only(folder: str, names: set[str], start: int) -> bool:
+    """Say whether a folder of the upper layer is still one, with the same names and not opaque."""
+    status = os.lstat(folder)
+    if not stat.S_ISDIR(status.st_mode):
+        return False
+    has_whole_seconds = status.st_ctime_ns % 10**9 == 0
+    if status.st_ctime_ns + _CLOCK_TICK + has_whole_seconds * 10**9 < start:
+        return True
+    return set(os.listdir(folder)) == names and attribute(folder, OPAQUE) is None
+
+
+def _remove_placeholder(upper: Tree, real: Tree, path: str) -> bool:
+    """Remove what a killed sandbox has left at a missing path, and say whether there was any."""
+    node = upper.node(path)
+    if not node or node.is_folder or not upper.is_placeholder(path, node) or _look(real, path):
+        return False
+    folder, name = upper.place(path, CHANGE)
+    os.unlink(name, dir_fd=folder)
+    return True
 
 
 def _first_state(real: Tree, path: str, since: int) -> str:

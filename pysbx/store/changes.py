@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pysbx._errors import SandboxError
 from pysbx._text import printable
 from pysbx.store.baseline import MAX_PATH, Baseline
-from pysbx.store.tree import Node, Tree, join
+from pysbx.store.tree import Node, Tree, join, parent
 
 Kind = Literal["added", "modified", "deleted"]
 
@@ -64,7 +64,18 @@ def compare(upper: Tree, real: Tree, baseline: Baseline) -> Comparison:
             elif pair.was_folder or pair.is_folder:
                 pending.append((pair, True))
     found.differences.sort(key=lambda each: each.path.replace("/", "\0"))
-    return found
+    return found._replace(differences=_without_placeholders(upper, found.differences))
+
+
+def _without_placeholders(upper: Tree, differences: list[Difference]) -> list[Difference]:
+    """Drop what a live or killed sandbox has added to keep a missing path from being created."""
+    kept, filled = [], set()
+    for each in reversed(differences):
+        path, old, new = each
+        if old or not new or path in filled or not upper.is_placeholder(path, new):
+            kept.append(each)
+            filled.add(parent(path))
+    return kept[::-1]
 
 
 def _shown(node: Node | None, old: Node | None) -> Node | None:

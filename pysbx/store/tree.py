@@ -6,6 +6,7 @@ import stat
 
 from pysbx._native.calls import O_PATH
 from pysbx._typing import NamedTuple, Self
+from pysbx.paths.placeholder_kinds import FOLDER_MODE, LINK_TEXT, is_placeholder
 from pysbx.store.fields import encode, read_fields, remove_file
 
 OPAQUE = "user.overlay.opaque"  # on a folder that hides the folders beneath it
@@ -119,6 +120,13 @@ class Tree:
 
     def is_opaque(self, path: str) -> bool:
         return attribute(self.handle(path), OPAQUE) == b"y"
+
+    def is_placeholder(self, path: str, node: Node) -> bool:
+        if node.is_link:
+            return self.read_link(path) == LINK_TEXT.encode()
+        if node.is_folder:
+            return node.mode & 0o1777 == FOLDER_MODE
+        return is_placeholder(node.mode, node.size)
 
     def read_link(self, path: str) -> bytes:
         fd, name = self.place(path)
