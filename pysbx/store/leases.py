@@ -12,7 +12,7 @@ from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.fields import write_fields
 from pysbx.store.layout import Run, Store, failure, unlock
 from pysbx.store.private import PrivateLayer
-from pysbx.store.tree import CHANGE
+from pysbx.store.tree import CHANGE, remove_tree
 
 _PATIENCE = 10  # seconds for which a launch waits until a diff, a fork or an apply has ended
 
@@ -66,6 +66,15 @@ class Leases:
                 recorded_rules.record(f"{self._draft.path}/rules", self._workspace, profile, policy)
             except OSError as error:
                 raise failure(f"write to the draft {self._draft.name}", error) from None
+
+    def clear_work(self) -> None:
+        """Empty the work folders for another attempt. A volatile overlay mounts on none twice."""
+        try:
+            for stack in self.stacks.values():
+                if os.path.exists(used := f"{stack.work}/work"):
+                    remove_tree(used)
+        except OSError as error:
+            raise failure("prepare the sandbox's private layers", error) from None
 
     def release(self) -> None:
         """Give everything back, once the sandbox's processes have ended.
