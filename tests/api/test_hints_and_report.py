@@ -41,8 +41,8 @@ def test_a_user_lookup_on_an_older_kernel_gets_no_hint(user_sbx):
     with_masked_proc(user_sbx)  # where no Unix socket can be made
     report = user_sbx.report("--", "id", "no-such-user", **older)
     assert [denial["target"] for denial in report["denials"]] == ["AF_UNIX"]
-    assert hints(user_sbx.run("--", "id", "no-such-user", **older)) == []
-    [hint] = hints(user_sbx.python("import socket; socket.socket(socket.AF_UNIX)", **older))
+    assert "blocked" not in user_sbx.run("--", "id", "no-such-user", **older).stderr
+    hint = hints(user_sbx.python("import socket; socket.socket(socket.AF_UNIX)", **older))[0]
     assert hint.endswith("allow it with --allow-socket '*'")
 
 

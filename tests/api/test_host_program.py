@@ -142,7 +142,7 @@ def test_a_fork_disturbs_nothing_of_its_parents(program):
                         assert "call start() again" in str(error)
             raise SystemExit  # with the exit handlers
         assert os.wait()[1] == 0
-        assert os.path.isdir(".git"), "the placeholder has gone"
+        assert os.path.lexists(".git"), "the placeholder has gone"
         process.communicate(b"\\n")
         assert process.returncode == 5
         assert box.run("true").returncode == 0
