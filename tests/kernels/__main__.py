@@ -7,7 +7,7 @@ from .packages import KERNELS, REPOSITORY
 # Other plug-ins take long to import under emulation.
 PYTEST = (
     *("env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", PYTHON, "-m", "pytest", "--timeout=900"),
-    *("-p", "xdist.plugin", "-p", "pytest_timeout", "-p", "tests.kernels.selection"),
+    *("-p", "xdist.plugin", "-p", "pytest_timeout", "-p", "tests.kernels.plugin"),
 )
 
 
