@@ -30,7 +30,8 @@ enum news { SETTLED = 100, MENDED, LOST };
 enum { GRACE_MS = 50, BLIND_CHECK_MS = 200, MAX_ROUNDS = 20, MAX_FAILURES = 500 };
 
 struct memory {
-    enum { QUIET, TOLD, GIVEN_UP } news; /* since the launcher last asked */
+    enum { QUIET, PENDING, TOLD, GIVEN_UP } news; /* since the launcher last asked */
+    bool was_held;
     uint64_t absent_since;
     unsigned failures; /* in a row */
 };
@@ -114,12 +115,17 @@ static uint64_t now_ms(void)
 /* Without having joined it, we may be looking at a view that the kernel is taking down. */
 static void leave_if_the_sandbox_has_ended(void)
 {
-    if (find_record(&setup, MOUNTING))
+    if (view.backstage >= 0)
         return;
     poll(NULL, 0, 10);
     struct identity dev = identify(&view, "/dev");
     if (!is_same(&dev, &sandbox_dev))
         _exit(0);
+}
+
+static void send_news(const struct record *record, enum news news, int error)
+{
+    send_event((struct sbx_header){(int32_t)news, {error}}, record->text, strlen(record->text), -1);
 }
 
 /* A launcher that is not reading must not stall the repairs, so news that finds no room waits. */
@@ -134,9 +140,11 @@ static void tell(size_t i, enum news news, int error)
     bool has_room = poll(&(struct pollfd){SBX_CHANNEL_FD, POLLOUT, 0}, 1, 0) > 0;
     if (news == LOST && !has_room)
         _exit(1); /* which the launcher takes for a loss too */
-    if (has_room && (news == LOST || memories[i].news == QUIET))
-        send_event((struct sbx_header){(int32_t)news, {error}}, record->text, strlen(record->text), -1);
-    memories[i].news = news == LOST ? GIVEN_UP : TOLD;
+    if (news == MENDED && memories[i].news == TOLD)
+        return;
+    if (has_room)
+        send_news(record, news, error);
+    memories[i].news = news == LOST ? GIVEN_UP : has_room ? TOLD : PENDING;
 }
 
 static void plan_round(uint64_t moment)
@@ -152,7 +160,13 @@ static bool mend(size_t i)
     struct memory *memory = &memories[i];
     enum state state = inspect(&view, rule, &pins[i]);
 
-    if (state == ABSENT)
+    /* Whatever is there now, the command may have been quicker than we are, and arranged it. */
+    if (memory->was_held && state != HELD) {
+        leave_if_the_sandbox_has_ended();
+        tell(i, MENDED, 0);
+    }
+    memory->was_held = state == HELD;
+    if (state == ABSENT && rule->kind == PIN)
         pins[i] = (struct identity){0};
     if (state == HELD || (state == ABSENT && !(rule->number[0] & NEEDS_PLACEHOLDER))) {
         memory->absent_since = memory->failures = 0;
@@ -160,7 +174,8 @@ static bool mend(size_t i)
     }
     if (is_leaving) {
         leave_if_the_sandbox_has_ended();
-        tell(i, MENDED, 0);
+        if (state == LOOSE)
+            tell(i, MENDED, 0);
         return false;
     }
     if (state == ABSENT && !memory->absent_since)
@@ -169,7 +184,6 @@ static bool mend(size_t i)
         plan_round(memory->absent_since + GRACE_MS);
         return false;
     }
-    memory->absent_since = 0;
     errno = EPERM;
     bool is_back = view.backstage >= 0 && enforce(&view, rule, &pins[i], true) == 0;
     int error = errno;
@@ -177,8 +191,9 @@ static bool mend(size_t i)
     /* The host may have replaced the path again, or its folder may now be read-only. */
     bool may_pass = (error == ENOENT || error == EINVAL || error == ENOTDIR || error == ELOOP) &&
                     ++memory->failures < MAX_FAILURES;
-    if (!is_back && state == ABSENT && error == EROFS)
+    if (!is_back && error == EROFS)
         return false;
+    memory->absent_since = 0;
     tell(i, is_back || may_pass ? MENDED : LOST, error);
     return is_back || may_pass;
 }
@@ -241,12 +256,15 @@ static int time_left(void)
     return is_blind() ? BLIND_CHECK_MS : -1;
 }
 
-static void answer(void)
+/* The launcher is reading now, so this may wait for room. */
+static void send_pending_news(void)
 {
-    for (size_t i = 0; i < setup.count; i++)
-        if (memories[i].news == TOLD)
+    for (size_t i = 0; i < setup.count; i++) {
+        if (memories[i].news == PENDING)
+            send_news(&setup.items[i], MENDED, 0);
+        if (memories[i].news != GIVEN_UP)
             memories[i].news = QUIET;
-    SEND(SETTLED, 0);
+    }
 }
 
 int run_mender(void)
@@ -254,7 +272,7 @@ int run_mender(void)
     enum { OWNER, LAUNCHER, CHANGES, WATCHED };
     struct pollfd watched[WATCHED] = {{SBX_OWNER_FD, POLLIN, 0}, {SBX_CHANNEL_FD, POLLIN, 0}};
     int error = 0;
-    bool is_asked = false;
+    unsigned questions = 0;
 
     if (close_between(LINE_FD + 1, ~0u) < 0 || read_records(STDIN_FILENO, &setup) < 0 ||
         (watched[CHANGES].fd = start_watching()) < 0 || take_briefing() < 0)
@@ -270,17 +288,19 @@ int run_mender(void)
         if ((poll(watched, WATCHED, time_left()) < 0 && errno != EINTR) || watched[OWNER].revents)
             return 1;
         if (watched[LAUNCHER].revents) {
-            is_asked = true;
             is_leaving = read(SBX_CHANNEL_FD, &(char){0}, 1) != 1;
+            questions += !is_leaving;
         }
         if (is_leaving && next_round)
             next_round = 1;
         catch_up();
-        if (is_asked && !next_round) {
-            is_asked = false;
-            answer();
+        for (; questions > 0 && !next_round; questions--) {
+            send_pending_news();
+            SEND(SETTLED, 0);
         }
     }
+    if (!error)
+        send_pending_news();
     /* The launcher need not wait while the kernel takes the namespace down behind us. */
     shutdown(SBX_CHANNEL_FD, SHUT_RDWR);
     return 0;

@@ -8,6 +8,8 @@
     X(EXPECT_BIND, "expect-bind", "tnnnn") /* path, device, inode, read-only, watched */        \
     X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
     X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
+    X(OVERLAY, "overlay", "tn")            /* a target, then its options, which start here */   \
+    X(MOVE, "move", "tnn")                 /* as reopen; whether to make the mount point */     \
     X(STAGE, "stage", "tn")                /* a path among the blanks; whether it is a folder */\
     X(STAGE_LINK, "stage-link", "tn")      /* such a path, then the text, which starts here */  \
     X(PIN, "pin", "tnn")                                                                        \
@@ -22,6 +24,7 @@ enum rule_flags {
     NEEDS_PLACEHOLDER = 2, /* a command could create its path, if that went missing */
     ALIAS = 4,             /* its path has symlinks, and other rules cover where they lead now */
     UNFORESEEN = 8,        /* a private layer lies over it, so it may not be as planned */
+    UNLESS_LAYERED = 16,   /* a mask for when the overlay on its path has been knocked off */
 };
 
 enum placeholder_kind { AS_SOCKET, AS_FOLDER, AS_LINK, AS_FILE };

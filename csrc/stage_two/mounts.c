@@ -4,6 +4,7 @@
 #include "stage_two/mounts.h"
 
 #include "stage_two/channel.h"
+#include "stage_two/layers.h"
 #include "stage_two/mender.h"
 #include "stage_two/rules.h"
 
@@ -93,16 +94,6 @@ static void seal_proc(void)
     closedir(proc);
 }
 
-/* Some records hold two texts, one after the other. This copies the first and returns the second. */
-static const char *split(const struct record *record, char first[static PATH_MAX])
-{
-    errno = ENAMETOOLONG;
-    if (record->number[0] >= PATH_MAX || record->number[0] > strlen(record->text))
-        fail("read the instruction for", record->text);
-    snprintf(first, PATH_MAX, "%.*s", (int)record->number[0], record->text);
-    return record->text + record->number[0];
-}
-
 /* A denied folder that has a grant inside is covered by one that holds only the way there. */
 static void stage_passages(const struct records *setup, int blanks)
 {
@@ -113,7 +104,7 @@ static void stage_passages(const struct records *setup, int blanks)
                               : mknodat(blanks, entry->text, S_IFREG, 0),
              "make the way to a grant:", entry->text);
     FOR_EACH(link, setup, STAGE_LINK) {
-        const char *text = split(link, path);
+        const char *text = split_record(link, path);
         must(symlinkat(text, blanks, path), "make the way to a grant:", path);
     }
     FOR_EACH(entry, setup, STAGE)
@@ -164,15 +155,15 @@ static void apply_rules(const struct view *view, const struct records *setup, st
     if (!grants)
         fail("allocate memory", NULL);
     FOR_EACH(grant, setup, REOPEN) {
-        AUTO_CLOSE int source = open_path(split(grant, target));
+        AUTO_CLOSE int source = open_path(split_record(grant, target));
         grants[grant - setup->items] = (int)must(clone_tree(source), "copy the mount for", target);
     }
     for (size_t i = 0; i < setup->count; i++) {
         const struct record *record = &setup->items[i];
-        if (is_rule(record) && !(record->number[0] & ALIAS))
+        if (is_rule(record) && !(record->number[0] & (ALIAS | UNLESS_LAYERED)))
             apply_rule(view, record, &pins[i]);
         if (record->kind == REOPEN) {
-            split(record, target);
+            split_record(record, target);
             AUTO_CLOSE int place = open_path(target);
             AUTO_CLOSE int tree = grants[i];
             must(attach(tree, place), "mount on", target);
@@ -214,6 +205,11 @@ void finish_view(const struct records *setup)
     FOR_EACH(bind, setup, EXPECT_BIND)
         if (!is_bound(&view, bind))
             fail_as_changed("verify the mount on", bind->text);
+    if (find_record(setup, MOVE)) {
+        assemble_view(setup);
+        close(view.root);
+        view.root = open_path("/");
+    }
     FOR_EACH(record, setup, SEAL)
         seal(record->text);
     if (find_record(setup, SEAL_PROC))

@@ -27,6 +27,7 @@ static struct identity find(const struct view *view, const struct record *rule, 
         return follow(view, rule->text, trail);
     snprintf(trail->real, sizeof trail->real, "%s", rule->text);
     trail->rest[0] = '\0';
+    trail->first_link = (struct identity){0};
     return found;
 }
 
@@ -43,12 +44,18 @@ enum state inspect(const struct view *view, const struct record *rule, const str
 
     trail.visit = NULL;
     struct identity found = find(view, rule, &trail);
+    const struct identity *link = &trail.first_link;
+    /* Wherever a new symlink leads now, the command could point it somewhere else. */
+    if (link->type && !link->read_only && !(rule->number[0] & ALIAS) && !is_same(link, pinned))
+        return LOOSE;
     if (!found.type)
         return ABSENT;
-    if (needs_only_a_pin(rule, &found, &trail) && rule->number[0] & ALIAS)
-        return ABSENT; /* it leads nowhere */
+    if (needs_only_a_pin(rule, &found, &trail) && link->type)
+        return rule->number[0] & ALIAS ? ABSENT : HELD; /* it leads nowhere */
     if (needs_only_a_pin(rule, &found, &trail))
         return found.read_only || is_same(&found, pinned) ? HELD : LOOSE;
+    if (rule->number[0] & UNLESS_LAYERED && found.is_layered)
+        return HELD;
     return (rule->kind == MASK ? found.is_blank : found.read_only) ? HELD : LOOSE;
 }
 
@@ -58,7 +65,7 @@ static void pin_if_writable(const struct view *view, const char *part)
 {
     struct identity found = identify(view, part);
 
-    if (found.type && !found.read_only && pin(view, part) < 0 && errno != ENOENT)
+    if (found.type && !found.read_only && pin(view, part) < 0)
         has_failed_to_pin = true;
 }
 
@@ -76,34 +83,48 @@ static int mount_rule(const struct view *view, const struct record *rule, const 
     return cover(view, path, has_passage && rule->number[2] ? passage : "folder");
 }
 
+static int apply(const struct view *view, const struct record *rule, const struct identity *found,
+                 const struct trail *trail, bool late)
+{
+    errno = EINVAL;
+    if (!trail->real[0]) /* a symlink has led to the root */
+        return -1;
+    if (needs_only_a_pin(rule, found, trail))
+        return pin(view, trail->real);
+    return mount_rule(view, rule, trail->real, found, !late);
+}
+
 int enforce(const struct view *view, const struct record *rule, struct identity *pinned,
             bool late)
 {
     struct trail trail;
     struct identity found;
+    int result = 0;
 
     trail.visit = NULL;
-    for (int made = 0; !(found = find(view, rule, &trail)).type; made++) {
+    for (int made = 0; result == 0 && !(found = find(view, rule, &trail)).type; made++) {
         enum placeholder_kind kind = trail.rest[0] ? AS_FOLDER : rule->number[1];
         errno = ENOENT;
         if (!(rule->number[0] & NEEDS_PLACEHOLDER) || made == PATH_MAX ||
             (make_placeholder(view, trail.real, kind) < 0 && errno != EEXIST))
-            return -1;
+            result = -1;
     }
-    bool has_moved = strcmp(trail.real, rule->text) != 0;
-    bool only_a_pin = needs_only_a_pin(rule, &found, &trail);
-    if (only_a_pin)
+    if (result == 0)
+        result = apply(view, rule, &found, &trail, late);
+    if (result == 0 && needs_only_a_pin(rule, &found, &trail))
         *pinned = found;
-    errno = EINVAL;
-    if (!trail.real[0] || (only_a_pin ? pin(view, trail.real)
-                                      : mount_rule(view, rule, trail.real, &found, !late)) < 0)
-        return -1;
+    if (!trail.first_link.type)
+        return result;
     /* Only now, since until the mount above the path is open to the command. */
+    int error = errno;
     has_failed_to_pin = false;
     trail.visit = pin_if_writable;
-    if (has_moved && rule->kind != PIN)
-        follow(view, rule->text, &trail);
-    return has_failed_to_pin ? -1 : 0;
+    follow(view, rule->text, &trail);
+    if (has_failed_to_pin)
+        return -1;
+    *pinned = trail.first_link;
+    errno = error;
+    return result;
 }
 
 static bool is_listed(const struct view *view, char *path, char *name)

@@ -69,7 +69,11 @@ struct identity identify(const struct view *view, const char *path)
     struct stat file;
     struct statfs system;
 
-    if (fd < 0 || fstat(fd, &file) < 0 || fstatfs(fd, &system) < 0)
+    if (fd < 0 || fstat(fd, &file) < 0)
+        return (struct identity){0};
+    /* A FUSE server that works by paths follows a symlink to answer this. */
+    AUTO_CLOSE int parent = S_ISLNK(file.st_mode) ? open_parent(view, path) : -1;
+    if (fstatfs(parent >= 0 ? parent : fd, &system) < 0)
         return (struct identity){0};
     bool read_only = system.f_flags & ST_RDONLY;
     uint64_t changed = (uint64_t)file.st_ctim.tv_sec * 1000000000 + (uint64_t)file.st_ctim.tv_nsec;
@@ -82,6 +86,7 @@ struct identity identify(const struct view *view, const char *path)
         .is_blank = read_only && system.f_type == TMPFS_MAGIC && !(file.st_mode & 0444),
         .is_placeholder = is_placeholder(fd, &file),
         .is_local = is_local(&system),
+        .is_layered = system.f_type == OVERLAYFS_SUPER_MAGIC,
     };
 }
 
@@ -127,6 +132,7 @@ struct identity follow(const struct view *view, const char *path, struct trail *
     int links = 0;
 
     trail->real[0] = '\0';
+    trail->first_link = (struct identity){0};
     snprintf(trail->rest, sizeof trail->rest, "%s", path);
     while (trail->rest[0]) {
         if (!take_name(trail))
@@ -135,6 +141,8 @@ struct identity follow(const struct view *view, const char *path, struct trail *
             trail->visit(view, trail->real);
         struct identity found = identify(view, trail->real);
         bool leads_on = found.type == S_IFLNK && !found.is_placeholder;
+        if (leads_on && links == 0)
+            trail->first_link = found;
         if (leads_on ? ++links > MAX_LINKS || !expand_link(view, trail)
                      : found.type != S_IFDIR || !trail->rest[0])
             return found;

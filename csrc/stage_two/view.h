@@ -15,7 +15,7 @@ struct identity {
     uint64_t device, inode;
     uint64_t changed; /* of a symlink, whose number the next one may well get */
     uint32_t type;    /* S_IFMT's bits, or 0 if nothing is there */
-    bool read_only, is_blank, is_placeholder, is_local;
+    bool read_only, is_blank, is_placeholder, is_local, is_layered;
 };
 
 /* Opens the last part itself, even a symlink, and fails if there is one on the way. */
@@ -28,6 +28,7 @@ bool is_same(const struct identity *one, const struct identity *other);
  * part's path, and `rest` what was still to come. */
 struct trail {
     char real[PATH_MAX], rest[PATH_MAX];
+    struct identity first_link; /* of the first symlink that it followed, if any */
     void (*visit)(const struct view *view, const char *part);
 };
 struct identity follow(const struct view *view, const char *path, struct trail *trail);

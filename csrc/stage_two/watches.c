@@ -22,7 +22,7 @@ struct part {
     struct part *next, *parent;
     struct identity seen;
     int fd;
-    bool is_stirred;
+    bool is_stirred, is_polled;
     char *path;
 };
 
@@ -68,8 +68,10 @@ static void watch_folder(const struct view *view, struct part *folder)
         fcntl(folder->fd, F_SETSIG, SIGRTMIN) < 0 || !arm(folder->fd)) {
         close_if_open(&folder->fd);
         folder->fd = UNWATCHABLE;
-        blind = true;
     }
+    /* Nothing tells of a change that is made on the far side of FUSE or of a network. */
+    folder->is_polled = folder->fd == UNWATCHABLE || !folder->seen.is_local;
+    blind |= folder->is_polled;
 }
 
 static int compare(const void *one, const void *other)
@@ -143,7 +145,7 @@ const char *find_change(const struct view *view)
         if (part->is_stirred && !arm(part->fd))
             return part->path;
     for (struct part *part = parts; part; part = part->next) {
-        if (!part->parent || !(part->parent->is_stirred || part->parent->fd == UNWATCHABLE))
+        if (!part->parent || !(part->parent->is_stirred || part->parent->is_polled))
             continue;
         struct identity now = identify(view, part->path);
         if (!is_same(&now, &part->seen))

@@ -34,6 +34,7 @@ class Mender:
         self._line: _socket.socket | None = None
         self._pid: int | None = None
         self._alerts: dict[Alert, None] = {}
+        self._unanswered = 0
         self._loss: Alert | None = None
         self.is_listening = False
 
@@ -50,18 +51,26 @@ class Mender:
         self._close_its_ends()
         self.is_listening = True
 
-    def require_rules(self) -> None:
+    def ask(self) -> None:
+        """Send the question that `require_rules` waits for, so that other work can go on."""
+        with self._lock:
+            if self.is_listening and not self._loss:
+                self._unanswered += 1
+                try:
+                    self._socket.send(b"?", _socket.MSG_NOSIGNAL)
+                except OSError:
+                    pass  # reading tells what became of it
+
+    def require_rules(self, has_asked: bool = False) -> None:
         """Wait until every change that the host has made so far is dealt with.
 
         Raise if a rule is lost, since no more commands may then start.
         """
         with self._lock:
-            if self.is_listening and not self._loss:
-                try:
-                    self._socket.send(b"?", _socket.MSG_NOSIGNAL)
-                except OSError:
-                    pass  # reading tells what became of it
-                self._read_until_settled()
+            if not has_asked:
+                self.ask()
+            while self._unanswered and self.is_listening:
+                self._wait_for_news()
             if self._loss:
                 raise SandboxError(self._loss.message, fix="start a new one", kind="changed")
 
@@ -77,8 +86,8 @@ class Mender:
         with self._lock:
             if self.is_listening:
                 self._socket.shutdown(_socket.SHUT_WR)
-                self._read_until_settled(is_last=True)
-                self.is_listening = False
+            while self.is_listening:
+                self._wait_for_news(may_end=True)
 
     def close(self) -> None:
         with self._lock:
@@ -94,33 +103,33 @@ class Mender:
         if self._line:
             self._line.close()
 
-    def _read_until_settled(self, is_last: bool = False) -> None:
-        while self.is_listening:
-            if not self._poller.poll(_PATIENCE_MS):
-                assert self._pid
-                os.kill(self._pid, 9)  # it is stuck, as on a network mount that has hung
-                self._pid = None if not self._poller.poll(1000) else self._pid
-                self._lose_all()
-            elif self._read(is_last):
-                return
+    def _wait_for_news(self, may_end: bool = False) -> None:
+        if self._poller.poll(_PATIENCE_MS):
+            self._read(may_end)
+            return
+        assert self._pid
+        os.kill(self._pid, 9)  # it is stuck, as on a network mount that has hung
+        self._pid = self._pid if self._poller.poll(1000) else None
+        self._lose_all()
 
-    def _read(self, may_end: bool = False) -> bool:
-        """Take one packet, and say whether it is the answer to a question."""
+    def _read(self, may_end: bool = False) -> None:
         try:
             packet = self._socket.recv(_MAX_PACKET)
         except ConnectionResetError:
-            return False
+            return
         if not packet and may_end:
-            return True
+            self.is_listening = False
+            return
         kind, error = _HEADER.unpack_from(packet) if packet else (0, 0)
         path = os.fsdecode(packet[_HEADER.size :])
         if kind == _MENDED:
             self._alerts[_mended(path)] = None
         elif kind == _LOST:
             self._note_loss(_lost(path, error))
-        elif kind != _SETTLED:
+        elif kind == _SETTLED:
+            self._unanswered -= 1
+        else:
             self._lose_all()
-        return bool(kind == _SETTLED)
 
     def _lose_all(self) -> None:
         self.is_listening = False
@@ -136,8 +145,8 @@ def _mended(path: str) -> Alert:
     return Alert(
         "lapse",
         path,
-        f"{path} was replaced or removed on the host, so its rule was off for a moment. "
-        "The command may have reached it.",
+        f"{path} was replaced, removed or made on the host, so its rule lapsed until pysbx "
+        "put it back. The command may have reached it, and may still have it open.",
     )
 
 

@@ -9,7 +9,7 @@ import signal
 from contextlib import ExitStack, suppress
 
 from pysbx import _native
-from pysbx._errors import SHORTAGES, ProfileError, SandboxError
+from pysbx._errors import SHORTAGES
 from pysbx._native import calls
 from pysbx._native.calls import spawn
 from pysbx._typing import TYPE_CHECKING
@@ -19,8 +19,9 @@ from pysbx.launch.channel import Channel, socket_pair
 from pysbx.launch.failures import NotExecutedError, SetupError, stage_two_error
 from pysbx.launch.mender import Mender
 from pysbx.launch.placeholders.holder import Placeholders
+from pysbx.launch.placeholders.removal import remove_from_layers
 from pysbx.launch.setup_records import encode_setup
-from pysbx.paths.placeholder_kinds import is_placeholder
+from pysbx.launch.sources import open_source, view_error
 from pysbx.plan.files.mounts import Mount
 from pysbx.plan.files.planted import Survey
 from pysbx.plan.spec import Descriptor, LaunchSpec
@@ -45,6 +46,8 @@ class Session:
     `streams` are the host files that the spec's needs speak of. They stay the caller's.
     """
 
+    mender: Mender | None = None
+
     def __init__(
         self, spec: LaunchSpec, streams: Sequence[int] = (), leases: Leases | None = None
     ) -> None:
@@ -60,10 +63,9 @@ class Session:
         self._pid: int | None = None
         self._granted_pty: list[int] = []
         self._placeholders = Placeholders(spec.reservations)
-        self.mender: Mender | None = None
         profile, files = spec.plan.profile, spec.plan.files
         is_surveyed = profile.protect_metadata and not (files.unrestricted or spec.needs.probe)
-        self._survey = Survey(profile, files) if is_surveyed else None
+        self._survey = Survey(profile, files.host) if is_surveyed else None
         self._leases = leases
         self.owns_leases = False  # until it has started, another attempt may need them
         self._owned = ExitStack()
@@ -85,10 +87,15 @@ class Session:
         alerts = self.mender.new_alerts() if self.mender else []
         return alerts + self._survey.new_alerts() if self._survey else alerts
 
-    def require_rules(self) -> None:
+    def ask_about_rules(self) -> None:
+        """Start the check that `require_rules(has_asked=True)` ends."""
+        if self.mender and self.spec.needs.warm:
+            self.mender.ask()
+
+    def require_rules(self, has_asked: bool = False) -> None:
         """Raise unless every rule is in place, whatever the host has changed up to now."""
         if self.mender and self.spec.needs.warm:  # a cold sandbox has only just been checked
-            self.mender.require_rules()
+            self.mender.require_rules(has_asked)
 
     def take_host_pty(self) -> tuple[int, int] | None:
         """Return both sides of a pty of the host's, or None if the view has ptys of its own."""
@@ -123,6 +130,9 @@ class Session:
                     self._placeholders.release()
 
     def _start(self, streams: Sequence[int]) -> None:
+        if self._leases:
+            self._owned.callback(self._release_layers, self._leases)
+            self._leases.record_rules(self.plan.profile, self.plan.files.host)
         network, gateway = self.plan.network, None
         has_dialer = Descriptor("dialer") in self.spec.descriptors
         if network.listeners or has_dialer:
@@ -186,7 +196,7 @@ class Session:
         """Open a descriptor that only the sandbox keeps. Return None for any other."""
         match name:
             case ("source", Mount() as mount):
-                return self._open_source(mount)
+                return open_source(self.plan, mount)
             case ("mender", _) if self.mender:
                 return self.mender.take_line()
             case ("host-mounts", _):
@@ -211,13 +221,15 @@ class Session:
         return None
 
     def _borrow(self, name: Descriptor, streams: Sequence[int], log: int) -> int:
-        """Return a descriptor that the launcher keeps too. The log stands in for no journal."""
+        """Return a descriptor that the launcher keeps too. The log stands in for no lock."""
         match name:
             case ("stream", int(index)):
                 return streams[index]
             case ("pty", _):
                 self._granted_pty += os.openpty()
                 return self._granted_pty[1]
+            case ("lease", int(index)) if self._leases and index < len(self._leases.locks):
+                return self._leases.locks[index]
             case ("anchor", str(folder)):
                 return self._placeholders.anchors[folder]
             case ("journal", _) if self._placeholders.journal:
@@ -247,9 +259,7 @@ class Session:
             if not next(planned).optional and event.fd is None:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if isinstance(event, events.Failed):
-            raise (
-                _case_error(event.path) if event.error == errno.ENOTUNIQ else stage_two_error(event)
-            )
+            raise view_error(self.spec, event) or stage_two_error(event)
         if not isinstance(event, events.Ready):
             said = "; ".join(calls.read_log(log).splitlines())
             raise SetupError(said or "the sandbox ended before it was ready.")
@@ -276,44 +286,16 @@ class Session:
             self._pid = None
             self.channel.close()
 
+    def _release_layers(self, leases: Leases) -> None:
+        try:
+            remove_from_layers(self.plan.files, dict(self.plan.profile.view.stacks))
+        finally:
+            if self.owns_leases:
+                leases.release()
+
     def _report_denial(self, denial: Denial) -> None:
         for watcher in tuple(self.denial_watchers):
             watcher(denial)
-
-    def _open_source(self, mount: Mount) -> int:
-        """Open what bwrap is to mount, following no link. Stage two checks the result."""
-        if mount.kind == "substitute":
-            return calls.memory_file(dict(self.plan.network.substitutes)[mount.target])
-        if mount.source is None:
-            return os.open(os.devnull, os.O_RDONLY)
-        try:
-            fd = calls.open_exact(mount.source)
-        except OSError as error:
-            if error.errno in SHORTAGES:
-                raise
-            raise _changed_error(mount.source, f": {error.strerror}") from None
-        # A denied path is shown only for as long as it is a placeholder.
-        if self.plan.files.access(mount.target) == "deny" and mount.kind == "read":
-            status = os.fstat(fd)
-            if not is_placeholder(status.st_mode, status.st_size):
-                os.close(fd)
-                raise _changed_error(mount.source)
-        return fd
-
-
-def _changed_error(path: str, how: str = "") -> SandboxError:
-    return SandboxError(
-        f"{path} changed while the sandbox was being set up{how}.", fix="try again", kind="changed"
-    )
-
-
-def _case_error(path: str) -> SandboxError:
-    return ProfileError(
-        f"cannot enforce the rule on {path}: its file system ignores case, and another spelling "
-        "leads past the rule.",
-        fix="use a folder on another file system, or deny or grant the whole mount; "
-        "for .git and its kin, --no-protect-metadata waives the rule",
-    )
 
 
 def _has_ended(pid: int) -> bool:

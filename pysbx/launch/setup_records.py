@@ -6,13 +6,18 @@ from collections.abc import Mapping
 from pysbx.launch.view_records import view_records
 from pysbx.launch.wall_records import Record, wall_records
 from pysbx.plan.files.mounts import Mount
+from pysbx.plan.limits import RLIMIT_NPROC
 from pysbx.plan.spec import Descriptor, LaunchSpec
 
 
 def encode_setup(spec: LaunchSpec, sources: Mapping[Mount, os.stat_result]) -> bytes:
     """Return the instructions for a launch. `sources` says which file each bind must show."""
     records: list[Record] = [("keep-below", spec.kept), *_network_records(spec)]
-    records += [("limit", *limit) for limit in spec.plan.limits]
+    # The mender counts as one of the sandbox's processes once it has joined the namespaces.
+    menders = int(spec.has_mender and bool(spec.view and spec.view.is_mendable))
+    for resource, soft, hard in spec.plan.limits:
+        extra = menders * (resource == RLIMIT_NPROC)
+        records.append(("limit", resource, soft + extra, hard + extra))
     if spec.view:
         records += view_records(spec, spec.view, sources)
     records += wall_records(spec)

@@ -21,6 +21,7 @@ class Resolved(NamedTuple):
     links: tuple[tuple[str, str], ...]  # where each link is, and its text
     absent: tuple[str, ...]  # the parts that are missing or mere placeholders, topmost first
     named: str = ""  # the path as it was given, if that crosses a symlink
+    left: tuple[str, ...] = ()  # the folders that it entered and left again by ".."
 
 
 def parent_of(path: str) -> str:
@@ -31,18 +32,20 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or folder == "/" or path.startswith(folder + "/")
 
 
-def resolve(path: str) -> Resolved:
-    """Resolve an absolute path that need not exist."""
+def resolve(path: str, root: str = "") -> Resolved:
+    """Resolve an absolute path that need not exist, as if the folder `root` were /."""
     pending = path.split("/")[::-1]
     steps: list[tuple[str, int]] = []  # each part's path, and its mode or negated errno
     links: list[tuple[str, str]] = []
+    left: list[str] = []
     while pending:
         name = pending.pop()
         if name == "..":
+            left += [part for part, mode in steps[-1:] if mode > 0]
             del steps[-1:]
         elif name not in ("", "."):
             here = f"{steps[-1][0] if steps else ''}/{name}"
-            mode, target = _inspect(here)
+            mode, target = _inspect(root + here)
             if steps and steps[-1][1] == -errno.ENOENT:
                 mode, target = -errno.ENOENT, None  # even if its folder has appeared since
             if target is None:
@@ -57,7 +60,7 @@ def resolve(path: str) -> Resolved:
             if target.startswith("/"):
                 steps.clear()
     place = _summarise(steps, tuple(links))
-    return place._replace(named=path) if links else place
+    return place._replace(named=path * bool(links), left=tuple(left)) if links or left else place
 
 
 def _inspect(path: str) -> tuple[int, str | None]:
@@ -101,7 +104,3 @@ def is_placeholder_at(path: str) -> bool:
     except OSError:
         return False
     return placeholder_kinds.is_placeholder(status.st_mode, status.st_size)
-
-
-def may_be_placeholder(mode: int) -> bool:
-    return placeholder_kinds.is_placeholder(mode, 0)

@@ -6,6 +6,7 @@ from pysbx.plan.files.mounts import BINDS, Mount, View
 from pysbx.plan.host import Bwrap
 
 MAX_ARGUMENTS = 9000
+AS_ROOT = ("--uid", "0", "--gid", "0")
 LAST_PID = "/proc/sys/kernel/ns_last_pid"  # each PID namespace has its own
 
 _NAMESPACES = ("--new-session", "--as-pid-1", "--unshare-user", "--unshare-ipc", "--unshare-pid")

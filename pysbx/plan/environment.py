@@ -72,5 +72,7 @@ def _unusable_tmpdir(policy: FilePolicy) -> bytes | None:
     folder = os.environ.get("TMPDIR")
     if folder is None:
         return None
+    if "/" in policy.layered:  # an image has none of the host's folders
+        return os.fsencode(folder)
     usable = os.path.isdir(folder) and policy.access(os.path.realpath(folder)) == "write"
     return None if usable else os.fsencode(folder)

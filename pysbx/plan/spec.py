@@ -5,6 +5,7 @@ import os
 from pysbx._errors import ProfileError
 from pysbx._typing import Literal, NamedTuple
 from pysbx.paths.resolve import is_within
+from pysbx.paths.state import store_folder
 from pysbx.plan import bwrap_arguments, landlock
 from pysbx.plan.build import Plan
 from pysbx.plan.files.mounts import WITH_DESCRIPTOR, Mount, View
@@ -17,6 +18,8 @@ from pysbx.plan.seccomp.choice import choose_filter, filter_gaps, reports_calls
 from pysbx.plan.seccomp.syscalls import FilterMode
 
 _CAN_SET_LAST_PID = os.path.exists(bwrap_arguments.LAST_PID)
+_FOR_OVERLAYS = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_FSETID")
+_MAX_LEASES = 2  # one for the run, and one for a draft
 _STAGE_TWO_COPY = "/dev/.pysbx-stage-two"
 
 
@@ -38,6 +41,7 @@ Role = Literal[
     "owner",  # a pidfd of the launcher
     "anchor",  # a folder that carries the locks on placeholders
     "journal",  # the lock on the list of placeholders
+    "lease",  # a lock on private layers
     "dialer",
     "mender",  # the line to it
     "host-mounts",  # the host's mount table, to tell whether it changes
@@ -54,7 +58,7 @@ class Descriptor(NamedTuple):
     """Something that the launcher opens for bwrap or for stage two."""
 
     role: Role
-    subject: str | int | Mount | None = None  # an anchor's path, a stream's index, or a mount
+    subject: str | int | Mount | None = None  # an anchor's path, an index, or a mount
 
 
 # csrc/core/api.h fixes these numbers.
@@ -157,13 +161,23 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         traits = traits._replace(fresh_proc=False)
     # On the host's network /proc/PID/net is the host's too. A debugger needs /proc/PID/mem, though.
     seal_processes = not (plan.own_network or plan.profile.allow_ptrace)
-    view = plan_view(plan.files, traits, plan.host.real_root, seal_processes)
+    private = plan.profile.view
+    if private.option and not traits.capabilities:
+        raise ProfileError(
+            f"{private.option} needs a bwrap that leaves stage two a capability, and {bwrap.path} "
+            "does not.",
+            fix="drop that option, or see `pysbx doctor` for how to let the bundled bwrap start",
+            kind="host",
+        )
+    store = os.path.realpath(store_folder()) if private.has_layers else ""
+    view = plan_view(plan.files, traits, plan.host.real_root, seal_processes, store)
     view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
     if plan.profile.limits.tmp_size:
         view = _with_bounded_dev(plan.files, view)
     kept = list(spec.descriptors)
     if _has_rules_to_watch(plan.files, view, spec.needs):
         kept.append(Descriptor("mender"))
+    kept += [Descriptor("lease", index) for index in range(_MAX_LEASES * private.has_layers)]
     if view.is_mendable:
         kept.append(Descriptor("host-mounts"))
 
@@ -171,6 +185,8 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     # The connector reads the address of a client that is not dumpable, such as ssh-add.
     has_connector = bool(spec.filter_mode and spec.filter_mode.connector)
     needed += ["CAP_SYS_PTRACE"] * (has_connector and traits.capabilities)
+    # The kernel does an overlay's own work with the capabilities of whoever mounted it.
+    needed += _FOR_OVERLAYS * private.has_layers
     needed += ["CAP_NET_BIND_SERVICE"] * plan.binds_low_port
     capabilities = (*needed, "CAP_SETPCAP") if needed else ()
     # A second command could otherwise reach the host's file through /proc/PID/exe.
@@ -182,6 +198,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     moves_pids = view.fresh_proc and view.is_mendable and _CAN_SET_LAST_PID
     arguments = (
         *bwrap_arguments.namespace_arguments(plan.own_network, capabilities),
+        *bwrap_arguments.AS_ROOT * plan.profile.fake_root,
         *bwrap_arguments.mount_arguments(
             view, bwrap, numbers.__getitem__, plan.profile.limits.tmp_size
         ),

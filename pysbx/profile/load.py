@@ -12,6 +12,7 @@ from pysbx.profile.files import Chain, profile_folder, read_chain
 from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
 from pysbx.profile.network import settle_network
 from pysbx.profile.options import Setting, check_settings
+from pysbx.profile.private_view import environment_in_an_image, rules_beside_an_image, settle_view
 
 PathLike = str | os.PathLike[str]
 Options = Iterable[tuple[str, object]]
@@ -48,7 +49,12 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     settings = [setting for tier in tiers for setting in tier]
     last = {setting.key: setting.value for setting in settings}
     private_tmp = last.get("private_tmp", chain.base.private_tmp)
-    rules, globs = _file_rules(chain.base, tiers, found.path, private_tmp)
+    view, base = settle_view(settings, found.path), chain.base
+    environment = _environment(tiers, last.get("clear_env", False))
+    if view.rootfs:
+        base = base._replace(rules=tuple(rules_beside_an_image(list(base.rules), found.path)))
+        environment = environment_in_an_image(environment, last.get("fake_root", False))
+    rules, globs = _file_rules(base, tiers, found.path, private_tmp)
     return Profile(
         workspace=found.path,
         trusted_links=_trusted_links(found),
@@ -61,11 +67,13 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         control_files=(profile_folder(), *chain.files),
         network=settle_network(chain.base, tiers, found.path),
         allow_ptrace=last.get("allow_ptrace", False),
-        environment=_environment(tiers, last.get("clear_env", False)),
+        environment=environment,
         limits=Limits(*map(last.get, Limits._fields)),
         backend=last.get("backend", "bwrap"),
         bwrap=last.get("bwrap", "auto"),
         notes=chain.base.notes,
+        fake_root=last.get("fake_root", False),
+        view=view,
     )
 
 

@@ -96,6 +96,17 @@ def _one_of(*words: str) -> Callable[[object], str]:
     return check
 
 
+def _mount(value: object) -> tuple[str, str, bool]:
+    parts = _text(value).split(":")
+    mode = parts.pop() if len(parts) == 3 and parts[2] in ("ro", "rw") else "rw"
+    if len(parts) != 2 or not all(parts):
+        raise BadValueError(
+            f"{_shown(value)} does not name two paths",
+            "write SOURCE:TARGET or SOURCE:TARGET:ro, with no colon in either path",
+        )
+    return parts[0], parts[1], mode == "ro"
+
+
 def _variable_name(value: object) -> str:
     name = _text(value).strip()
     if not name or "=" in name:
@@ -120,6 +131,16 @@ OPTIONS = (
     Option("glob_depth", ("--glob-depth",), _count, "N", "scan at most N levels for each glob"),
     Option("private_tmp", ("--private-tmp", "--no-private-tmp"), _switch, None,
            "give the command an empty /tmp of its own, or do not"),
+    Option("draft", ("--draft",), _text, "NAME", "keep changes to the workspace in a draft"),
+    Option("ephemeral", ("--ephemeral", "--no-ephemeral"), _switch, None,
+           "throw changes to the workspace away at the end, or do not"),
+    Option("overlays", ("--overlay",), _text, "PATH", "keep changes to a folder privately", True),
+    Option("tmpfs", ("--tmpfs",), _text, "PATH", "give the command an empty folder here", True),
+    Option("mounts", ("--mount",), _mount, "SOURCE:TARGET[:ro]",
+           "show a path of the host at another path", True),
+    Option("rootfs", ("--rootfs",), _text, "FOLDER", "run in an unpacked image, privately"),
+    Option("fake_root", ("--fake-root", "--no-fake-root"), _switch, None,
+           "be uid 0 inside, with no privilege, or do not"),
     Option("network", ("--network",), _one_of("off", "loopback", "proxy", "on"),
            "off|loopback|proxy|on", "what the command can reach"),
     Option("allow_domains", ("--allow-domain",), _text, "DOMAIN",

@@ -10,11 +10,31 @@ from pysbx.report.container import empty_proc_advice
 _WANTS_AN_EMPTY_FOLDER = (
     rb"(?i)not (an )?empty|non-?empty|\.git\b.*(exists|directory)|contains files|pysbx-placeholder"
 )
+_OF_LAYERS = (
+    (
+        rb"(?i)value too large for (defined )?data type|EOVERFLOW",
+        (
+            "a private layer cannot take over a file or folder whose owner or group is not your own; "
+            "chown or chgrp it, or unpack the image as yourself"
+        ),
+    ),
+    (
+        rb"(?i)cross-device link|EXDEV",
+        (
+            "under a private layer, a folder that exists on the host cannot be renamed in one step; "
+            "`mv` copies it instead"
+        ),
+    ),
+)
 
 
 def advice_after_failure(spec: LaunchSpec, error_output: bytes) -> list[str]:
     """Return lines for the user, from what the launch did and what the command complained of."""
-    return [*_about_placeholders(spec, error_output), *empty_proc_advice(spec)]
+    return [
+        *_about_placeholders(spec, error_output),
+        *_about_layers(spec, error_output),
+        *empty_proc_advice(spec),
+    ]
 
 
 def _about_placeholders(spec: LaunchSpec, error_output: bytes) -> list[str]:
@@ -29,3 +49,9 @@ def _about_placeholders(spec: LaunchSpec, error_output: bytes) -> list[str]:
         f"placeholders keep {names} from being created, so the workspace does not look empty.",
         f"to start a project or a repository here, pass --no-protect-metadata{also}",
     ]
+
+
+def _about_layers(spec: LaunchSpec, error_output: bytes) -> list[str]:
+    if not spec.plan.profile.view.has_layers:
+        return []
+    return [advice for symptom, advice in _OF_LAYERS if re.search(symptom, error_output)]

@@ -16,6 +16,13 @@ class PolicyKeywords(TypedDict, total=False):
     protect_metadata: bool | None
     glob_depth: int | None
     private_tmp: bool | None
+    draft: str | None
+    ephemeral: bool | None
+    overlays: _Paths
+    tmpfs: _Paths
+    mounts: Iterable[str] | None
+    rootfs: str | os.PathLike[str] | None
+    fake_root: bool | None
     network: Literal["off", "loopback", "proxy", "on"] | None
     allow_domains: Iterable[str] | None
     deny_domains: Iterable[str] | None

@@ -47,10 +47,10 @@ def either(install, route):
     yield from _driver_in("/var/tmp", install, route)
 
 
-@pytest.fixture(params=USERS)
-def in_tmp(request, install):
+@pytest.fixture
+def in_tmp(sbx):
     """`sbx`, with the workspace in /tmp, where its parents are writable too."""
-    yield from _driver_in("/tmp", install, (request.param, "stage-two"))
+    yield from _driver_in("/tmp", sbx.install, ("root" if sbx.is_root else "user", "stage-two"))
 
 
 @pytest.fixture(params=["/var/tmp", "/tmp"], ids=["outside-tmp", "in-tmp"])

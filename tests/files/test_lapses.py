@@ -1,5 +1,6 @@
 """A rule that the host knocks off comes back, and the lapse is reported."""
 
+import functools
 import json
 import os
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import pytest
 from files.probes import HELD, Waiting, create, mkdir, read, remove, rename, tree, with_host_mounts
 from hosts.simulated import without_capabilities
-from support.driver import children_of, wait_for
+from support.driver import children_of, stopped, wait_for
 
 SAVES = {
     "over it": "sed -i s/old/new/ a/b/.env",
@@ -196,3 +197,52 @@ def test_a_file_system_that_ignores_case(any_case):
     for rule in ("a/.env", "**/.env", "A/.ENV"):
         done = any_case("-d", rule, *reading)
         assert (done.stdout, "ignores case" in done.stderr) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("policy", "name", "quick_command"),
+    [
+        ({"deny": ["**/.env"]}, ".env", "mv .env got"),
+        ({"deny": [".env"]}, ".env", "mv .env got; ln -s /usr/missing .env"),
+        ({}, ".codex", "rm .codex; ln -s /usr .codex"),
+    ],
+)
+def test_a_lapse_is_reported_whatever_the_command_makes_of_it(sbx, policy, name, quick_command):
+    """The mender is held still, so that the command is sure to be quicker."""
+    sbx.write(name, "old")
+    options = [word for rule in policy.get("deny", []) for word in ("-d", rule)]
+    run = Waiting(sbx, *options).ready()
+    with stopped(children_of(run.process.pid)[1:]):
+        sbx.host("sed", "-i", "s/old/new/", name, check=True)
+        assert run.attempt(f"assert os.system({quick_command!r}) == 0") == "ok"
+    assert f"{name} was replaced" in run.process.stderr.readline()
+    if "ln" in quick_command:
+        wait_for(
+            lambda: run.attempt(f"os.rename('{name}', 'x'); os.rename('x', '{name}')") == "EBUSY"
+        )
+    run.end()
+
+
+def test_every_one_of_many_lapses_is_reported(user_sbx):
+    for number in range(300):
+        user_sbx.write(f"{number}.key")
+    _, alerts = warm(user_sbx, {"deny": ["*.key"]}, "sed -i s/a/b/ *.key", "true")
+    assert len(alerts) == 300
+
+
+def test_a_change_on_the_far_side_of_a_fuse_mount(sbx):
+    if os.getuid() != 0 or not os.path.exists("/dev/fuse"):
+        pytest.skip("this mount takes root and FUSE")
+    sbx.write(sbx.outside / ".env", "secret")
+    become = f"setpriv --reuid {sbx.uid} --regid {sbx.gid} --clear-groups"
+    script = f"""
+        bindfs -o entry_timeout=0,attr_timeout=0 {sbx.outside} {sbx.workspace} || exit 99
+        (cd {sbx.workspace}; {become} "$@"); status=$?; umount -l {sbx.workspace}; exit $status
+    """
+    sbx.prefix = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    sbx.host = functools.partial(sbx.host, user=0, group=0)
+    saving = f"cd {sbx.outside}; mv .env away; ls {sbx.workspace}/.env; sleep .5; mv away .env"
+    assert warm(sbx, {"deny": [".env"]}, saving, "cat .env || echo denied") == (
+        "denied\n",
+        [("lapse", ".env")],
+    )

@@ -14,7 +14,6 @@ from files.probes import (
     expect,
     ls,
     mkdir,
-    read,
     refusal,
     remove,
     rename,
@@ -101,14 +100,12 @@ def test_the_second_of_two_overlapping_runs_keeps_its_protection(anywhere):
     assert tree(anywhere.workspace) == ["other"]
 
 
-def test_a_pattern_that_matches_another_runs_placeholder_outlives_it(sbx):
+def test_a_pattern_passes_over_another_runs_placeholder(sbx):
     first = Waiting(sbx, "-d", ".env").ready()
     second = Waiting(sbx, "-d", "**/.env").ready()
     first.end()
-    assert tree(sbx.workspace) == sorted(PROTECTED_NAMES)
-    sbx.write(".env", "secret")
-    wait_for(lambda: second.attempt(read(".env")) == "EACCES")
     second.end()
+    assert (second.process.stderr.read(), tree(sbx.workspace)) == ("", [])
 
 
 def test_fifty_runs_at_once(user_sbx):

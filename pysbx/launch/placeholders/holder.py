@@ -153,7 +153,9 @@ def _where_they_are_now(fd: int, anchor: str, paths: tuple[str, ...]) -> list[st
         now = anchor
     if is_within(anchor, now):
         return list(paths)
-    return [now + path[len(anchor) :] for path in paths]
+    # The mender may have made the old ones again, with the folders that lead to them.
+    above = [anchor[:end] for end, letter in enumerate(anchor + "/") if letter == "/" and end]
+    return [*above, *paths, *(now + path[len(anchor) :] for path in paths)]
 
 
 def _cannot_hold(placeholder: Placeholder, error: OSError) -> SandboxError:
@@ -163,6 +165,8 @@ def _cannot_hold(placeholder: Placeholder, error: OSError) -> SandboxError:
     cause = f"cannot keep the missing {path} from being created: {error.strerror}."
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
         return SandboxError(cause, fix="it changed during set-up; try again", kind="changed")
+    if error.errno == errno.EBUSY:
+        return SandboxError(cause, fix="end the process that holds a lock on its folder")
     fix = f"make its folder read-only with {as_option('--read', parent_of(path))}"
     if placeholder.source == "metadata":
         fix = f"pass --no-protect-metadata, or {fix}"

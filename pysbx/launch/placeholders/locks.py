@@ -56,5 +56,7 @@ def _set(folder: int, kind: int, start: int, length: int = 1) -> None:
 
 
 def _is_locked(folder: int, start: int, length: int) -> bool:
+    """Say whether another run has a lock there. One on the whole folder announces no removal."""
     answer = fcntl.fcntl(folder, _GET, _RANGE.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0))
-    return bool(_RANGE.unpack(answer)[0] != fcntl.F_UNLCK)
+    kind, _, first, _, _ = _RANGE.unpack(answer)
+    return bool(kind != fcntl.F_UNLCK and (first >= _REMOVING or start != _REMOVING))

@@ -40,8 +40,8 @@ class MountPoints:
 
 
 def _foreign_tables(pids: list[int]) -> list[bytes]:
-    namespaces: dict[str, int | str] = {}
-    for pid in ("self", *pids):
+    namespaces: dict[str, str] = {}
+    for pid in ("self", *map(str, pids)):
         try:
             namespaces.setdefault(os.readlink(f"/proc/{pid}/ns/mnt"), pid)
         except OSError:

@@ -3,13 +3,15 @@
 import fcntl
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from pysbx._native.calls import open_exact
 from pysbx.launch.placeholders import locks, others
 from pysbx.paths.placeholder_kinds import is_placeholder, is_shared_by_flock
 from pysbx.paths.resolve import is_placeholder_at, parent_of
+from pysbx.plan.files.policy import FilePolicy, rebase
+from pysbx.profile.model import Stack
 
 
 def remove_unwanted(paths: Iterable[str], first_pid: int | None = None) -> bool:
@@ -43,6 +45,32 @@ def remove_unwanted(paths: Iterable[str], first_pid: int | None = None) -> bool:
                 locks.unlock(parent)
             os.close(parent)
     return is_clean
+
+
+def remove_from_layers(policy: FilePolicy, stacks: Mapping[str, Stack]) -> None:
+    """Remove the placeholders that stage two has made in private layers, now that none is mounted.
+
+    Where the real folder has that path, it has taken the place of a deletion, which is put back.
+    """
+    paths: dict[str, bool] = {}
+    for restricted in policy.entries:
+        if policy.is_layered(path := restricted):
+            place = policy.boundary_of(parent_of(path))
+            real, below = policy.layered[place]
+            while path != place:
+                in_layer = rebase(path, place, stacks[real].upper + below)
+                if is_placeholder_at(in_layer):
+                    paths[in_layer] = os.path.lexists(rebase(path, place, real + below))
+                path = parent_of(path)
+    for path in sorted(paths, reverse=True):
+        with suppress(OSError):
+            parent = open_exact(parent_of(path), locks.FOLDER)
+            try:
+                _remove(parent, path)
+                if paths[path]:
+                    os.mknod(os.path.basename(path), stat.S_IFCHR, 0, dir_fd=parent)
+            finally:
+                os.close(parent)
 
 
 def _unwanted(parent: int, folder: str, paths: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 
 from pysbx import _native
+from pysbx._errors import ProfileError
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files import own_files, protections
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy, OpenPolicy
@@ -15,6 +16,21 @@ _DEV_CONTENT = (*DEVICES, "/dev/shm", "/dev/pts")
 
 def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
     """Work out the access of every path, from the profile's rules and the built-in protections."""
+    option = profile.view.option or ("--fake-root" if profile.fake_root else None)
+    if option is None:
+        return FilePolicy(_on_the_host(profile, has_view))
+    if not has_view:
+        raise ProfileError(
+            f"the Landlock backend cannot give the private view that {option} needs.",
+            fix="drop that option",
+            kind="backend",
+        )
+    from pysbx.plan.files.private_views import plan_private_view
+
+    return plan_private_view(profile, lambda each: _on_the_host(each, has_view))
+
+
+def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
     builder = PolicyBuilder(profile, has_view)
     rules = list(profile.rules)
     if has_view and profile.full_disk:
@@ -32,6 +48,7 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
         own_files.protect_own_files(builder)
         if has_view:
             own_files.hide_ways_out(builder)
+            own_files.hide_store(builder)
         if profile.globs:
             from pysbx.plan.files.matches import deny_matches
 
@@ -43,7 +60,7 @@ def plan_files(profile: Profile, has_view: bool) -> FilePolicy:
         for link, target in profile.trusted_links:
             if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
-    return FilePolicy(policy)
+    return policy
 
 
 def _grant_what_any_program_needs(policy: OpenPolicy) -> None:

@@ -1,5 +1,7 @@
 """Plan every mount as bwrap's, for one that leaves stage two no capability to make any."""
 
+import os
+
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.files.mounts import Mount, grant_mount, mask_mount
 from pysbx.plan.files.policy import Entry, FilePolicy
@@ -23,7 +25,8 @@ class BwrapAlone:
 
     def add(self, path: str, entry: Entry) -> None:
         self._make_way(path)
-        if entry.access == "deny" and path in entry.placeholders and path not in self._on_the_way:
+        is_missing = path in entry.placeholders and not os.path.isdir(path)
+        if entry.access == "deny" and is_missing and path not in self._on_the_way:
             # bwrap would have to know its type to mask it, and a placeholder holds nothing.
             self.by_bwrap.append(Mount("read", path, path))
         elif entry.access == "deny":

@@ -10,6 +10,8 @@ from pysbx.plan.files.rules import PolicyBuilder, link_error
 from pysbx.plan.files.scan import changed_during_scan, find_matches
 from pysbx.profile.model import Glob
 
+_MOST_TO_LOOK_AT = 256
+
 
 def deny_matches(builder: PolicyBuilder) -> None:
     policy, workspace = builder.policy, builder.profile.workspace
@@ -20,7 +22,11 @@ def deny_matches(builder: PolicyBuilder) -> None:
     file_entries = {glob: Entry("deny", origins[glob], "glob", is_folder=False) for glob in globs}
     folders = set()
     named = set(policy.entries)
-    for path, kind, glob in find_matches(globs, builder.profile.glob_depth, skip):
+    matches = find_matches(globs, builder.profile.glob_depth, skip)
+    is_few = len(matches) <= _MOST_TO_LOOK_AT
+    for path, kind, glob in matches:
+        if kind == "file" and is_few and is_placeholder_at(path):
+            continue  # it is another run's, and its going would look like a lapse
         if kind == "file" and not builder.closed_folder_above(path):
             policy.entries[path] = file_entries[glob]
             continue

@@ -23,9 +23,16 @@ MountKind = Literal[
     "protect",  # the target, read-only, inside something writable
     "reopen",  # a grant inside a mask or a protected path. Its source is inside the sandbox too
     "substitute",  # a read-only file with content of ours
+    "overlay",  # private layers over the source, which is inside the sandbox
+    "overlay-around-store",  # the same, where the layers lie inside the source
+    "move",  # something that is staged, at its place. Its source is inside the sandbox
+    "staging-mask",  # what hides the staging folder afterwards
     "seal",  # what is at the target already, made read-only
     "seal-entries",  # the same for all of /proc but the processes' own folders
 ]
+
+STAGING = "/dev/.pysbx-staging"
+STORE = f"{STAGING}/store"
 
 BINDS = ("read", "write", "device", "beneath")
 WITH_DESCRIPTOR = (*BINDS, "mask-file", "substitute")
@@ -36,6 +43,7 @@ class Mount(NamedTuple):
     kind: MountKind
     source: str | None
     target: str
+    is_covered: bool = False  # it is only the mount point for another
 
 
 class View(NamedTuple):

@@ -4,6 +4,7 @@ import os
 
 from pysbx import _native
 from pysbx.paths.resolve import resolve
+from pysbx.paths.state import store_folder
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder
 
@@ -20,6 +21,8 @@ def protect_own_files(builder: PolicyBuilder) -> None:
     own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
     if builder.policy.access(journal_folder()) == "write":
         own[journal_folder()] = "pysbx's own journal"
+    if builder.profile.limits.is_on_the_whole:
+        own["/sys/fs/cgroup"] = "the sandbox's limits are kept there"
     folders = {
         builder.protect(path, origin, "own", fix, "folder").path for path, origin in own.items()
     }
@@ -36,3 +39,11 @@ def hide_ways_out(builder: PolicyBuilder) -> None:
         if os.path.isdir(path) and not os.path.islink(path):
             place = resolve(path)
             builder.restrict(place, Entry("deny", origin, "view"))
+
+
+def hide_store(builder: PolicyBuilder) -> None:
+    """Deny the drafts, the private layers and the sessions. No grant lifts this."""
+    place = resolve(store_folder())
+    builder.drop_grants_within({place.path}, "pysbx's store stays hidden", only_writes=False)
+    builder.policy.pinned_links.update(link for link, _ in place.links)
+    builder.restrict(place, Entry("deny", "pysbx's store is hidden", "view", placeholder="folder"))

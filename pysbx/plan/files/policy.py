@@ -1,7 +1,7 @@
 """The file policy as a table of real paths, and the one function that reads it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from types import MappingProxyType
 
 from pysbx._typing import Literal, NamedTuple
@@ -32,6 +32,13 @@ class Skipped(NamedTuple):
     reason: str
 
 
+class Layered(NamedTuple):
+    """A place that shows a real folder with private layers over it, or a part of that."""
+
+    real: str
+    below: str  # the part's path from there, with its first slash; empty for the whole
+
+
 NOTHING_GRANTED = Entry("hidden", "no rule grants it", "view")
 
 
@@ -39,6 +46,26 @@ class PathTable:
     """Real paths with their entries. An entry holds for all below it, down to the next entry."""
 
     entries: Mapping[str, Entry]
+    # These are empty unless the profile has a private view. Their keys are paths inside.
+    boundaries: Set[str]  # where the content starts to come from somewhere else
+    moved: Mapping[str, str]  # second paths, with the host's path that each shows
+    layered: Mapping[str, Layered]
+
+    def boundary_of(self, path: str) -> str:
+        while path != "/" and path not in self.boundaries:
+            path = parent_of(path)
+        return path
+
+    def is_layered(self, path: str) -> bool:
+        """Say whether the folder that holds a path lies under a private layer."""
+        return bool(self.layered) and self.boundary_of(parent_of(path)) in self.layered
+
+    def host_path(self, path: str) -> str:
+        """Return the host's path for one inside the sandbox."""
+        target = path if self.moved else "/"
+        while target != "/" and target not in self.moved:
+            target = parent_of(target)
+        return rebase(path, target, self.moved.get(target, target))
 
     def deciding(self, path: str) -> tuple[str, Entry]:
         """Return the deepest entry at or above a real path, which decides its access."""
@@ -67,6 +94,9 @@ class OpenPolicy(PathTable):
     """A policy that is still being built."""
 
     entries: dict[str, Entry]
+    boundaries: set[str]
+    moved: dict[str, str]
+    layered: dict[str, Layered]
 
     def __init__(self) -> None:
         self.entries = {"/": NOTHING_GRANTED}
@@ -78,11 +108,26 @@ class OpenPolicy(PathTable):
         # The restricted paths that cross a symlink, which the host may repoint, with their ends.
         self.aliases: dict[str, tuple[Access, str]] = {}
         self.awaited: set[str] = set()  # denied and missing, where only the host can create them
+        self.boundaries, self.moved, self.layered = set(), {}, {}
+        # Read-only folders that must hold a new mount point, with each entry's name and link text.
+        self.frames: dict[str, tuple[tuple[str, str], ...]] = {}
         self.skipped: list[Skipped] = []
         self.unrestricted = False
         self.workspace = "/"  # where the command sees it
         # Where an earlier command may have written. It rests on nothing that one could have made.
         self.worst_case: PathTable = self
+
+    def is_the_sandboxs_own(self, path: str) -> bool:
+        """Say whether a path lies where the view has none of the host's files."""
+        return self.surrounding(path) in ("hidden", "private")
+
+    def is_in_a_writable_mount(self, path: str) -> bool:
+        """Say whether the mount around a path is writable, before any restriction is made."""
+        boundary = self.boundary_of(parent_of(path))
+        while path != boundary:
+            if self.access(path := parent_of(path)) == "write":
+                return True
+        return boundary in self.layered
 
 
 class FilePolicy(PathTable):
@@ -99,6 +144,10 @@ class FilePolicy(PathTable):
         self.watched = MappingProxyType(built.watched)
         self.aliases = MappingProxyType(built.aliases)
         self.awaited = frozenset(built.awaited)
+        self.boundaries = frozenset(built.boundaries)
+        self.moved = MappingProxyType(built.moved)
+        self.layered = MappingProxyType(built.layered)
+        self.frames = MappingProxyType(built.frames)
         self.skipped = tuple(built.skipped)
         self.unrestricted = built.unrestricted
         self.worst_case = built.worst_case
@@ -109,13 +158,20 @@ class FilePolicy(PathTable):
         self.changes = tuple(
             (path, entry)
             for path, entry in sorted(built.entries.items())
-            if entry.access != built.surrounding(path) or entry.access == "private"
+            if entry.access != built.surrounding(path)
+            or entry.access == "private"
+            or (path in built.boundaries and entry.access != "hidden")
         )
 
     @property
     def host(self) -> "FilePolicy":
         """The same rules by the host's paths, as if nothing were layered or shown elsewhere."""
         return self._host or self
+
+
+def rebase(path: str, old: str, new: str) -> str:
+    """Return the path that is to `new` what `path` is to `old`."""
+    return new.rstrip("/") + path[len(old.rstrip("/")) :].rstrip("/") or "/"
 
 
 def may_change(path: str) -> bool:

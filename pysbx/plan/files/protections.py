@@ -20,7 +20,7 @@ def protect_metadata(builder: PolicyBuilder) -> None:
     # Even a read-only workspace can take code from a writable place, such as /tmp.
     projects = [workspace]
     for root, (rule, place) in builder.rules.items():
-        if rule.access != "write":
+        if rule.access != "write" or rule.private:
             continue
         # Placeholders would be litter in a shared folder, and noise inside the metadata itself.
         is_shared = root in shared or (rule.temporary and root != workspace)

@@ -142,7 +142,8 @@ class PolicyBuilder:
         elif self.policy.access(place.path) != "write":
             if entry.access == "deny" and self.policy.access(place.path) == "read":
                 self.policy.awaited.add(place.path)
-            self.skip(place.path, entry.origin, _why_absent(place))
+            if entry.source != "view":
+                self.skip(place.path, entry.origin, _why_absent(place))
         elif place.kind == "under a file":
             # The file could give way to a folder, unless it is a mount point.
             entries[place.reached] = entry._replace(access="read", is_folder=False)
@@ -272,6 +273,8 @@ def _worst_case(found: list[tuple[Rule, Resolved]]) -> OpenPolicy:
     for rule, place in found:
         earlier = policy.entries.get(place.path)
         is_firm = not place.links and not rule.if_present
+        if rule.private:
+            continue
         if (rule.access == "write" or is_firm) and not (earlier and earlier.access == "deny"):
             policy.entries[place.path] = Entry(rule.access, rule.origin)
     return policy

@@ -10,8 +10,9 @@ from pysbx._errors import ProfileError, SandboxError
 from pysbx._interrupts import interruptibly
 from pysbx._native import _glob
 from pysbx._typing import Literal, NamedTuple
-from pysbx.paths.resolve import parent_of
-from pysbx.profile.globs import parse_pattern
+from pysbx.paths.resolve import is_within, parent_of
+from pysbx.plan.files.policy import rebase
+from pysbx.profile.globs import Step, parse_pattern
 from pysbx.profile.model import Glob
 
 MAX_MATCHES = 8192
@@ -19,6 +20,9 @@ MAX_MATCHES = 8192
 _MAX_THREADS = 8
 _ATTEMPTS = 3
 _CLOCK_TICK_SECONDS = 0.02  # the times of files come from a coarse clock
+
+
+_Steps = Sequence[Sequence[Step]]  # the alternatives of one pattern
 
 
 class Match(NamedTuple):
@@ -35,6 +39,49 @@ def find_matches(globs: Sequence[Glob], depth: int | None, skip: Sequence[str]) 
     base that lies below one is scanned, as is a base below an unreadable folder.
     """
     patterns = [(_names(glob.base), parse_pattern(glob.pattern)) for glob in globs]
+    return _scan(globs, patterns, depth, skip)
+
+
+def find_matches_below(
+    globs: Sequence[Glob], depth: int | None, top: str, layer: str
+) -> list[Match]:
+    """Return what the globs match in the folder `layer`, by the paths that it has at `top`."""
+    kept, patterns = [], []
+    for glob in globs:
+        base = layer
+        steps: _Steps = parse_pattern(glob.pattern)
+        if is_within(glob.base, top):
+            base = rebase(glob.base, top, layer)
+        elif is_within(top, glob.base):
+            steps = _after_walking(steps, glob.base, top)
+        else:
+            continue
+        if steps and os.path.realpath(base) == base and os.path.isdir(base):
+            kept.append(glob)
+            patterns.append((_names(base), steps))
+    found = _scan(kept, patterns, depth, []) if kept else []
+    return [match._replace(path=rebase(match.path, layer, top)) for match in found]
+
+
+def _after_walking(alternatives: _Steps, start: str, end: str) -> _Steps:
+    """Return what is left of a pattern once it has come down the real folders to `end`."""
+    if start == end:
+        return alternatives
+    alternatives, folder = _after_walking(alternatives, start, parent_of(end)), parent_of(end)
+    left = [steps for steps in alternatives if steps[0].any_depth]
+    for first, *rest in alternatives:
+        pattern = (_names(folder), [[first._replace(any_depth=False)]])
+        if rest and any(path == end for path, _, _ in _glob.scan([pattern], 1, [], 2**30, 1)):
+            left.append(tuple(rest))
+    return left
+
+
+def _scan(
+    globs: Sequence[Glob],
+    patterns: Sequence[tuple[list[bytes], _Steps]],
+    depth: int | None,
+    skip: Sequence[str],
+) -> list[Match]:
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     for _ in range(_ATTEMPTS):
         started = time.time() - _CLOCK_TICK_SECONDS

@@ -7,8 +7,9 @@ point that is missing, so it is given none inside a folder that is writable on t
 from collections.abc import Container, Iterable
 
 from pysbx.paths.resolve import parent_of
+from pysbx.plan.files.assembly import Assembly
 from pysbx.plan.files.bwrap_alone import BwrapAlone
-from pysbx.plan.files.mounts import Mount, MountKind, View, grant_mount, mask_mount
+from pysbx.plan.files.mounts import STAGING, Mount, MountKind, View, mask_mount
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy
 from pysbx.plan.host import Traits
 
@@ -16,12 +17,17 @@ _Changes = list[tuple[str, Entry]]
 
 
 def plan_view(
-    policy: FilePolicy, traits: Traits, seal: bool = False, seal_processes: bool = False
+    policy: FilePolicy,
+    traits: Traits,
+    seal: bool = False,
+    seal_processes: bool = False,
+    store: str = "",
 ) -> View:
     """Return the mounts for a policy.
 
     Pass `seal` for the kernel's own root, who needs no capability to write the kernel's settings
     or to chmod a device node. `seal_processes` extends that to the processes' folders in /proc.
+    `store` is the real path of the folder that holds the private layers.
     """
     fresh_proc = traits.fresh_proc and policy.access("/proc") != "deny"
     changes = [change for change in policy.changes if fresh_proc or change[0][:6] != "/proc/"]
@@ -32,8 +38,11 @@ def plan_view(
     pinned = policy.pinned | link_pins if traits.capabilities else policy.pinned
     pins = _pins(policy, on_the_way | pinned | _ancestors(pinned), changes)
 
-    planner = _Shared if traits.capabilities else BwrapAlone
-    mounts = planner(policy, pins, on_the_way, fresh_proc)
+    mounts = (
+        _Shared(policy, pins, on_the_way, fresh_proc, store)
+        if traits.capabilities
+        else BwrapAlone(policy, pins, on_the_way, fresh_proc)
+    )
     for path, entry in changes:
         mounts.add(path, entry)
     for path, target in links.items():
@@ -42,7 +51,7 @@ def plan_view(
     return View(
         tuple(mounts.by_bwrap),
         (*seals, *mounts.by_stage_two),
-        policy.access("/") == "hidden",
+        policy.access("/") == "hidden" or "/" in policy.frames,
         fresh_proc,
         traits.capabilities,
         tuple(sorted(link_pins - pinned)),
@@ -53,36 +62,47 @@ class _Shared:
     """Collects the mounts of bwrap and of stage two. Paths must be added parents first."""
 
     def __init__(
-        self, policy: FilePolicy, pins: list[str], on_the_way: set[str], fresh_proc: bool
+        self,
+        policy: FilePolicy,
+        pins: list[str],
+        on_the_way: set[str],
+        fresh_proc: bool,
+        store: str,
     ) -> None:
-        self.by_bwrap: list[Mount] = []
-        self.by_stage_two = [Mount("pin", None, path) for path in sorted(pins, key=parent_of)]
+        self._grants = Assembly(policy, store, fresh_proc)
+        self._restrictions = [Mount("pin", None, path) for path in sorted(pins, key=parent_of)]
         self._policy = policy
         self._on_the_way = on_the_way
-        self._fresh_proc = fresh_proc
-        self._granted = {"/": "hidden"}  # the kind of each mount of bwrap's
         self._restricted = {"/": False}  # at each entry: whether stage two has covered that mount
         self._made: set[str] = set()
 
+    @property
+    def by_bwrap(self) -> list[Mount]:
+        return self._grants.by_bwrap
+
+    @property
+    def by_stage_two(self) -> list[Mount]:
+        hiding = [Mount("staging-mask", None, STAGING)] * self._grants.has_staging
+        return [*self._grants.by_stage_two, *hiding, *self._restrictions]
+
     def add(self, path: str, entry: Entry) -> None:
+        grants = self._grants
+        grants.add_frames_above(path)
         if entry.access == "deny" and path != "/proc":
             self._restrict(mask_mount(path, entry, path in self._on_the_way))
             return
-        mount = grant_mount(path, entry, self._fresh_proc)
-        around = self._granted[_nearest(self._granted, path)]
-        is_protection = mount.kind == "read" and around in ("write", "device")
-        if not is_protection and (mount.kind != around or mount.kind == "tmpfs"):
-            self.by_bwrap.append(mount)
-            self._granted[path] = mount.kind
+        grants.add(path, entry)
+        is_own_mount = path in grants.kinds
+        kind = grants.kinds[path if is_own_mount else grants.around(path)]
+        is_protection = entry.access == "read" and kind in ("write", "device")
         is_in_a_mask = self._policy.surrounding(path) == "deny"
         if is_in_a_mask:
             self._make_way(path)
-            kind: MountKind = "passage" if entry.is_folder else "passage-file"
-            self.by_stage_two.append(Mount(kind, None, path))
-        if self._restricted[_nearest(self._restricted, path)] and (
-            is_in_a_mask or not is_protection
-        ):
-            self.by_stage_two.append(Mount("reopen", path, path))
+            way: MountKind = "passage" if entry.is_folder else "passage-file"
+            self._restrictions.append(Mount(way, None, path))
+        is_covered = self._restricted[_nearest(self._restricted, path)]
+        if is_covered and (is_in_a_mask or not is_protection):
+            self._restrictions.append(Mount("reopen", path, path))
         self._restricted[path] = False
         if is_protection:
             self._restrict(Mount("protect", None, path))
@@ -90,12 +110,14 @@ class _Shared:
             self._restrict(mask_mount(path, entry, False))
 
     def add_link(self, path: str, target: str) -> None:
-        is_in_a_mask = self._policy.surrounding(path) == "deny"
-        self._make_way(path)
-        (self.by_stage_two if is_in_a_mask else self.by_bwrap).append(Mount("link", target, path))
+        if self._policy.surrounding(path) == "deny":
+            self._make_way(path)
+            self._restrictions.append(Mount("link", target, path))
+        else:
+            self._grants.add_link(path, target)
 
     def _restrict(self, mount: Mount) -> None:
-        self.by_stage_two.append(mount)
+        self._restrictions.append(mount)
         if mount.kind != "mask-file":
             self._restricted[mount.target] = True
 
@@ -106,7 +128,7 @@ class _Shared:
         if is_denied and folder not in self._made:
             self._make_way(folder)
             self._made.add(folder)
-            self.by_stage_two.append(Mount("passage", None, folder))
+            self._restrictions.append(Mount("passage", None, folder))
 
 
 def _nearest(table: Container[str], path: str) -> str:

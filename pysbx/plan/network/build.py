@@ -45,6 +45,11 @@ def plan_network(
     from pysbx.plan.network.proxy import add_proxy
 
     if files:
-        writable = [path for path, entry in files.entries.items() if entry.access == "write"]
+        writable = [
+            table.host_path(path)
+            for table in {files, files.host}
+            for path, entry in table.entries.items()
+            if entry.access == "write"
+        ]
         plan = plan._replace(writable=tuple(writable))
     return add_proxy(plan, network, environ, is_readable)

@@ -16,7 +16,9 @@ class Guard:
     def __init__(self, builder: PolicyBuilder) -> None:
         self.builder = builder
         self.policy = builder.policy
-        self.grants = {path for path, (rule, _) in builder.rules.items() if rule.access == "write"}
+        writes = {path: rule for path, (rule, _) in builder.rules.items() if rule.access == "write"}
+        self.grants = {path for path, rule in writes.items() if not rule.private}
+        self._private = writes.keys() - self.grants  # the host never sees what is written there
         self._places = 0.0
 
     def count(self, path: str, is_cheap: bool = False) -> None:
@@ -35,6 +37,7 @@ class Guard:
             return
         place = resolve(path)
         self.policy.pinned_links.update(link for link, _ in place.links)
+        self.policy.pinned.update(filter(self.is_writable, place.left))
         if self.is_writable(place.path) and place.path not in self.grants:
             self.builder.protect(path, origin, "metadata", placeholder=placeholder)
 
@@ -52,7 +55,9 @@ class Guard:
     def is_writable(self, real: str) -> bool:
         # /dev/null is the usual way to turn a setting off.
         is_device = real.startswith("/dev/") and not is_within(real, "/dev/shm")
-        return self.policy.access(real) == "write" and not (is_device or is_within(real, "/proc"))
+        grant, entry = self.policy.deciding(real)
+        is_the_hosts = not (is_device or is_within(real, "/proc") or grant in self._private)
+        return entry.access == "write" and is_the_hosts
 
     def touches_writable(self, real: str) -> bool:
         """Say whether a command can write a folder, or anything below it."""
