@@ -23,7 +23,7 @@
 
 /* pysbx/launch/mender.py has the same. */
 enum { LINE_FD = SBX_OWNER_FD + 1 };
-enum news { SETTLED = 100, MENDED, LOST };
+enum news { SETTLED = 100, MENDED, LOST, FAREWELL };
 
 /* An editor or git that has removed a file is about to create it again, and a placeholder would
  * make that fail. */
@@ -67,6 +67,13 @@ void wait_for_mender(int line)
     close(line);
 }
 
+/* The launcher takes any other end for the loss of every rule. */
+static _Noreturn void leave(void)
+{
+    SEND(FAREWELL, 0);
+    _exit(0);
+}
+
 static int receive_descriptor(void)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -79,7 +86,7 @@ static int receive_descriptor(void)
     int fd = -1;
 
     if (recvmsg(LINE_FD, &message, MSG_CMSG_CLOEXEC) <= 0)
-        _exit(0); /* the launch has failed */
+        leave(); /* the launch has failed */
     if (CMSG_FIRSTHDR(&message))
         memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fd);
     return fd;
@@ -120,7 +127,7 @@ static void leave_if_the_sandbox_has_ended(void)
     poll(NULL, 0, 10);
     struct identity dev = identify(&view, "/dev");
     if (!is_same(&dev, &sandbox_dev))
-        _exit(0);
+        leave();
 }
 
 static void send_news(const struct record *record, enum news news, int error)
@@ -288,7 +295,10 @@ int run_mender(void)
         if ((poll(watched, WATCHED, time_left()) < 0 && errno != EINTR) || watched[OWNER].revents)
             return 1;
         if (watched[LAUNCHER].revents) {
-            is_leaving = read(SBX_CHANNEL_FD, &(char){0}, 1) != 1;
+            ssize_t size = read(SBX_CHANNEL_FD, &(char){0}, 1);
+            if (size < 0)
+                return 1;
+            is_leaving = size == 0;
             questions += !is_leaving;
         }
         if (is_leaving && next_round)
@@ -301,7 +311,5 @@ int run_mender(void)
     }
     if (!error)
         send_pending_news();
-    /* The launcher need not wait while the kernel takes the namespace down behind us. */
-    shutdown(SBX_CHANNEL_FD, SHUT_RDWR);
-    return 0;
+    leave();
 }

@@ -225,9 +225,3 @@ void finish_view(const struct records *setup)
     close(view.root);
     close_if_open(&view.backstage);
 }
-
-const char *find_wrong_mount(const struct records *setup)
-{
-    (void)setup;
-    return NULL;
-}

@@ -7,5 +7,3 @@ void finish_view(const struct records *setup);
 
 /* Whether a path shows the very file that the launcher opened, read-only if it should be. */
 bool is_bound(const struct view *view, const struct record *bind);
-
-const char *find_wrong_mount(const struct records *setup);

@@ -44,7 +44,8 @@ int start_watching(void)
     sigemptyset(&set);
     sigaddset(&set, SIGRTMIN);
     sigaddset(&set, SIGIO); /* which comes instead when the queue of signals is full */
-    sigprocmask(SIG_BLOCK, &set, NULL);
+    if (sigprocmask(SIG_BLOCK, &set, NULL) < 0)
+        return -1;
     return signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 

@@ -94,6 +94,7 @@ class Execution:
     def start(self, command: Command) -> None:
         """Send the command. All that can wait comes after that, while the command is starting."""
         job, plan = self.job, self.session.plan
+        self.session.ask_about_rules()
         self.session.denial_watchers.add(job.note_denial)
         if command.announce:
             self.channel.tell_senders(True)
@@ -101,7 +102,7 @@ class Execution:
         records = encode_command(plan, command, feed, None if self._pty is None else len(streams))
         if self._pty is not None:
             streams.append(self._pty)
-        self.session.require_rules()
+        self.session.require_rules(has_asked=True)
         self.started_at = time.monotonic()
         if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
             self.channel.send(lib.SBX_SPAWN, 0, 0, streams, records)

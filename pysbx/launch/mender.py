@@ -16,7 +16,7 @@ from pysbx._native import calls
 from pysbx._records import Alert
 from pysbx.launch.channel import socket_pair
 
-_SETTLED, _MENDED, _LOST = 100, 101, 102
+_SETTLED, _MENDED, _LOST, _FAREWELL = 100, 101, 102, 103
 _HEADER = struct.Struct("2i12x")
 _MAX_PACKET = 8192
 _PATIENCE_MS = 10_000
@@ -117,9 +117,6 @@ class Mender:
             packet = self._socket.recv(_MAX_PACKET)
         except ConnectionResetError:
             return
-        if not packet and may_end:
-            self.is_listening = False
-            return
         kind, error = _HEADER.unpack_from(packet) if packet else (0, 0)
         path = os.fsdecode(packet[_HEADER.size :])
         if kind == _MENDED:
@@ -128,6 +125,8 @@ class Mender:
             self._note_loss(_lost(path, error))
         elif kind == _SETTLED:
             self._unanswered -= 1
+        elif kind == _FAREWELL and may_end:
+            self.is_listening = False
         else:
             self._lose_all()
 

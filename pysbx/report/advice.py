@@ -14,14 +14,14 @@ _OF_LAYERS = (
     (
         rb"(?i)value too large for (defined )?data type|EOVERFLOW",
         (
-            "a private layer cannot take over a file or folder whose owner or group is not your own; "
+            "a private layer cannot take over a file or folder whose owner or group is not yours; "
             "chown or chgrp it, or unpack the image as yourself"
         ),
     ),
     (
         rb"(?i)cross-device link|EXDEV",
         (
-            "under a private layer, a folder that exists on the host cannot be renamed in one step; "
+            "under a private layer, a folder from the host cannot be renamed in one step; "
             "`mv` copies it instead"
         ),
     ),

@@ -99,7 +99,7 @@ class AttachedSession(Session):
     def new_alerts(self) -> list[Alert]:
         return [Alert(*fields) for fields in _news(self.client, "alerts")]
 
-    def require_rules(self) -> None:
+    def require_rules(self, has_asked: bool = False) -> None:
         if self.spec.has_mender:
             self.client.ask("require_rules")
 

@@ -87,7 +87,7 @@ def test_a_missing_image_is_named(user_sbx):
 
 
 def test_a_package_from_a_mirror_installs_for_an_ordinary_user(user_sbx, tmp_path):
-    """The root is made of the host's own apt and dpkg, or is the one that PYSBX_TEST_IMAGE names."""
+    """The root is made of the host's apt and dpkg, or is the one that PYSBX_TEST_IMAGE names."""
     sbx, image = user_sbx, user_sbx.root / "image"
     if bootstrapped := os.environ.get("PYSBX_TEST_IMAGE"):
         subprocess.run(["cp", "-a", bootstrapped, image], check=True)

@@ -218,7 +218,7 @@ def test_what_an_overlay_cannot_do_gets_a_hint(user_sbx):
     if os.getuid() == 0:
         file = user_sbx.write("shared")
         os.chown(file, user_sbx.uid, 12345)
-        assert "owner or group is not your own" in user_sbx.sh("echo >> shared", *DRAFT).stderr
+        assert "owner or group is not yours" in user_sbx.sh("echo >> shared", *DRAFT).stderr
 
 
 def test_explain_changes_nothing_and_shows_the_second_path(user_sbx):

@@ -104,9 +104,8 @@ def test_each_call_of_a_set_up_with_a_connector(user_sbx):
 def test_a_call_that_always_fails_in_the_mender(user_sbx):
     """It stops the launch, or the result has an alert or the gap `no-repair`."""
     survived, fatal = inject(user_sbx, {}, program="mender", lasting=True)
-    after_the_set_up = {"poll", "read", "shutdown"}
-    # Where it cannot watch a folder, it looks at intervals. Its signal mask is set unchecked.
-    assert survived <= HARMLESS | after_the_set_up | {"fcntl", "rt_sigprocmask"}
+    # Where it cannot watch a folder, it looks at intervals.
+    assert survived <= HARMLESS | {"fcntl"}
     assert fatal >= {"setns", "recvmsg"}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from pysbx._errors import ProfileError
-from pysbx.plan.files.policy import PathTable
+from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.network import host_files
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
 from pysbx.profile.model import Network
@@ -13,7 +13,7 @@ def plan_network(
     network: Network,
     environ: Mapping[str, str],
     is_readable: Callable[[str], bool] = lambda path: True,
-    files: PathTable | None = None,
+    files: FilePolicy | None = None,
 ) -> NetworkPlan:
     """Plan the network from the profile and the launcher's environment.
 
