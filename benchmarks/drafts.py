@@ -1,0 +1,120 @@
+"""The contenders in the measures of drafts."""
+
+import itertools
+import os
+import shutil
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import pysbx
+from benchmarks import launchers
+from benchmarks.rounds import Contender, ContenderError, Sampler, timed
+from benchmarks.scene import Scene, succeed
+from benchmarks.transfer import GB, MB, _fresh_peak
+from pysbx import Draft
+
+FILES = 100_000
+CHANGED = 100
+
+_FILES_PER_FOLDER = 50
+_NAME = "benchmark"
+
+
+def _tree_with_draft(scene: Scene) -> list[str]:
+    """Fill the workspace, change files all over it in a draft, and return their paths."""
+    paths = []
+    for number in range(FILES):
+        if number % _FILES_PER_FOLDER == 0:
+            folder = f"package{number // 10_000}/part{number // 500}/folder{number}"
+            os.makedirs(scene.workspace / folder)
+        paths.append(f"{folder}/module_{number}.py")
+        (scene.workspace / paths[-1]).write_text(f"number = {number}\n")
+    changed = sorted(paths[:: FILES // CHANGED])
+    succeed(launchers.cold(scene.workspace, draft=_NAME), _appending(changed))
+    _require_listed(Draft(_NAME, workspace=scene.workspace), changed)
+    return changed
+
+
+def _appending(paths: list[str]) -> list[str]:
+    return ["sh", "-ec", 'for path; do echo "# changed" >>"$path"; done', "sh", *paths]
+
+
+def _require_listed(draft: Draft, paths: list[str]) -> None:
+    if [change.path for change in draft.changes()] != paths:
+        raise ContenderError("it did not list exactly the changed files")
+
+
+def start(scene: Scene) -> dict[str, Contender]:
+    _tree_with_draft(scene)
+    return {
+        "with a draft": scene.checked(partial(launchers.cold, draft=_NAME)),
+        "ephemeral": scene.checked(partial(launchers.cold, ephemeral=True)),
+        "plain": scene.checked(launchers.cold),
+    }
+
+
+def fork(scene: Scene) -> dict[str, Contender]:
+    changed = _tree_with_draft(scene)
+    draft = Draft(_NAME, workspace=scene.workspace)
+    names = (f"fork{number}" for number in itertools.count())
+    copy = scene.folder / "copy"
+
+    def forking() -> Sampler:
+        _require_listed(draft.fork(next(names)), changed)
+        return timed(lambda: draft.fork(next(names)))
+
+    def copy_and_remove() -> float:
+        elapsed = timed(lambda: subprocess.run(["cp", "-a", scene.workspace, copy], check=True))()
+        shutil.rmtree(copy)
+        os.sync()  # or the next fork would wait for this copy's journal
+        return elapsed
+
+    return {"fork": forking, "cp -a": lambda: copy_and_remove}
+
+
+def changes(scene: Scene) -> dict[str, Contender]:
+    changed = _tree_with_draft(scene)
+    checkout = shutil.copytree(scene.workspace, scene.folder / "checkout")
+
+    def git(*words: str) -> str:
+        settings = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org")
+        command = ["git", *settings, "-c", "gc.auto=0", *words]
+        return subprocess.check_output(command, cwd=checkout, text=True)
+
+    git("init", "--quiet")
+    git("-c", "core.bigFileThreshold=1", "add", "--all")  # one pack, and no 100,000 loose objects
+    git("commit", "--quiet", "--message", "Add the tree")
+    subprocess.run(_appending(changed), cwd=checkout, check=True)
+
+    def status() -> Sampler:
+        if sorted(line[3:] for line in git("status", "--porcelain").splitlines()) != changed:
+            raise ContenderError("it did not list exactly the changed files")
+        return timed(lambda: git("status", "--porcelain"))
+
+    draft = Draft(_NAME, workspace=scene.workspace)
+    return {"Draft.changes": lambda: timed(draft.changes), "git status": status}
+
+
+def memory(scene: Scene) -> dict[str, Contender]:
+    def with_file_of(size: int) -> Sampler:
+        workspace = scene.new_workspace(f"memory-{size}")
+        script = f"head --bytes {size} /dev/urandom >file"
+        subprocess.run(["sh", "-c", script], cwd=workspace, check=True)
+        return _fresh_peak(partial(_diff_and_apply, workspace))
+
+    return {"a 1 GB file": partial(with_file_of, GB), "a 1 MB file": partial(with_file_of, MB)}
+
+
+def _diff_and_apply(workspace: Path) -> None:
+    mark = os.urandom(100)
+    words = ["dd", "of=file", "bs=100", "seek=5000", "conv=notrunc", "status=none"]
+    pysbx.Sandbox(workspace=workspace, draft=_NAME).run(words, input=mark, check=True)
+    draft = Draft(_NAME, workspace=workspace)
+    with open(workspace.with_suffix(".patch"), "wb") as patch:
+        draft.diff(patch)
+        has_patch = patch.tell() > 0
+    draft.apply()
+    with open(workspace / "file", "rb") as file:
+        if not has_patch or os.pread(file.fileno(), 100, 500_000) != mark:
+            raise ContenderError("the change was not diffed and applied")
