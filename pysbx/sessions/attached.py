@@ -99,6 +99,9 @@ class AttachedSession(Session):
     def new_alerts(self) -> list[Alert]:
         return [Alert(*fields) for fields in _news(self.client, "alerts")]
 
+    def ask_about_rules(self) -> None:
+        """The owner is asked in one step, by `require_rules`."""
+
     def require_rules(self, has_asked: bool = False) -> None:
         if self.spec.has_mender:
             self.client.ask("require_rules")

@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 from support.driver import SYSTEM_PYTHON, processes_with, wait_for
 
+from pysbx.launch.session import Session
+from pysbx.sessions.attached import AttachedSession
+
 DEV = ("--session", "dev")
 
 
@@ -248,3 +251,9 @@ def test_a_call_in_a_session_imports_little_and_nothing_once_it_has_started(user
     assert "pysbx.sessions.attached" in imported
     assert not imported & {"subprocess", "socket", "threading", "typing", "json", "pickle"}
     assert after == ""
+
+
+def test_an_attached_session_has_every_method_of_an_owned_one():
+    """It inherits from Session only for type checkers, so they would not notice one missing."""
+    methods = {name for name, each in vars(Session).items() if callable(each) and name[0] != "_"}
+    assert methods <= set(vars(AttachedSession))
