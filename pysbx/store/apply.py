@@ -54,7 +54,7 @@ def _git_hazards(review: Review, folders: set[str]) -> set[Hazard]:
     hazards: set[Hazard] = set()
     for folder in filter(is_git_folder, [f"{review.real.root}/{each}" for each in folders]):
         try:
-            hazards.update(hazards_of(folder)[0])
+            hazards.update(hazards_of(folder, folder.removesuffix("/.git"))[0])
         except ProfileError:
             hazards.add(Hazard(folder, "cannot be checked", None))
     return hazards

@@ -124,3 +124,8 @@ def test_an_index_that_is_all_gitlink_modes_is_refused(tmp_path):
     (tmp_path / "index").write_bytes(b"DIRC\0\0\0\2" + b"\0\0\xe0\0" * 2000)
     with pytest.raises(ProfileError, match="past the limit"):
         index.read_gitlinks(f"{tmp_path}/index", [], 20, Allowance(2**20, "it"))
+
+
+def test_a_redirection_names_no_program():
+    found = programs_in(Setting("core.pager", "", "less 2>log >out"))
+    assert not any(">" in each.path for each in found)

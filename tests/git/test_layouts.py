@@ -72,6 +72,16 @@ def test_husky(sbx):
     assert_only_protection_stops_it(scene)
 
 
+def test_a_hooks_path_that_enters_a_folder_and_leaves_it(user_sbx):
+    """Were `tools` a link, the path would lead to other hooks."""
+    user_sbx.host(
+        "sh", "-ec", "git init; mkdir tools hooks; git config core.hooksPath tools/../hooks"
+    )
+    swap = "mkdir -p a/b && rmdir tools && ln -s a/b tools"
+    assert user_sbx.sh(swap).returncode != 0
+    assert user_sbx.sh(swap, "--no-protect-metadata").returncode == 0
+
+
 def test_the_users_configuration_in_a_writable_home(user_sbx):
     scene = enclosed(user_sbx)
     scene.plant("config", user_sbx.home / ".gitconfig")

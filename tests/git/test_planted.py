@@ -1,6 +1,7 @@
 """A repository that a command makes, or changes where no rule protects it, is reported."""
 
 import os
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -84,3 +85,42 @@ def test_a_command_that_changes_nothing_costs_one_stat_for_each_near_folder(tmp_
         patch.setattr(os, "stat", lambda path: looked.append(path) or long_ago)
         assert look.new_alerts() == []
     assert sum(path.startswith(str(tmp_path)) for path in looked) == planted.NEAREST_FOLDERS
+
+
+def alerts_in(look, top):
+    return [os.path.relpath(alert.path, top) for alert in look.new_alerts()]
+
+
+def test_a_submodule_of_a_new_repository_is_looked_into_however_deep(tmp_path):
+    deep = tmp_path / "new" / ("d/" * 40)
+    deep.mkdir(parents=True)
+    look = survey(tmp_path)
+    plant(deep)
+    subprocess.run(["git", "init", "-q", tmp_path / "new"], check=True)
+    assert alerts_in(look, tmp_path) == []
+    entry = f"160000,{'1' * 40},{'d/' * 39}d"
+    add = ["git", "update-index", "--add", "--cacheinfo", entry]
+    subprocess.run(add, cwd=tmp_path / "new", check=True)
+    assert alerts_in(look, deep) == [".git/config"]
+
+
+def test_a_repository_whose_checkout_lies_elsewhere(tmp_path):
+    look = survey(tmp_path)
+    plant(tmp_path / "own", "[core]\nworktree = ..\n")
+    plant(tmp_path / "moved", "[core]\nworktree = ../../other\n")
+    assert alerts_in(look, tmp_path) == ["moved/.git/config"]
+
+
+@pytest.mark.parametrize("part", [".git", ".git/config", ".git/hooks"])
+def test_a_part_that_each_process_finds_somewhere_else(tmp_path, part):
+    look = survey(tmp_path)
+    (link := tmp_path / "new" / part).parent.mkdir(parents=True)
+    link.symlink_to("/proc/self/cwd/only-from-there")
+    assert alerts_in(look, tmp_path) == [f"new/{part}"]
+
+
+def test_a_configuration_that_is_a_pipe(tmp_path):
+    look = survey(tmp_path)
+    (tmp_path / "new/.git").mkdir(parents=True)
+    os.mkfifo(tmp_path / "new/.git/config")
+    assert alerts_in(look, tmp_path) == ["new/.git/config"]

@@ -37,7 +37,7 @@ def test_a_hung_mount_is_named_when_the_timeout_runs_out(user_sbx, option):
 @pytest.mark.parametrize(
     ("state", "mount", "options"),
     [
-        ("hung", "../out/a", ("-d", "*.env", "-d", "other")),
+        ("hung", "net/a", ("-d", "*.env", "-d", "other")),
         ("healthy", "net/a", ("-r", "net/a", "-d", "**/.env")),
     ],
     ids=["hung, and not named", "healthy"],

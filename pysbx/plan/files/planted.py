@@ -13,6 +13,7 @@ from itertools import islice
 from pysbx._errors import ProfileError
 from pysbx._records import Alert
 from pysbx._text import printable
+from pysbx.paths.lookout import remote_mounts
 from pysbx.plan.files.git.hazards import Hazard, hazards_of
 from pysbx.plan.files.git.layout import folders_above, git_folder_of, has, is_git_folder
 from pysbx.plan.files.git.reading import entries_of, file_clock, is_since, real_path
@@ -30,6 +31,7 @@ class Survey:
 
     def __init__(self, profile: Profile, policy: FilePolicy) -> None:
         self._policy = policy
+        self._remote = set(remote_mounts())  # a look into one can hang
         self._lock = allocate_lock()
         self._since = file_clock()
         self._missing = dict(policy.watched)
@@ -122,7 +124,7 @@ class Survey:
             if is_git_folder(folder) and not self._is_protected_bare(folder):
                 git_folders.append(folder)
             for git_folder in git_folders:
-                found, parts = hazards_of(git_folder)
+                found, parts = hazards_of(git_folder, folder)
                 hazards += found
                 paths += parts
         except ProfileError:
@@ -135,7 +137,7 @@ class Survey:
         found = [
             (entry.name[0] == ".", entry.path)
             for entry in entries
-            if entry.is_dir(follow_symlinks=False)
+            if entry.path not in self._remote and entry.is_dir(follow_symlinks=False)
         ]
         return (path for _, path in sorted(found) if self._is_open(path))
 

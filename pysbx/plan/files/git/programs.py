@@ -127,7 +127,11 @@ def _programs_in_command(command: str, depth: int = 0) -> list[Program]:
             found.append(Program(path, wants_script and previous[:1] != "-"))
             wants_script = False
         previous = word
-    return [each for each in found if "$" not in each.path and each.path[0] not in "%<>"]
+    return [each for each in found if "$" not in each.path and not _is_syntax(each.path)]
+
+
+def _is_syntax(word: str) -> bool:
+    return word.startswith("%") or word.lstrip("0123456789").startswith(("<", ">"))
 
 
 def _expand_home(word: str) -> str:

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from pysbx._errors import ProfileError
+from pysbx._errors import SHORTAGES, ProfileError
 from pysbx._text import printable
 from pysbx.paths.resolve import resolve
 
@@ -98,6 +98,8 @@ def _read(path: str, size: int) -> bytes:
     except (FileNotFoundError, PermissionError):
         return b""
     except OSError as error:
+        if error.errno in SHORTAGES:
+            raise
         raise ProfileError(f"cannot read {printable(path)}: {error.strerror}.") from None
     try:
         # git replaces its files by renaming, so this may be a newer and longer one.
