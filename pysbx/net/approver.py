@@ -1,6 +1,6 @@
 """Asks the caller's `on_connect` about a host that no rule covers."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 
 from pysbx.net.loop import Loop
 from pysbx.net.rules import RefusedError
@@ -38,9 +38,12 @@ class Approver:
             answer = self._on_connect(host, port)
             if isinstance(answer, Coroutine):
                 answer.close()
-            if isinstance(answer, Awaitable):  # which is true, whatever it would have said
-                return "got no answer from on_connect, which returned an awaitable"
-            return None if answer else "was declined by on_connect"
+            if answer is False or answer is None:
+                return "was declined by on_connect"
+            # "no" is true, and so is a future, whatever it will say.
+            if answer is not True:
+                return f"got no answer from on_connect, which returned a {type(answer).__name__}"
+            return None
         except BaseException as error:
             # The command reads this, so it gets none of the error's own text.
             return f"was refused because on_connect raised {type(error).__name__}"

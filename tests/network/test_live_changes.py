@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from concurrent.futures import Future
 
 import pytest
 from network.rig import Rig, echoes, request_for, response_on
@@ -71,7 +72,7 @@ def test_an_approver_implies_the_proxy_unless_another_mode_was_named():
 
 
 def test_each_connection_is_decided_by_its_own_answer(asking, serve):
-    port, answers = serve(echo).port, [True, False, 1, None]
+    port, answers = serve(echo).port, [True, False, True, None]
     rig = asking(lambda *_: answers.pop(0))
     assert echoes(rig.tunnel(f"127.0.0.1:{port}")[2])
     assert rig.tunnel(f"127.0.0.1:{port}")[0] == 403
@@ -110,6 +111,13 @@ def test_an_exception_refuses_and_its_text_stays_outside(asking, closed_port, er
     assert status == 403
     assert type(error).__name__ in reason
     assert "hunter2" not in reason
+
+
+@pytest.mark.parametrize("answer", ["no", (False, "why"), 1, Future()])
+def test_an_answer_that_is_merely_true_is_no_yes(asking, closed_port, answer):
+    status, reason, _ = asking(lambda *_: answer).tunnel(f"127.0.0.1:{closed_port}")
+    assert status == 403
+    assert type(answer).__name__ in reason
 
 
 def test_an_answer_that_was_never_awaited_is_no_yes(asking, closed_port):
