@@ -71,6 +71,8 @@ class Session:
         self._owned = ExitStack()
         _open_sessions.add(self)
         try:
+            if leases:
+                leases.clear_work()
             self._start(streams)
         except BaseException:
             self.close()

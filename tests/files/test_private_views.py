@@ -44,7 +44,7 @@ def test_a_draft_takes_the_writes_and_the_next_run_goes_on_from_them(sbx, fixtur
     sbx.sh("rm -rf ./*; echo new > added", *DRAFT, "-d", ".env", "-d", "b/key")
     assert tree(sbx.workspace) == ["a", "a/kept"]
     assert sbx.sh("ls; cat added", *DRAFT).stdout == "added\nnew\n"
-    assert changes(sbx) == "deleted a,deleted a/kept,added added"
+    assert changes(sbx) == "deleted a/kept,added added"
 
 
 def test_an_ephemeral_run_leaves_nothing(sbx):
@@ -225,3 +225,13 @@ def test_explain_changes_nothing_and_shows_the_second_path(user_sbx):
     plan = user_sbx.explain(*DRAFT, "--mount", ".:/second", "/second/.git", "/second/new")
     assert [answer["access"] for answer in plan["paths"]] == ["read", "write"]
     assert tree(user_sbx.home) == tree(user_sbx.workspace) == []
+
+
+def test_a_second_attempt_can_mount_the_draft_again(user_sbx):
+    """Each attempt fails, since the draft has put a folder in the place of a protected link."""
+    setup = "git init; mkdir -p real/h; ln -s real tools; git config core.hooksPath tools/h"
+    user_sbx.host("sh", "-ec", setup, check=True)
+    user_sbx.sh("rm tools; mkdir -p tools/h", "--draft", "d", "--no-protect-metadata", check=True)
+    done = user_sbx.sh("touch tools/h/pre-commit", "--draft", "d")
+    assert done.returncode == 125
+    assert "could not verify the mount" in done.stderr
