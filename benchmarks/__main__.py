@@ -27,7 +27,7 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog="measures:\n" + "\n".join(f"  {name:10}{m.title}" for name, m in MEASURES.items()),
+        epilog="measures:\n" + "\n".join(f"  {name:15}{m.title}" for name, m in MEASURES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all")

@@ -89,5 +89,6 @@ def build(scene: Scene) -> dict[str, Contender]:
     job = timing(["/bin/sh", "-c", " && ".join(steps)])
     return {
         "inside": scene.checked(launchers.cold, job),
+        "in a draft": scene.checked(partial(launchers.cold, draft="build"), job),
         "outside": lambda: job(unsandboxed(scene.workspace)),
     }

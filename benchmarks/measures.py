@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import globs, launching, older_kernels, transfer
+from benchmarks import drafts, execution_layer, globs, launching, older_kernels, transfer
 from benchmarks.figures import Target
 from benchmarks.rounds import Contender
 from benchmarks.scene import Scene
@@ -48,6 +48,7 @@ MEASURES = {
     ),
     "build": Measure("A compile-and-test job", "ms", 21, launching.build, (
         Target("inside", "÷", "outside", "at most", 1.03),
+        Target("in a draft", "÷", "outside", "at most", 1.1),
     )),
     "masks": Measure("A launch with many denied files", "ms", 5, globs.masks, (
         Target("Codex's launcher with 1,500", "÷", "pysbx with 1,500", "at least", 40),
@@ -63,6 +64,33 @@ MEASURES = {
     "memory": Measure("Peak memory of the calling process", "MB", 3, transfer.memory, (
         Target("capturing 1 GB", "-", "capturing nothing", "below", 32),
         Target("relaying 1 GB", "-", "relaying 1 MB", "below", 2),
+    )),
+    "draft-start": Measure("A launch on 100,000 files, 100 changed", "ms", 100, drafts.start, (
+        Target("with a draft", "÷", "plain", "at most", 1.5),
+    )),
+    "draft-fork": Measure("Copying that tree's state", "ms", 5, drafts.fork, (
+        Target("cp -a", "÷", "fork", "at least", 50),
+    )),
+    "draft-changes": Measure("Listing its 100 changes", "ms", 20, drafts.changes, (
+        Target("Draft.changes", "÷", "git status", "below", 1),
+    )),
+    "draft-memory": Measure("Peak memory of diff and apply", "MB", 2, drafts.memory, (
+        Target("a 1 GB file", "-", "a 1 MB file", "below", 32),
+    )),
+    "small-file": Measure("Reading a 4 KB file", "ms", 300, execution_layer.small_file, (
+        Target("files.read_bytes", "÷", "a warm cat", "at most", 0.25),
+    )),
+    "large-file": Measure("Moving a 100 MB file", "MB/s", 9, execution_layer.large_file, (
+        Target("files.read_bytes", "÷", "a plain read", "at least", 0.5),
+    )),
+    "shell": Measure("A shell's true", "ms", 300, execution_layer.shell, (
+        Target("shell.run", "÷", "a warm run", "at most", 1),
+    )),
+    "upload": Measure("Peak memory while uploading", "MB", 3, execution_layer.upload, (
+        Target("uploading 1 GB", "-", "uploading nothing", "below", 32),
+    )),
+    "idle": Measure("Memory of an idle warm sandbox", "MB", 3, execution_layer.idle, (
+        Target("each of 200", "-", "with none started", "below", 3),
     )),
 }
 # fmt: on
