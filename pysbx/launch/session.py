@@ -63,9 +63,7 @@ class Session:
         self._pid: int | None = None
         self._granted_pty: list[int] = []
         self._placeholders = Placeholders(spec.reservations)
-        profile, files = spec.plan.profile, spec.plan.files
-        is_surveyed = profile.protect_metadata and not (files.unrestricted or spec.needs.probe)
-        self._survey = Survey(profile, files.host) if is_surveyed else None
+        self._survey: Survey | None = None
         self._leases = leases
         self.owns_leases = False  # until it has started, another attempt may need them
         self._owned = ExitStack()
@@ -162,6 +160,10 @@ class Session:
             sockets: list[int | None] = []  # for the gateway: any dialer, and then the listeners
             during_setup.callback(_close_all, sockets)
             self._spawn(streams, log, sockets)
+            # bwrap is at work meanwhile, and no command has been sent.
+            profile, files = self.plan.profile, self.plan.files
+            if profile.protect_metadata and not (files.unrestricted or self.spec.needs.probe):
+                self._survey = Survey(profile, files.host)
             self._wait_until_ready(log, sockets)
             if self.cgroup and self._pid:
                 self.cgroup.adopt(self._pid)

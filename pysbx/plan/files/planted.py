@@ -27,7 +27,7 @@ _MAX_ENTRIES = 1024  # read from one folder
 
 
 class Survey:
-    """It is made before a sandbox starts, for a policy that protects metadata."""
+    """It is made before a sandbox's first command, for a policy that protects metadata."""
 
     def __init__(self, profile: Profile, policy: FilePolicy) -> None:
         self._policy = policy
