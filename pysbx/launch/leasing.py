@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pysbx._typing import TYPE_CHECKING, Self
-from pysbx.profile.model import Profile, Stack
+from pysbx.profile.model import Profile
 
 if TYPE_CHECKING:
     from pysbx.launch.session import Session
@@ -30,8 +30,8 @@ class Leased:
                 rootfs=view.rootfs,
                 look_only=look_only,
             )
-            stacks = [(real, Stack(*stack[:3])) for real, stack in self.leases.stacks.items()]
-            self.profile = profile._replace(view=view._replace(stacks=tuple(stacks)))
+            stacks = tuple(self.leases.stacks.items())
+            self.profile = profile._replace(view=view._replace(stacks=stacks))
 
     def hand_over(self, session: Session) -> Session:
         session.owns_leases, self.leases = True, None

@@ -4,9 +4,8 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 
-from pysbx._typing import NamedTuple
 from pysbx.plan.files.policy import FilePolicy
-from pysbx.profile.model import Profile
+from pysbx.profile.model import Profile, Stack
 from pysbx.store import recorded_rules
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.fields import write_fields
@@ -15,13 +14,6 @@ from pysbx.store.private import PrivateLayer
 from pysbx.store.tree import CHANGE, remove_tree
 
 _PATIENCE = 10  # seconds for which a launch waits until a diff, a fork or an apply has ended
-
-
-class Stack(NamedTuple):
-    upper: str
-    work: str
-    lowers: tuple[str, ...]  # between the upper layer and the real folder, topmost first
-    scratch: str  # an empty folder of this run's alone
 
 
 class Leases:
@@ -153,10 +145,10 @@ class Leases:
 
     def _add(self, real: str, upper: str | None, lowers: tuple[str, ...]) -> None:
         own = f"{self._run_folder}/{len(self.stacks)}"
-        stack = self.stacks[real] = Stack(upper or f"{own}u", f"{own}w", lowers, f"{own}s")
+        stack = self.stacks[real] = Stack(upper or f"{own}u", f"{own}w", lowers)
         if self._look_only:
             return
-        for folder in (stack.work, stack.scratch, *([] if upper else [stack.upper])):
+        for folder in (stack.work, *([] if upper else [stack.upper])):
             os.mkdir(folder, CHANGE)
         if (mode := os.stat(real).st_mode) != os.stat(stack.upper).st_mode:
             os.chmod(stack.upper, stat.S_IMODE(mode))
