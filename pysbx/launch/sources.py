@@ -25,7 +25,7 @@ _OVERLAY_CAUSES = {
 def open_source(plan: Plan, mount: Mount) -> int:
     """Open what bwrap is to mount, following no link. Stage two checks the result."""
     if mount.kind == "substitute":
-        return calls.memory_file(dict(plan.network.substitutes)[mount.target])
+        return calls.memory_file(plan.substitutes[mount.target])
     if mount.source is None:
         return os.open(os.devnull, os.O_RDONLY)
     try:

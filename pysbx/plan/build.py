@@ -17,6 +17,7 @@ from pysbx.plan.network.build import plan_network
 from pysbx.plan.network.model import NetworkPlan
 from pysbx.plan.seccomp.syscalls import FilterMode
 from pysbx.profile.model import ALL_SOCKETS, Profile
+from pysbx.profile.private_view import APT_CONFIG
 
 _FIRST_UNPRIVILEGED_PORT = 1024
 
@@ -41,6 +42,15 @@ class Plan(NamedTuple):
     @property
     def has_loopback(self) -> bool:
         return self.profile.network.mode in ("loopback", "proxy")
+
+    @property
+    def substitutes(self) -> dict[str, bytes]:
+        """The files that have content of ours, by their paths inside."""
+        substitutes = dict(self.network.substitutes)
+        if self.profile.fake_root and self.profile.view.rootfs:
+            # apt downloads as another user, and stops when it finds that it has not become one.
+            substitutes[APT_CONFIG] = b'APT::Sandbox::User "root";\n'
+        return substitutes
 
     @property
     def binds_low_port(self) -> bool:

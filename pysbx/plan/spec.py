@@ -245,12 +245,16 @@ def _with_bounded_dev(policy: FilePolicy, view: View) -> View:
 
 
 def _substitutes(plan: Plan, view: View) -> list[Mount]:
-    """Return a mount for each file with other content, where the host's can only be read."""
+    """Return a mount for each file with other content, where the host's can only be read.
+
+    In the sandbox's own /dev, the host has none.
+    """
     granted = {mount.target: mount.kind for mount in view.by_bwrap}
     mounts = []
-    for path, _ in plan.network.substitutes:
+    for path in plan.substitutes:
         around = max([folder for folder in granted if is_within(path, folder)], key=len, default="")
-        if granted.get(around) == "read" and around != path and plan.files.access(path) == "read":
+        is_read = granted.get(around) == "read" and plan.files.access(path) == "read"
+        if (is_read and around != path) or granted.get(around) == "dev":
             mounts.append(Mount("substitute", None, path))
     return mounts
 

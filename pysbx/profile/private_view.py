@@ -9,6 +9,7 @@ from pysbx.profile.model import Bind, Environment, PrivateView, Rule
 from pysbx.profile.options import Setting
 
 IMAGE_WORKSPACE = "/workspace"
+APT_CONFIG = "/dev/.apt.conf"  # the image has no say in the sandbox's own /dev
 _IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KEYS = frozenset(("draft", "ephemeral", "overlays", "tmpfs", "mounts", "rootfs"))
 
@@ -49,7 +50,9 @@ def rules_beside_an_image(rules: list[Rule], workspace: str) -> list[Rule]:
 
 def environment_in_an_image(environment: Environment, fake_root: bool) -> Environment:
     """Replace the variables that name folders of the host, unless the caller has set them."""
-    defaults = {"PATH": _IMAGE_PATH} | ({"HOME": "/root"} if fake_root else {})
+    defaults = {"PATH": _IMAGE_PATH} | (
+        {"HOME": "/root", "APT_CONFIG": APT_CONFIG} if fake_root else {}
+    )
     return environment._replace(set=tuple((defaults | dict(environment.set)).items()))
 
 

@@ -108,7 +108,7 @@ def test_a_package_from_a_mirror_installs_for_an_ordinary_user(user_sbx, tmp_pat
         ):
             (image / folder).mkdir(parents=True)
         sbx.write(image / "var/lib/dpkg/status")
-        sbx.write(image / "etc/passwd", "root:x:0:0::/root:/bin/sh\n")
+        sbx.write(image / "etc/passwd", "root:x:0:0::/root:/bin/sh\n_apt:x:42:65534::/:\n")
         sbx.write(image / "etc/group", "root:x:0:\n")
     control = (
         "Package: hello\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: a test\n"
