@@ -51,7 +51,7 @@ def user_sbx(install):
 
 
 # A test that uses none of these, and is not marked, must not start a sandbox.
-KERNEL_FIXTURES = {"install", "workspace", "checkout"}
+KERNEL_FIXTURES = {"install", "workspace", "checkout", "scene"}
 
 
 @pytest.hookimpl(tryfirst=True)

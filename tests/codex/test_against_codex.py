@@ -160,7 +160,12 @@ def test_the_version_that_we_track(codex):
 def test_both_give_the_same_errno_everywhere(sbx, codex, name):
     pair = Pair(sbx, codex)
     profile = PROFILES[name](pair)
-    assert pair.survey(pair.ours, profile) == pair.survey(codex, profile)
+    ours, theirs = pair.survey(pair.ours, profile), pair.survey(codex, profile)
+    # Codex's placeholder for a missing protected name is a folder, and ours is not.
+    for probe in ("create in .agents", "create in .aws", "create in .codex"):
+        if (ours[probe], theirs[probe]) == ("ENOTDIR", "EROFS"):
+            theirs[probe] = "ENOTDIR"
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -TERM $$", 143)])
@@ -183,7 +188,7 @@ DIFFERENCES = {
     "matching folder": (writable(pattern("**/secret?")), "cat secrets/key", 0, 1),
     "matching link": (writable(pattern("*.link")), "cat key.link", 0, 1),
     "pattern without a wildcard": (writable(pattern("{file,x}")), "! cat file", 1, 0),
-    "missing denied path": (writable(project("deny", "gone")), "test -d gone", 1, 0),
+    "missing denied path": (writable(project("deny", "gone/deep")), "test -d gone", 1, 0),
     "names in /tmp": (writable(special("write", "slash_tmp")), "test -e /tmp/.git", 0, 1),
     "deny of an unknown place": (writable(special("deny", "unknown", path=":x")), "true", 0, 125),
     "grant through a link": (writable(project("write", "out.link")), "true", 0, 125),

@@ -18,10 +18,11 @@ def launch(sbx, *words, profile=WORKSPACE_WRITE, program=None, **keywords):
 
 def test_the_profile_is_enforced_and_the_streams_pass_through(sbx):
     script = "cat; touch new; touch ../out/new; mkdir .git/x"
+    sbx.write(".git/HEAD")
     done = launch(sbx, "--command-cwd", sbx.workspace, "--", "sh", "-c", script, input="in\n")
     assert (done.returncode, done.stdout) == (1, "in\n")
     assert [line.endswith("Read-only file system") for line in done.stderr.splitlines()] == [1, 1]
-    assert [path.name for path in sbx.workspace.iterdir()] == ["new"]
+    assert sorted(path.name for path in sbx.workspace.iterdir()) == [".git", "new"]
 
 
 @pytest.mark.parametrize("script", ["pysbx", "launcher"])

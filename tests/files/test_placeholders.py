@@ -145,17 +145,12 @@ def test_a_folder_that_goes_in_the_middle_of_planning(sbx, mode):
             place = resolve(path)
             if path.endswith("/a/key"):
                 os.rmdir("a")
+                rules.resolve = resolve
             return place
         rules.resolve = resolve_as_the_last_run_leaves
-        try:
-            pysbx.Sandbox(deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
-        except pysbx.SandboxError as error:
-            print(error)
+        pysbx.Sandbox(deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
     """)
-    if mode == 0o755:  # it was not pysbx's to make again
-        assert done.stdout.startswith(f"cannot keep the missing {sbx.workspace}/a/key from")
-    else:
-        assert done.stdout == "held\n"
+    assert done.stdout == "held\n"
     assert tree(sbx.workspace) == []
 
 
