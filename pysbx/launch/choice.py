@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from pysbx._errors import SHORTAGES, DigestError, HostError, ProfileError, SandboxError, shortage
 from pysbx._native.calls import access_mode
+from pysbx._text import printable
 from pysbx._typing import TYPE_CHECKING
 from pysbx.launch import probe
 from pysbx.launch.bwrap import candidates
@@ -47,11 +48,18 @@ def open_session(
     """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
     needs = Needs(warm, tuple(map(access_mode, streams)), pty)
 
+    first_grants: dict[str, set[str]] = {}  # by backend
+
     def start(spec: LaunchSpec) -> Session:
         with room_for(spec):
             return Session(spec, streams, leased.leases)
 
     def launch(plan: Plan, bwrap: Bwrap | None) -> Session:
+        # Another attempt must not follow a link that has just been put in the place of a grant.
+        grants = _grants(plan)
+        if moved := grants - first_grants.setdefault(plan.backend.name, grants):
+            message = f"a grant changed during set-up, and now leads to {printable(min(moved))}."
+            raise SandboxError(message, fix="look at it, and try again", kind="changed")
         assumed = probe.remembered(plan, bwrap) or Traits()
         plan = with_own_limit(plan)
         try:
@@ -75,6 +83,14 @@ def open_session(
                 if error.kind != "changed":
                     raise
         return leased.hand_over(_choose(leased.profile, launch, []))
+
+
+def _grants(plan: Plan) -> set[str]:
+    return {
+        path
+        for path, entry in plan.files.entries.items()
+        if entry.access == "write" or (entry.access == "read" and entry.source == "rule")
+    }
 
 
 def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpec:
