@@ -1,8 +1,19 @@
-/* Numbers that old kernel headers lack. They are the same on x86-64 and aarch64. */
+/* What old kernel headers and other C libraries lack. The numbers are the same on x86-64 and aarch64. */
 #pragma once
 
+#include <errno.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#ifndef TEMP_FAILURE_RETRY /* which musl lacks */
+#define TEMP_FAILURE_RETRY(call)                                                                \
+    __extension__({                                                                             \
+        long outcome_;                                                                          \
+        while ((outcome_ = (call)) < 0 && errno == EINTR)                                       \
+            continue;                                                                           \
+        outcome_;                                                                               \
+    })
+#endif
 
 enum {
     NR_OPEN_TREE = 428,

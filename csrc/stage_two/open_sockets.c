@@ -6,6 +6,7 @@
  * so that no number outlasts its file. */
 #include "stage_two/open_sockets.h"
 
+#include "core/syscalls.h"
 #include "stage_two/channel.h"
 #include "stage_two/tree.h"
 

@@ -47,8 +47,10 @@ class Mender:
         """Start it, with three of the descriptors that stage two has."""
         assert self._line
         descriptors = [instructions, log, log, self._theirs.fileno(), owner, self._line.fileno()]
-        self._pid = calls.spawn(_native.STAGE_TWO, ["pysbx-stage-two", "mend"], descriptors)
-        self._close_its_ends()
+        try:
+            self._pid = calls.spawn(_native.STAGE_TWO, ["pysbx-stage-two", "mend"], descriptors)
+        finally:
+            self._close_its_ends()  # or stage two would wait for ever for a mender that failed
         self.is_listening = True
 
     def ask(self) -> None:
