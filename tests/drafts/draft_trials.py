@@ -6,15 +6,18 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from draft_rig import Draft, host, run, same, sh, snapshot, upper
 from random_operations import remove
 
+from pysbx import SandboxError
 from pysbx.store.layout import Store
 from pysbx.store.leases import Leases
 from pysbx.store.private import PrivateLayer
+from pysbx.store.review import held
 
 OPERATIONS = str(Path(__file__).with_name("random_operations.py"))
 CHANGING_CALLS = {"mkdir", "rmdir", "unlink", "rename", "replace", "link", "symlink", "mkfifo"}
@@ -263,3 +266,8 @@ def waiting_run(script, then="true", **options):
         yield process
         rest = process.communicate()[1]
         assert process.returncode in (0, -signal.SIGKILL), rest
+    # The sandbox of a killed launcher holds its draft until the kernel has taken it down.
+    for _ in range(1000 * bool(process.returncode and "draft" in options)):
+        with suppress(SandboxError), held(Draft(options["draft"])._folder, "apply"):
+            break
+        time.sleep(0.01)

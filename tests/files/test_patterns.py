@@ -145,6 +145,7 @@ def test_8192_matches_work_and_one_more_is_refused(sbx, limit):
     assert "--glob-depth" in message
 
 
+@pytest.mark.kernel
 def test_ten_patterns_over_100000_files_take_one_walk(tmp_path, monkeypatch):
     for folder in range(10):
         make_files(tmp_path / str(folder), [f"secret.e{folder}", *map(str, range(9999))])

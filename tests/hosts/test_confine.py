@@ -199,14 +199,14 @@ def test_reexec(sbx, masked):
         import atexit
         atexit.register(print, "bye", file=sys.stderr)
         layers = pysbx.confine(deny=["secret"], reexec=True)
-        denied = attempt("open('secret')"), attempt("os.mkdir('.git/x')")
+        denied = attempt("open('secret')"), attempt("os.mkdir('.git')")
         left = [name for name in os.environ if name.startswith("PYSBX")]
         show(walls(), denied, sys.argv[1:], input(), layers["view"].complete, left)
         sys.exit(7)
     """
     done = start(sbx, code, "a b", "-c", input="typed\n")
     assert (done.returncode, done.stderr) == (7, "bye\n")
-    expected = [IN_A_VIEW, ["EACCES", "EROFS"], ["a b", "-c"], "typed", not masked]
+    expected = [IN_A_VIEW, ["EACCES", "EEXIST"], ["a b", "-c"], "typed", not masked]
     assert json.loads(done.stdout) == [*expected, ["PYSBX_SANDBOX"]]
     assert sorted(path.name for path in sbx.workspace.iterdir()) == ["file", "main.py", "secret"]
 
@@ -264,7 +264,7 @@ def test_a_forged_variable_is_no_proof(user_sbx, value):
 
 def test_a_socket_from_the_same_namespace_is_no_proof(user_sbx):
     code = """
-        if os.getpid() != 2:
+        if "PYSBX_SANDBOX" not in os.environ:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.send(b'["fingerprint", {}]')
             os.environ["PYSBX_CONFINED_FD"] = str(theirs.fileno())
