@@ -5,7 +5,7 @@ import os
 from pysbx._typing import NamedTuple
 from pysbx.profile.model import Glob, NetworkMode, Rule
 
-NAMES = ("workspace", "read-only", "minimal", "full-access")
+NAMES = ("workspace", "read-only", "minimal", "full-access", "agent")
 SYSTEM_FOLDERS = (
     *("/bin", "/sbin", "/usr", "/etc", "/lib", "/lib64"),
     *("/nix/store", "/run/current-system/sw"),
@@ -21,6 +21,7 @@ class Base(NamedTuple):
     network: NetworkMode = "off"
     sockets_follow_network: bool = False  # `on` opens the host's Unix sockets too
     notes: tuple[str, ...] = ()
+    switches: tuple[str, ...] = ()  # the options that are on, unless a tier turns them off
 
 
 def builtin_base(name: str, workspace: str) -> Base:
@@ -33,7 +34,10 @@ def builtin_base(name: str, workspace: str) -> Base:
     if name == "minimal":
         return Base((*system_rules(origin), write_workspace), private_tmp=True)
     temporary = [Rule("/tmp", "write", origin, temporary=True), *tmpdir_rules(origin)]
-    return Base((Rule("/", "read", origin), *temporary, write_workspace))
+    rules = (Rule("/", "read", origin), *temporary, write_workspace)
+    if name == "agent":
+        return Base(rules, network="loopback", switches=("git_write",))
+    return Base(rules)
 
 
 def system_rules(origin: str) -> list[Rule]:

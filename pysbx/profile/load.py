@@ -47,7 +47,8 @@ def _find_workspace(named: PathLike | None) -> Resolved:
 def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     tiers = [*chain.tiers, check_settings(options)]
     settings = [setting for tier in tiers for setting in tier]
-    last = {setting.key: setting.value for setting in settings}
+    named = {setting.key: setting.value for setting in settings}
+    last = dict.fromkeys(chain.base.switches, True) | named
     private_tmp = last.get("private_tmp", chain.base.private_tmp)
     view, base = settle_view(settings, found.path), chain.base
     environment = _environment(tiers, last.get("clear_env", False))
@@ -74,6 +75,8 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         notes=chain.base.notes,
         fake_root=last.get("fake_root", False),
         view=view,
+        git_write=last.get("git_write", False),
+        optional=frozenset(last.keys() - named.keys()),
     )
 
 

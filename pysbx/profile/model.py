@@ -123,3 +123,7 @@ class Profile(NamedTuple):
     notes: tuple[str, ...] = ()
     fake_root: bool = False
     view: PrivateView = PrivateView()
+    git_write: bool = False
+    # The keys that only a built-in profile asked for. A host that lacks one starts without it.
+    optional: frozenset[str] = frozenset()
+    can_layer: bool = True  # false once a launch has found that overlays are impossible here

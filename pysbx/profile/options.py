@@ -128,6 +128,8 @@ OPTIONS = (
     Option("deny", ("-d", "--deny"), _text, "PATH|GLOB", "forbid reading and writing", True),
     Option("protect_metadata", ("--no-protect-metadata",), _switch, None,
            "let the command write .git, .agents, .codex and .aws"),
+    Option("git_write", ("--git-write", "--no-git-write"), _switch, None,
+           "let git change the repository, without planting code in it, or do not"),
     Option("glob_depth", ("--glob-depth",), _count, "N", "scan at most N levels for each glob"),
     Option("private_tmp", ("--private-tmp", "--no-private-tmp"), _switch, None,
            "give the command an empty /tmp of its own, or do not"),

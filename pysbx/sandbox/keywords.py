@@ -14,6 +14,7 @@ class PolicyKeywords(TypedDict, total=False):
     write: _Paths
     deny: _Paths
     protect_metadata: bool | None
+    git_write: bool | None
     glob_depth: int | None
     private_tmp: bool | None
     draft: str | None
