@@ -10,6 +10,7 @@ PRODUCT := .venv/.product
 VENV := .venv/.tools
 PYTHONS := .tools/pythons/.created
 CODEX := .tools/npm/node_modules/.bin/codex
+SRT := .tools/npm/node_modules/.bin/srt
 OLD_BWRAP := .tools/old-bwrap/usr/bin/bwrap
 WHEELHOUSE := .tools/wheels/.downloaded
 
@@ -62,7 +63,7 @@ format: $(VENV)
 wheel: $(VENV) cross-packages
 	$(BIN)/python -m buildtools.release dist $(sort aarch64 $(shell uname -m))
 
-tools: test-packages $(CODEX) $(OLD_BWRAP) $(WHEELHOUSE) $(PYTHONS)
+tools: test-packages $(CODEX) $(SRT) $(OLD_BWRAP) $(WHEELHOUSE) $(PYTHONS)
 
 clean:
 	rm -rf build dist *.egg-info
@@ -102,6 +103,9 @@ $(PYTHONS): .ci/fetch-pythons
 
 $(CODEX): | test-packages
 	npm install --no-audit --no-fund --prefix .tools/npm @openai/codex@0.177.3
+
+$(SRT): | $(CODEX)
+	npm install --no-audit --no-fund --prefix .tools/npm @anthropic-ai/sandbox-runtime@0.0.78
 
 $(OLD_BWRAP):
 	bash .ci/fetch-old-bwrap .tools/old-bwrap
