@@ -5,7 +5,7 @@ import argparse
 from pysbx._errors import ProfileError
 from pysbx._typing import Any, NoReturn
 from pysbx._version import __version__
-from pysbx.profile.options import OPTIONS
+from pysbx.profile.options import BY_TASK
 
 _EXAMPLES = """\
 examples:
@@ -124,7 +124,7 @@ def _add_json(parser: Parser) -> None:
 
 def _add_policy(parser: Parser) -> None:
     parser.set_defaults(settings=[])
-    policy = parser.add_argument_group("policy")
+    policy = parser.add_argument_group("start from a profile")
     policy.add_argument(
         "-p",
         "--profile",
@@ -136,15 +136,17 @@ def _add_policy(parser: Parser) -> None:
     policy.add_argument(
         "-C", "--workspace", metavar="FOLDER", help="where to start, and the base of relative rules"
     )
-    for option in OPTIONS:
-        policy.add_argument(
-            *option.flags,
-            action=_AddSetting,
-            const=option.key,
-            nargs=None if option.metavar else 0,
-            metavar=option.metavar,
-            help=option.help,
-        )
+    for task, options in BY_TASK.items():
+        group = parser.add_argument_group(task)
+        for option in options:
+            group.add_argument(
+                *option.flags,
+                action=_AddSetting,
+                const=option.key,
+                nargs=None if option.metavar else 0,
+                metavar=option.metavar,
+                help=option.help,
+            )
 
 
 def _seconds(text: str) -> float:

@@ -122,27 +122,31 @@ def _assignment(value: object) -> tuple[str, str]:
 
 
 # fmt: off
-OPTIONS = (
+_FILES = (
     Option("read", ("-r", "--read"), _text, "PATH", "make a path readable, and not writable", True),
     Option("write", ("-w", "--write"), _text, "PATH", "make a path writable", True),
     Option("deny", ("-d", "--deny"), _text, "PATH|GLOB", "forbid reading and writing", True),
+    Option("glob_depth", ("--glob-depth",), _count, "N", "scan at most N levels for each glob"),
     Option("protect_metadata", ("--no-protect-metadata",), _switch, None,
            "let the command write .git, .agents, .codex and .aws"),
     Option("git_write", ("--git-write", "--no-git-write"), _switch, None,
            "let git change the repository, without planting code in it, or do not"),
-    Option("glob_depth", ("--glob-depth",), _count, "N", "scan at most N levels for each glob"),
-    Option("private_tmp", ("--private-tmp", "--no-private-tmp"), _switch, None,
-           "give the command an empty /tmp of its own, or do not"),
+)
+_VIEWS = (
     Option("draft", ("--draft",), _text, "NAME", "keep changes to the workspace in a draft"),
     Option("ephemeral", ("--ephemeral", "--no-ephemeral"), _switch, None,
            "throw changes to the workspace away at the end, or do not"),
     Option("overlays", ("--overlay",), _text, "PATH", "keep changes to a folder privately", True),
+    Option("private_tmp", ("--private-tmp", "--no-private-tmp"), _switch, None,
+           "give the command an empty /tmp of its own, or do not"),
     Option("tmpfs", ("--tmpfs",), _text, "PATH", "give the command an empty folder here", True),
     Option("mounts", ("--mount",), _mount, "SOURCE:TARGET[:ro]",
            "show a path of the host at another path", True),
     Option("rootfs", ("--rootfs",), _text, "FOLDER", "run in an unpacked image, privately"),
     Option("fake_root", ("--fake-root", "--no-fake-root"), _switch, None,
            "be uid 0 inside, with no privilege, or do not"),
+)
+_NETWORK = (
     Option("network", ("--network",), _one_of("off", "loopback", "proxy", "on"),
            "off|loopback|proxy|on", "what the command can reach"),
     Option("allow_domains", ("--allow-domain",), _text, "DOMAIN",
@@ -155,25 +159,42 @@ OPTIONS = (
            "show an inside port on the host's loopback", True),
     Option("allow_sockets", ("--allow-socket",), _text, "PATH",
            "grant a Unix socket of the host, or '*' for all", True),
-    Option("allow_ptrace", ("--allow-ptrace",), _switch, None, "let debuggers work"),
+)
+_ENVIRONMENT = (
     Option("set_env", ("--set-env",), _assignment, "NAME=VALUE", "set a variable", True),
     Option("unset_env", ("--unset-env",), _variable_name, "NAME|PATTERN",
            "remove variables", True),
     Option("clear_env", ("--clear-env",), _switch, None, "inherit no variables"),
+)
+_LIMITS = (
+    Option("max_memory", ("--max-memory",), _size, "SIZE", "memory of the whole sandbox"),
+    Option("max_cpus", ("--max-cpus",), _cpus, "N", "processors for the whole sandbox"),
+    Option("max_processes", ("--max-processes",), _count, "N", "processes and threads at once"),
+    Option("tmp_size", ("--tmp-size",), _size, "SIZE", "size of each private temporary folder"),
     Option("max_process_memory", ("--max-process-memory",), _size, "SIZE",
            "private memory of each process, such as 512M"),
     Option("max_cpu_seconds", ("--max-cpu-seconds",), _count, "N", "CPU time of each process"),
-    Option("max_processes", ("--max-processes",), _count, "N", "processes and threads at once"),
     Option("max_file_size", ("--max-file-size",), _size, "SIZE", "size of each written file"),
-    Option("max_memory", ("--max-memory",), _size, "SIZE", "memory of the whole sandbox"),
-    Option("max_cpus", ("--max-cpus",), _cpus, "N", "processors for the whole sandbox"),
-    Option("tmp_size", ("--tmp-size",), _size, "SIZE", "size of each private temporary folder"),
+)
+_HOST = (
+    Option("allow_ptrace", ("--allow-ptrace",), _switch, None, "let debuggers work"),
     Option("backend", ("--backend",), _one_of("bwrap", "landlock", "auto"), "bwrap|landlock|auto",
            "what enforces the file rules (default: bwrap)"),
     Option("bwrap", ("--bwrap",), _one_of("auto", "system", "bundled"), "auto|system|bundled",
            "which bwrap to use (default: auto)"),
 )
 # fmt: on
+
+# Each task is a heading of `--help`.
+BY_TASK = {
+    "choose what the command can read and write": _FILES,
+    "keep its changes away from the real files": _VIEWS,
+    "let it reach the network": _NETWORK,
+    "change its environment": _ENVIRONMENT,
+    "limit what it can use": _LIMITS,
+    "fit a tool or a host": _HOST,
+}
+OPTIONS = tuple(option for options in BY_TASK.values() for option in options)
 BY_KEY = {option.key: option for option in OPTIONS}
 
 

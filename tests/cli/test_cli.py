@@ -70,7 +70,10 @@ def test_arguments_arrive_as_typed(sbx):
 def test_help_and_version(sbx):
     assert sbx.pysbx("--version", check=True).stdout == f"pysbx {pysbx.__version__}\n"
     assert "pysbx run -- make test" in sbx.pysbx("--help", check=True).stdout
-    assert "--allow-domain DOMAIN" in sbx.pysbx("run", "--help", check=True).stdout
+    groups = sbx.pysbx("run", "--help", check=True).stdout.split("\n\n")
+    [network] = [group for group in groups if group.startswith("let it reach the network:")]
+    assert "--allow-domain DOMAIN" in network
+    assert "--write" not in network
 
 
 def test_the_workspace_is_where_the_command_starts(sbx):
