@@ -39,16 +39,19 @@ def _pysbx(words: list[str]) -> int:
 
         return doctor(arguments.json)
 
-    from pysbx.profile.load import load_profile
+    from pysbx.profile.load import load_default_profile, load_profile
 
-    *earlier, name = arguments.profiles or ["workspace"]
+    *earlier, name = arguments.profiles or [None]
     if dropped := [each for each in dict.fromkeys(earlier) if each != name]:
         say(
             f"only the last --profile applies, so the rules of {', '.join(dropped)} are dropped.",
             "to combine profiles, have one name the other in its `extends`",
         )
     with watching_mounts(getattr(arguments, "timeout", None)):
-        profile = load_profile(name, arguments.workspace, arguments.settings)
+        if name is None:
+            profile = load_default_profile(arguments.workspace, arguments.settings)
+        else:
+            profile = load_profile(name, arguments.workspace, arguments.settings)
     if arguments.action == "explain":
         from pysbx.cli.explain.command import explain
 

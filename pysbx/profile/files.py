@@ -2,15 +2,17 @@
 
 import os
 import stat
+from collections.abc import Iterator
 
 from pysbx._errors import BadValueError, ProfileError
 from pysbx._text import suggestion
-from pysbx._typing import NamedTuple
+from pysbx._typing import Any, NamedTuple
 from pysbx.paths.typed import absolute, file_name_text, from_current_folder
 from pysbx.profile import builtin
 from pysbx.profile.builtin import Base
 from pysbx.profile.options import Setting, check_settings
 
+DEFAULT_VARIABLE = "PYSBX_PROFILE"
 MAX_PROFILE_BYTES = 2**20
 MAX_KEY_PARTS = 16
 
@@ -37,32 +39,118 @@ def _default_config() -> str:
 
 
 def read_chain(name: str, workspace: str) -> Chain:
-    tiers: list[list[Setting]] = []
-    files: list[str] = []
-    while name not in builtin.NAMES:
-        path = _locate(name, files[-1] if files else None)
-        if os.path.realpath(path) in map(os.path.realpath, files):
+    """Read the profile that `name` stands for, and all that it extends."""
+    return _Ancestry(workspace).read(name, "--profile")
+
+
+def read_default_chain(workspace: str) -> Chain:
+    """Read the profile for a command line that names none."""
+    name = os.environ.get(DEFAULT_VARIABLE, "").strip() or "workspace"
+    if _is_path(name) and not os.path.expanduser(name).startswith("/"):
+        raise ProfileError(
+            f"{DEFAULT_VARIABLE}: {name!r:.100} is a relative path, so each workspace could "
+            "bring rules of its own.",
+            fix="give an absolute path, or the name of a stored profile",
+        )
+    try:
+        return _Ancestry(workspace).read(name, DEFAULT_VARIABLE)
+    except ProfileError as error:
+        cause = error.cause.removeprefix(f"{DEFAULT_VARIABLE}: ")
+        raise error._reworded(f"{DEFAULT_VARIABLE}: {cause}") from None
+
+
+class _OpenFile(NamedTuple):
+    """A file whose parents are still being read."""
+
+    path: str
+    parents: Iterator[str]
+    settings: list[Setting]
+
+
+class _Ancestry:
+    """Walks `extends` depth first, so that a file applies once, after all that it extends."""
+
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace
+        self._open: dict[str, _OpenFile] = {}  # by real path, the innermost last
+        self._seen: set[str] = set()
+        self._bases: dict[str, Base] = {}  # by the name of a built-in, or the path of a file
+        self._tiers: list[list[Setting]] = []
+        self._files: list[str] = []
+
+    def read(self, name: str, origin: str) -> Chain:
+        self._enter(name, origin, None)
+        while self._open:
+            file = next(reversed(self._open.values()))
+            if (parent := next(file.parents, None)) is not None:
+                self._enter(parent, f"extends in {file.path}", file.path)
+            else:
+                self._tiers.append(self._open.popitem()[1].settings)
+        return Chain(self._one_base(), self._tiers, self._files)
+
+    def _enter(self, name: str, origin: str, named_in: str | None) -> None:
+        if name in builtin.NAMES and not self._is_stored_instead(name):
+            self._bases[name] = builtin.builtin_base(name, self._workspace)
+            return
+        path = _locate(name, origin, named_in)
+        real = os.path.realpath(path)
+        if real in self._open:
+            cycle = " -> ".join([*(file.path for file in self._open.values()), path])
             raise ProfileError(
-                f"{files[-1]}: extends leads in a cycle: {' -> '.join([*files, path])}.",
+                f"{named_in}: extends leads in a cycle: {cycle}.",
                 fix="end the chain at a built-in profile",
             )
-        files.append(path)
+        if path not in self._files:
+            self._files.append(path)
+        if real not in self._seen:
+            self._seen.add(real)
+            self._read_file(path, real)
+
+    def _is_stored_instead(self, name: str) -> bool:
+        """Say whether the user's own `agent` takes the built-in one's place.
+
+        People stored profiles by that name before it was built in. From within such a profile,
+        the name still means the built-in one.
+        """
+        if name != "agent":
+            return False
+        path = f"{profile_folder()}/{name}.toml"
+        return os.path.lexists(path) and os.path.realpath(path) not in self._open
+
+    def _read_file(self, path: str, real: str) -> None:
+        text = _read_text(path)
         if path.lower().endswith(".json"):
             from pysbx.profile.codex import codex_base
 
-            return Chain(codex_base(_read_text(path), workspace, path), tiers, files)
-        name, settings = _parse_toml(path)
-        tiers.insert(0, settings)
-    return Chain(builtin.builtin_base(name, workspace), tiers, files)
+            self._bases[path] = codex_base(text, self._workspace, path)
+            return
+        table = _parse_toml(text, path)
+        parents = _parents(table.pop("extends", "workspace"), path)
+        self._open[real] = _OpenFile(path, iter(parents), check_settings(table.items(), path))
+
+    def _one_base(self) -> Base:
+        if "agent" in self._bases:
+            self._bases.pop("workspace", None)  # `agent` holds all of it
+        if len(self._bases) > 1:
+            first, second, *_ = self._bases
+            raise ProfileError(
+                f"extends in {self._files[0]}: it leads to two bases, {first} and {second}.",
+                fix="choose one; a file that only adds rules can say extends = [], "
+                "since it otherwise extends workspace",
+            )
+        return next(iter(self._bases.values()), builtin.builtin_base("workspace", self._workspace))
 
 
-def _locate(name: str, named_in: str | None) -> str:
-    origin = f"extends in {named_in}" if named_in else "--profile"
+def _is_path(name: str) -> bool:
+    return "/" in name or name.lower().endswith((".toml", ".json"))
+
+
+def _locate(name: str, origin: str, named_in: str | None) -> str:
     try:
         file_name_text(name)
     except BadValueError as problem:
         raise problem.from_origin(origin) from None
-    if "/" in name or name.lower().endswith((".toml", ".json")):
+    if _is_path(name):
         if named_in is None:
             return from_current_folder(name, origin)
         path = absolute(name, os.path.dirname(os.path.realpath(named_in)), origin)
@@ -106,19 +194,21 @@ def _read_text(path: str) -> str:
         ) from None
 
 
-def _parse_toml(path: str) -> tuple[str, list[Setting]]:
+def _parse_toml(text: str, path: str) -> dict[str, Any]:
     import tomllib
 
-    text = _read_text(path)
     _refuse_long_keys(text, path)
     try:
-        table = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ProfileError(f"{path} is not valid TOML: {error}.") from None
-    parent = table.pop("extends", "workspace")
-    if not isinstance(parent, str):
-        raise ProfileError(f"extends in {path}: it takes the name of one profile.")
-    return parent.strip(), check_settings(table.items(), path)
+
+
+def _parents(extends: object, path: str) -> list[str]:
+    names: list[Any] = extends if isinstance(extends, list) else [extends]
+    if not all(isinstance(name, str) for name in names):
+        raise ProfileError(f"extends in {path}: it takes the name of a profile, or a list of them.")
+    return [name.strip() for name in names]
 
 
 def _refuse_long_keys(text: str, path: str) -> None:

@@ -8,7 +8,7 @@ from pysbx.paths.resolve import Resolved, is_within, resolve
 from pysbx.paths.typed import from_current_folder
 from pysbx.profile.builtin import Base
 from pysbx.profile.file_rules import deny_rules, grant_rule
-from pysbx.profile.files import Chain, profile_folder, read_chain
+from pysbx.profile.files import Chain, profile_folder, read_chain, read_default_chain
 from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
 from pysbx.profile.network import settle_network
 from pysbx.profile.options import Setting, check_settings
@@ -22,6 +22,12 @@ def load_profile(name: PathLike, workspace: PathLike | None, options: Options = 
     """`name` is what --profile takes. `options` are keywords and values, in the caller's order."""
     found = _find_workspace(workspace)
     return _build(found, read_chain(os.fspath(name), found.path), options)
+
+
+def load_default_profile(workspace: PathLike | None, options: Options = ()) -> Profile:
+    """Load the profile of a command line without --profile, which PYSBX_PROFILE may name."""
+    found = _find_workspace(workspace)
+    return _build(found, read_default_chain(found.path), options)
 
 
 def load_codex_profile(text: str, workspace: PathLike, options: Options = ()) -> Profile:
