@@ -23,7 +23,7 @@ CROSS_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cr
 KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
 	$(if $(filter aarch64,$(KERNELS)),qemu-system-arm)
 
-.PHONY: build test test-pure kernels fuzz cpython bench lint format wheel tools clean
+.PHONY: build test test-pure integrations kernels fuzz cpython bench lint format wheel tools clean
 .PHONY: build-packages test-packages cross-packages kernel-packages
 .NOTPARALLEL:
 
@@ -35,6 +35,10 @@ test: build tools
 
 test-pure: build $(VENV)
 	$(BIN)/python -m pytest -n $(JOBS) -m 'not kernel' $(PYTEST_ARGS)
+
+integrations: build-packages
+	@bash .ci/install-packages git iproute2 procps
+	bash .ci/integrations $(PYTHON) -n $(JOBS) $(PYTEST_ARGS)
 
 kernels: build $(VENV) $(OLD_BWRAP) test-packages kernel-packages \
 		$(if $(filter aarch64,$(KERNELS)),wheel)

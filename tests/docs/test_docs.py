@@ -11,6 +11,7 @@ PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{index}")
     for page in PAGES
+    if page.name != "integrations.md"  # `make integrations` runs these
     for index, (language, code) in enumerate(
         re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
     )

@@ -7,7 +7,7 @@ from support.install import REPOSITORY
 
 # A package may import only from those before it. Names that start with _ come before all of them.
 ORDER = ["paths", "profile", "plan", "report", "store", "net", "launch", "relay"]
-ORDER += ["sessions", "sandbox", "cli"]
+ORDER += ["sessions", "sandbox", "integrations", "cli"]
 
 
 def import_graph():
@@ -44,3 +44,12 @@ def test_no_package_imports_from_one_above_it():
 def test_there_is_no_circle():
     graph = import_graph()
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_adapters_use_only_the_public_api():
+    shared = "pysbx.integrations._support"
+    graph = import_graph()
+    adapters = [one for one in graph if rank(one) == rank(shared) and one != shared]
+    assert [
+        (one, other) for one in adapters for other in graph[one] if rank(other) < rank(one)
+    ] == []
