@@ -3,6 +3,7 @@
 import argparse
 import os
 import pwd
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -15,7 +16,7 @@ from rich.progress import Progress, TaskID, TimeElapsedColumn
 from benchmarks import install, report
 from benchmarks.figures import Outcome
 from benchmarks.machine import describe_machine
-from benchmarks.measures import MEASURES
+from benchmarks.measures import MEASURES, QUICK
 from benchmarks.runner import take
 
 # The measured policy can write /tmp, so the probes would find no wall around a folder there.
@@ -31,16 +32,23 @@ def _parse() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all")
+    parser.add_argument("--quick", action="store_true", help=f"measure {', '.join(QUICK)}")
     parser.add_argument("--rounds", type=int, metavar="N", help="default: each measure's own")
     parser.add_argument("--user", metavar="NAME", help="whom root measures as (default: daemon)")
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="where the results go")
+    parser.add_argument("--bwrap", type=Path, metavar="FILE", help="put this bwrap on PATH")
+    parser.add_argument("--wheel", type=Path, metavar="FILE", help="default: one built now")
     options = parser.parse_intermixed_args()
+    options.measures += QUICK * options.quick
     if unknown := [name for name in options.measures if name not in MEASURES]:
         parser.error(f"there is no measure {unknown[0]!r}; choose from {', '.join(MEASURES)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds takes 1 or more")
     if options.output and options.output.exists() and not options.output.is_dir():
         parser.error(f"{options.output} is a file; --output takes a folder")
+    for file in filter(None, (options.bwrap, options.wheel)):
+        if not file.is_file():
+            parser.error(f"there is no file {file}")
     if options.user and os.getuid():
         parser.error("only root can measure as another user; drop --user")
     try:
@@ -67,7 +75,8 @@ def _measure(options: argparse.Namespace, console: Console, log: IO[bytes]) -> l
     ):
         os.chmod(scratch, 0o755)
         prefix = Path(scratch).resolve() / "env"
-        install.lay_out(prefix)
+        wheel = options.wheel or install.build_wheel(prefix.with_name("wheel"), log)
+        install.lay_out(prefix, wheel, options.bwrap, log)
         for name, account in jobs:
             task = progress.add_task(f"{name} as {account.pw_name}", total=1)
             rounds = options.rounds or MEASURES[name].rounds
@@ -89,8 +98,11 @@ def main() -> int:
     with _LOG.open("wb", buffering=0) as log:
         with console.status("Installing the peers"):
             failures = [f"cannot install {name}" for name in install.fetch(log)]
-        machine = describe_machine()
-        outcomes = _measure(options, console, log)
+        machine = describe_machine(options.bwrap)
+        try:
+            outcomes = _measure(options, console, log)
+        except subprocess.CalledProcessError:
+            sys.exit(f"cannot set the measuring environment up. The output is in {_LOG}.")
 
     report.show(console, outcomes)
     default = "build/benchmarks" if options.measures else "docs"

@@ -10,26 +10,19 @@ from pathlib import Path
 import pysbx
 from benchmarks import launchers
 from benchmarks.rounds import Contender, ContenderError, Sampler, timed
-from benchmarks.scene import Scene, succeed
+from benchmarks.scene import Scene, git, plant_files, succeed
 from benchmarks.transfer import GB, MB, _fresh_peak
 from pysbx import Draft
 
 FILES = 100_000
 CHANGED = 100
 
-_FILES_PER_FOLDER = 50
 _NAME = "benchmark"
 
 
 def _tree_with_draft(scene: Scene) -> list[str]:
     """Fill the workspace, change files all over it in a draft, and return their paths."""
-    paths = []
-    for number in range(FILES):
-        if number % _FILES_PER_FOLDER == 0:
-            folder = f"package{number // 10_000}/part{number // 500}/folder{number}"
-            os.makedirs(scene.workspace / folder)
-        paths.append(f"{folder}/module_{number}.py")
-        (scene.workspace / paths[-1]).write_text(f"number = {number}\n")
+    paths = plant_files(scene.workspace, FILES)
     changed = sorted(paths[:: FILES // CHANGED])
     succeed(launchers.cold(scene.workspace, draft=_NAME), _appending(changed))
     _require_listed(Draft(_NAME, workspace=scene.workspace), changed)
@@ -77,20 +70,16 @@ def changes(scene: Scene) -> dict[str, Contender]:
     changed = _tree_with_draft(scene)
     checkout = shutil.copytree(scene.workspace, scene.folder / "checkout")
 
-    def git(*words: str) -> str:
-        settings = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org")
-        command = ["git", *settings, "-c", "gc.auto=0", *words]
-        return subprocess.check_output(command, cwd=checkout, text=True)
-
-    git("init", "--quiet")
-    git("-c", "core.bigFileThreshold=1", "add", "--all")  # one pack, and no 100,000 loose objects
-    git("commit", "--quiet", "--message", "Add the tree")
+    git(checkout, "init", "--quiet")
+    git(checkout, "add", "--all")
+    git(checkout, "commit", "--quiet", "--message", "Add the tree")
     subprocess.run(_appending(changed), cwd=checkout, check=True)
 
     def status() -> Sampler:
-        if sorted(line[3:] for line in git("status", "--porcelain").splitlines()) != changed:
+        ask = partial(git, checkout, "status", "--porcelain")
+        if sorted(line[3:] for line in ask().splitlines()) != changed:
             raise ContenderError("it did not list exactly the changed files")
-        return timed(lambda: git("status", "--porcelain"))
+        return timed(ask)
 
     draft = Draft(_NAME, workspace=scene.workspace)
     return {"Draft.changes": lambda: timed(draft.changes), "git status": status}

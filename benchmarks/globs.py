@@ -43,6 +43,16 @@ def masks(scene: Scene) -> dict[str, Contender]:
     return {**contenders, "Codex's launcher with 1,500": theirs}
 
 
+def warm_masks(scene: Scene) -> dict[str, Contender]:
+    denying = partial(launchers.warm, deny=_ONE_PATTERN)
+    return {
+        "8,192 matches": scene.checked(
+            denying, probes=_SECRETS, workspace=_with_secrets(scene, 8192)
+        ),
+        "no match": scene.checked(denying),
+    }
+
+
 def _with_secrets(scene: Scene, count: int) -> Path:
     workspace = scene.new_workspace(f"masks-{count}")
     (workspace / "plain").write_text("plain")

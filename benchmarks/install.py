@@ -21,6 +21,7 @@ VERSIONS = {
     "nono-py": "0.16.0",
     "simplejson": "3.20.1",
 }
+SYSTEM_BWRAP = "system-bwrap"  # a folder of the measuring environment, which leads PATH
 
 _CODEX = TOOLS / "npm"
 _SANDBOX_RUNTIME = TOOLS / "bench/npm"
@@ -29,6 +30,7 @@ _LIBRARIES = TOOLS / "bench" / sys.implementation.cache_tag
 _JOB = TOOLS / f"bench/simplejson-{VERSIONS['simplejson']}.tar.gz"
 
 _Command = list[str | Path]
+_PIP: _Command = [sys.executable, "-m", "pip", "--quiet"]
 
 
 def _downloads() -> Iterator[tuple[str, Path | None, _Command]]:
@@ -41,12 +43,11 @@ def _downloads() -> Iterator[tuple[str, Path | None, _Command]]:
     for name, to in ("@openai/codex", _CODEX), ("@anthropic-ai/sandbox-runtime", _SANDBOX_RUNTIME):
         yield name, to / "node_modules" / name, [*npm, to, f"{name}@{VERSIONS[name]}"]
 
-    pip = [sys.executable, "-m", "pip", "--quiet"]
     for requirement in _requirements():
         folder = _LIBRARIES / requirement
-        yield requirement, folder, [*pip, "install", "--target", folder, requirement]
+        yield requirement, folder, [*_PIP, "install", "--target", folder, requirement]
     source = ["--no-deps", "--no-binary", "simplejson", f"simplejson=={VERSIONS['simplejson']}"]
-    yield "simplejson", _JOB, [*pip, "download", "--dest", _JOB.parent, *source]
+    yield "simplejson", _JOB, [*_PIP, "download", "--dest", _JOB.parent, *source]
 
 
 def _requirements() -> list[str]:
@@ -68,13 +69,22 @@ def fetch(log: IO[bytes]) -> list[str]:
     return failed
 
 
-def lay_out(prefix: Path) -> None:
-    """pysbx as pip leaves it, compiled and with no .pth file, and whichever peers were fetched."""
+def build_wheel(folder: Path, log: IO[bytes]) -> Path:
+    options: _Command = ["--no-deps", "--no-build-isolation", "--wheel-dir", folder]
+    subprocess.run([*_PIP, "wheel", *options, REPOSITORY], stdout=log, stderr=log, check=True)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def lay_out(prefix: Path, wheel: Path, bwrap: Path | None, log: IO[bytes]) -> None:
+    """Make an environment with the wheel installed by pip, and whichever peers were fetched."""
     venv.create(prefix, symlinks=True)
+    command = [*_PIP, "--python", prefix / "bin/python", "install", "--no-deps", wheel]
+    subprocess.run(command, stdout=log, stderr=log, check=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
     copies = [
         *((_LIBRARIES / requirement, packages) for requirement in _requirements()),
-        *((REPOSITORY / name, packages / name) for name in ("pysbx", "benchmarks")),
+        (REPOSITORY / "benchmarks", packages / "benchmarks"),
         (_SANDBOX_RUNTIME / "node_modules", prefix / "node_modules"),
         (_DEBIAN_BWRAP / "usr/bin", prefix / "debian-bwrap"),
         *((codex, prefix / "codex") for codex in _CODEX.glob("node_modules/@openai/*/vendor/*")),
@@ -82,15 +92,13 @@ def lay_out(prefix: Path) -> None:
     for source, target in copies:
         if source.exists():
             shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+    if bwrap:
+        (prefix / SYSTEM_BWRAP).mkdir()
+        shutil.copy(bwrap, prefix / SYSTEM_BWRAP / "bwrap")
     compileall.compile_dir(packages, quiet=2)
     if (prefix / "codex").exists():
         (prefix / "codex/bin/codex-linux-sandbox").symlink_to("codex")
     if _JOB.exists():
         (prefix / "job").mkdir()
         subprocess.run(["tar", "-xf", _JOB, "--strip-components=1"], cwd=prefix / "job", check=True)
-
-    # pip's own script, whose imports are part of what users wait for.
-    script = Path(sysconfig.get_path("scripts"), "pysbx").read_text()
-    (prefix / "bin/pysbx").write_text(f"#!{prefix}/bin/python\n{script}")
-    (prefix / "bin/pysbx").chmod(0o755)
     subprocess.run(["chmod", "-R", "a+rX", prefix], check=True)

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
@@ -15,8 +16,7 @@ import pysbx
 from benchmarks.enforcement import Launcher
 from pysbx._native.calls import spawn
 from pysbx.launch.choice import preview
-from pysbx.plan.bwrap_arguments import LAST_PID
-from pysbx.plan.files.mounts import Mount
+from pysbx.plan.bwrap_arguments import namespace_arguments
 from pysbx.plan.files.protections import PROTECTED_NAMES
 from pysbx.profile.load import load_profile
 from pysbx.sandbox.keywords import PolicyKeywords
@@ -29,14 +29,14 @@ def _program(workspace: Path, *words: str | Path, env: dict[str, str] | None = N
     return lambda command: subprocess.run([*words, *command], cwd=workspace, env=env).returncode
 
 
-def cold(workspace: Path, **policy: Unpack[PolicyKeywords]) -> Launcher:
-    box = pysbx.Sandbox(workspace=workspace, **policy)
+def cold(workspace: Path, profile: str = "workspace", **policy: Unpack[PolicyKeywords]) -> Launcher:
+    box = pysbx.Sandbox(profile, workspace=workspace, **policy)
     return lambda command: box.run(command).returncode
 
 
-def warm(workspace: Path) -> Launcher:
+def warm(workspace: Path, **policy: Unpack[PolicyKeywords]) -> Launcher:
     """The sandbox ends with this process."""
-    live = pysbx.Sandbox(workspace=workspace).start()
+    live = pysbx.Sandbox(workspace=workspace, **policy).start()
     return lambda command: live.run(command).returncode
 
 
@@ -44,25 +44,22 @@ def command_line(workspace: Path) -> Launcher:
     return _program(workspace, PREFIX / "bin/pysbx", "run", "--")
 
 
-def bare_bwrap(workspace: Path) -> Launcher:
-    """pysbx's bwrap and pysbx's arguments, with the command in place of stage two."""
+def bare_bwrap(workspace: Path, protected: Sequence[str] = PROTECTED_NAMES) -> Launcher:
+    """The bwrap that pysbx uses, with the same namespaces and the same view, and nothing else."""
     # It needs real folders where pysbx makes placeholders. They go in a workspace of its own,
     # or pysbx would be spared that work.
-    twin = workspace.with_name(f"{workspace.name}-bare")
-    for name in PROTECTED_NAMES:
-        (twin / name).mkdir(parents=True)
-    spec = preview(load_profile("workspace", twin))
-    bwrap = spec.bwrap
+    twin = Path(tempfile.mkdtemp(prefix="bare-", dir=workspace.parent))
+    bwrap = preview(load_profile("workspace", twin)).bwrap
     assert bwrap
-    mounts = [subject for _, subject in spec.descriptors if isinstance(subject, Mount)]
-    paths = [os.devnull] * (spec.kept - 2) + [mount.source or os.devnull for mount in mounts]
-    descriptors = [0, 1, 2, *(os.open(path, os.O_RDONLY) for path in paths)]
-    options = [*spec.arguments[: spec.arguments.index("--chdir")], "--chdir", str(twin)]
-    if LAST_PID in options:  # bwrap would use its descriptor up in the first launch
-        del options[options.index(LAST_PID) - 2 : options.index(LAST_PID) + 1]
+    options = namespace_arguments(own_network=True, capabilities=())
+    options += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", "/tmp", "/tmp"]
+    options += ["--bind", str(twin), str(twin), "--chdir", str(twin)]
+    for name in protected:
+        (twin / name).mkdir()
+        options += ["--ro-bind", str(twin / name), str(twin / name)]
 
     def launch(command: list[str]) -> int:
-        pid = spawn(bwrap.path, ["bwrap", *options, "--", *command], descriptors)
+        pid = spawn(bwrap.path, ["bwrap", *options, "--", *command], [0, 1, 2])
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
     return launch

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks import floors, launchers
-from benchmarks.enforcement import Launcher, unsandboxed
+from benchmarks.enforcement import Launcher, Probe, unsandboxed
 from benchmarks.rounds import Contender, Sampler, timed
 from benchmarks.scene import TRUE, Scene, succeed, timing
 from pysbx.plan.files.protections import PROTECTED_NAMES
@@ -21,12 +21,14 @@ def launch(scene: Scene) -> dict[str, Contender]:
     complete = scene.workspace.with_name(f"{scene.workspace.name}-complete")
     for name in PROTECTED_NAMES:
         (complete / name).mkdir(parents=True)
+    checked = partial(scene.checked, probes=[Probe("write in .git", "touch .git")])
     return {
-        "pysbx": scene.checked(launchers.cold),
-        "pysbx, no placeholders": scene.checked(launchers.cold, workspace=complete),
-        "floor: planned once": scene.checked(floors.planned_once, workspace=complete),
-        "bare bwrap": scene.checked(launchers.bare_bwrap),
-        "Codex's launcher": scene.checked(launchers.codex_launcher),
+        "pysbx": checked(launchers.cold),
+        "pysbx, no placeholders": checked(launchers.cold, workspace=complete),
+        "floor: planned once": checked(floors.planned_once, workspace=complete),
+        "bare bwrap": checked(launchers.bare_bwrap),
+        "floor: bwrap, .git writable": scene.checked(partial(launchers.bare_bwrap, protected=())),
+        "Codex's launcher": checked(launchers.codex_launcher),
     }
 
 

@@ -4,6 +4,8 @@ import datetime
 import os
 import platform
 import re
+import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,12 +14,14 @@ from benchmarks.install import VERSIONS
 from pysbx.plan.host import current_host
 
 
-def describe_machine() -> dict[str, str]:
+def describe_machine(bwrap: Path | None) -> dict[str, str]:
     """Call it before the run, which adds its own load."""
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    system = bwrap.resolve() if bwrap else shutil.which("bwrap", path="/usr/bin:/bin")
     versions = {
         "pysbx": pysbx.__version__,
         "Python": platform.python_version(),
+        "system bwrap": _version_of(shlex.join([str(system), "--version"])) if system else "none",
         **VERSIONS,
         "ripgrep": _version_of("rg --version"),
         "socat": _version_of("socat -V"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import drafts, execution_layer, globs, launching, older_kernels, transfer
+from benchmarks import drafts, execution_layer, globs, launching, older_kernels, scaling, transfer
 from benchmarks.figures import Target
 from benchmarks.rounds import Contender
 from benchmarks.scene import Scene
@@ -22,15 +22,31 @@ class Measure(NamedTuple):
 MEASURES = {
     "launch": Measure('Sandbox.run(["true"])', "ms", 100, launching.launch, (
         Target("pysbx", "÷", "bare bwrap", "at most", 1.3),
-        Target("pysbx", "÷", "Codex's launcher", "at most", 0.3),
+        Target("pysbx", "÷", "Codex's launcher", "at most", 0.25),
     ), also_as_root=True),
     "cli": Measure("pysbx run -- true, the whole process", "ms", 60, launching.command_line, (
         Target("pysbx run", "÷", "codex sandbox", "at most", 0.9),
     ), also_as_root=True),
+    "agent": Measure("The agent profile on 20,000 files", "ms", 40, scaling.agent, (
+        Target("pysbx, agent", "÷", "Codex's launcher", "at most", 0.8),
+    )),
     "warm": Measure('run(["true"]) in a warm sandbox', "ms", 300, launching.warm, (
-        Target("pysbx", "÷", "subprocess.run", "at most", 1.25),
+        Target("pysbx", "÷", "subprocess.run", "at most", 1.1),
         Target("pysbx", "÷", "sandlock", "below", 1),
         Target("pysbx", "÷", "nono-py", "below", 1),
+    )),
+    "warm-masks": Measure("The same with many denied files", "ms", 300, globs.warm_masks, (
+        Target("8,192 matches", "÷", "no match", "at most", 1.2),
+    )),
+    "write-grants": Measure("A launch with many write grants", "ms", 7, scaling.write_grants, (
+        Target("200 grants", "÷", "20 grants", "at most", 12),
+    )),
+    "read-grants": Measure("A launch with many read grants", "ms", 7, scaling.read_grants, (
+        Target("1,000 in the workspace", "÷", "100 in the workspace", "at most", 12),
+        Target("1,000 under minimal", "÷", "100 under minimal", "at most", 12),
+    )),
+    "submodules": Measure("A launch with many submodules", "ms", 7, scaling.submodules, (
+        Target("1,000 submodules", "÷", "100 submodules", "at most", 12),
     )),
     "old-launch": Measure(
         'Sandbox.run(["true"]) before Linux 7.1', "ms", 100, older_kernels.launch,
@@ -60,6 +76,9 @@ MEASURES = {
     )),
     "bridge": Measure("Downloading 1 GB", "MB/s", 5, transfer.bridge, (
         Target("pysbx's bridge", "÷", "socat", "at least", 1),
+    )),
+    "proxy": Measure("Downloading 1 GB through the proxy", "MB/s", 3, transfer.proxy, (
+        Target("plain HTTP", "÷", "CONNECT", "at least", 0.7),
     )),
     "memory": Measure("Peak memory of the calling process", "MB", 3, transfer.memory, (
         Target("capturing 1 GB", "-", "capturing nothing", "below", 32),
@@ -94,3 +113,9 @@ MEASURES = {
     )),
 }
 # fmt: on
+
+# The cost of a launch and how it grows, in about a minute.
+QUICK = [
+    *("launch", "cli", "agent", "warm", "warm-masks"),
+    *("write-grants", "read-grants", "submodules", "proxy"),
+]

@@ -6,14 +6,21 @@ _BLOCK = memoryview(bytes(2**20))
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
     def do_GET(self) -> None:
         # The last component, so that it can also stand in for a proxy, which is sent a whole URL.
         size = int(self.path.rpartition("/")[2])
+        in_chunks = "Chunks" in self.headers
+        framing = ("Transfer-Encoding", "chunked") if in_chunks else ("Content-Length", str(size))
         self.send_response(200)
-        self.send_header("Content-Length", str(size))
+        self.send_header(*framing)
         self.end_headers()
         for sent in range(0, size, len(_BLOCK)):
-            self.wfile.write(_BLOCK[: size - sent])
+            block = _BLOCK[: size - sent]
+            pieces = (b"%x\r\n" % len(block), block, b"\r\n") if in_chunks else (block,)
+            self.wfile.writelines(pieces)
+        self.wfile.write(b"0\r\n\r\n" * in_chunks)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from benchmarks.figures import Outcome, judge, summarise
+from benchmarks.install import SYSTEM_BWRAP
 from benchmarks.measures import MEASURES
 
 
@@ -31,7 +32,7 @@ def take(
         with subprocess.Popen(
             [prefix / "bin/python", "-m", "benchmarks.worker", name, str(rounds)],
             cwd=folder,
-            env={"PATH": _short_path(), "HOME": folder, "LANG": "C.UTF-8"},
+            env={"PATH": _short_path(prefix), "HOME": folder, "LANG": "C.UTF-8"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -59,7 +60,8 @@ def take(
     )
 
 
-def _short_path() -> str:
+def _short_path(prefix: Path) -> str:
     """A long PATH would add the same search to every contender, and flatter the ratios."""
     tools = filter(None, map(shutil.which, ("node", "rg", "socat", "curl", "cc")))
-    return ":".join(dict.fromkeys(["/usr/bin", "/bin", *map(os.path.dirname, tools)]))
+    first = [str(folder) for folder in [prefix / SYSTEM_BWRAP] if folder.exists()]
+    return ":".join(dict.fromkeys([*first, "/usr/bin", "/bin", *map(os.path.dirname, tools)]))

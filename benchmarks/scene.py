@@ -1,5 +1,6 @@
 """What a measure works in: a scratch folder, two servers of its own, and the probes for them."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from benchmarks.enforcement import Launcher, Probe, check
 from benchmarks.rounds import Contender, ContenderError, Sampler, timed
 
 TRUE = ["true"]
+_FILES_PER_FOLDER = 50
 _FETCH = "curl --silent --fail --max-time 10"
 
 
@@ -21,6 +23,28 @@ def succeed(launcher: Launcher, command: list[str]) -> None:
 
 def timing(command: list[str]) -> Callable[[Launcher], Sampler]:
     return lambda launcher: timed(lambda: succeed(launcher, command))
+
+
+def plant_files(root: Path, count: int) -> list[str]:
+    """Fill a folder with small source files, three folders deep, and return their paths in it."""
+    paths = []
+    for number in range(count):
+        if number % _FILES_PER_FOLDER == 0:
+            folder = f"package{number // 10_000}/part{number // 500}/folder{number}"
+            os.makedirs(root / folder)
+        paths.append(f"{folder}/module_{number}.py")
+        with open(f"{root}/{paths[-1]}", "wb", buffering=0) as file:
+            file.write(b"number = %d\n" % number)
+    return paths
+
+
+def git(checkout: Path, *words: str) -> str:
+    settings = (
+        *("user.name=benchmark", "user.email=benchmark@example.org", "gc.auto=0"),
+        "core.bigFileThreshold=1",  # so that `add` writes one pack, and no loose objects
+    )
+    options = [word for setting in settings for word in ("-c", setting)]
+    return subprocess.check_output(["git", *options, *words], cwd=checkout, text=True)
 
 
 class Scene(ExitStack):

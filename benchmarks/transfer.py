@@ -36,15 +36,25 @@ def _bridged_to(server: str) -> PolicyKeywords:
     return {"network": "proxy", "set_env": {"http_proxy": f"http://{server}"}}
 
 
+def _inside(scene: Scene, *options: str, **policy: Unpack[PolicyKeywords]) -> Contender:
+    return scene.checked(
+        partial(launchers.cold, **policy),
+        lambda box: partial(_download, box, scene.workspace, scene.server, GB, *options),
+        probes=scene.domain_rules if "allow_domains" in policy else (),
+    )
+
+
+def proxy(scene: Scene) -> dict[str, Contender]:
+    allowed = [scene.server]
+    return {
+        "CONNECT": _inside(scene, "--proxytunnel", allow_domains=allowed),
+        "plain HTTP": _inside(scene, allow_domains=allowed),
+        "plain HTTP in chunks": _inside(scene, "--header", "Chunks: yes", allow_domains=allowed),
+    }
+
+
 def bridge(scene: Scene) -> dict[str, Contender]:
     outside = unsandboxed(scene.workspace)
-
-    def inside(*options: str, **policy: Unpack[PolicyKeywords]) -> Contender:
-        return scene.checked(
-            partial(launchers.cold, **policy),
-            lambda box: partial(_download, box, scene.workspace, scene.server, GB, *options),
-            probes=scene.domain_rules if "allow_domains" in policy else (),
-        )
 
     def through_socat(*options: str) -> float:
         ends = ("TCP-LISTEN:0,bind=127.0.0.1", f"TCP:{scene.server}")
@@ -55,9 +65,7 @@ def bridge(scene: Scene) -> dict[str, Contender]:
         raise ContenderError("socat did not listen")
 
     return {
-        "pysbx's bridge": inside(**_bridged_to(scene.server)),
-        "pysbx's proxy, CONNECT": inside("--proxytunnel", allow_domains=[scene.server]),
-        "pysbx's proxy, plain HTTP": inside(allow_domains=[scene.server]),
+        "pysbx's bridge": _inside(scene, **_bridged_to(scene.server)),
         "socat": lambda: through_socat,
         "socat with a 256 KiB buffer": lambda: partial(through_socat, "-b", str(256 * 1024)),
         "no relay": lambda: partial(_download, outside, scene.workspace, scene.server, GB),
