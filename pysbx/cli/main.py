@@ -56,6 +56,10 @@ def _pysbx(words: list[str]) -> int:
         from pysbx.cli.explain.command import explain
 
         return explain(profile, arguments.paths, arguments.json)
+    if arguments.action == "mcp":
+        from pysbx.cli.mcp.command import serve
+
+        return serve(profile)
 
     from pysbx.cli.run import run
 

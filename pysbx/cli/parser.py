@@ -65,6 +65,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("run", "run a command under a policy", _add_run),
         ("explain", "show what a policy allows, without running anything", _add_explain),
         ("doctor", "check this host, and try each wall", _add_json),
+        ("mcp", "serve a shell and file tools to an MCP client, on stdio", _add_policy),
         ("session", "list or stop the sandboxes of `run --session`", _add_session),
         ("draft", "review, apply or discard the changes kept in a draft", _add_draft),
         ("clean", "remove this workspace's private layers", _add_clean),

@@ -11,7 +11,7 @@ from pysbx.launch.stalls import MountWatch
 from pysbx.launch.steps import LAST_CHANCE, Call, Steps, run_async, run_blocking
 from pysbx.launch.streams import inherited_stream
 from pysbx.profile.load import PathLike, load_profile
-from pysbx.profile.model import Access
+from pysbx.profile.model import Access, Profile
 from pysbx.profile.network import with_approver
 from pysbx.profile.options import BY_KEY
 from pysbx.report.words import describe
@@ -81,6 +81,12 @@ class Sandbox(Runner):
     def __repr__(self) -> str:
         return f"<pysbx.Sandbox for {self._profile.workspace!r}>"
 
+    @staticmethod
+    def _of(profile: Profile) -> "Sandbox":
+        box = Sandbox.__new__(Sandbox)
+        box._profile = profile
+        return box
+
     def _starting(self, session: str | None) -> "Steps[LiveSandbox]":
         live: LiveSandbox = yield Call(self._start_now, session)
         try:
@@ -113,8 +119,7 @@ class Sandbox(Runner):
             return self
         from pysbx.sandbox.approvals import tie_to_this_loop, with_own_approver
 
-        tied = Sandbox.__new__(Sandbox)
-        tied._profile = with_own_approver(self._profile)
+        tied = Sandbox._of(with_own_approver(self._profile))
         tie_to_this_loop(tied._profile)
         return tied
 
