@@ -72,7 +72,7 @@ class Layer(_Layer):
 class Denial(_Denial):
     """One thing that a wall stopped.
 
-    `hint` is the smallest option that would allow it, quoted for a shell, or None if no option
+    `hint` is the option that would safely let it through, quoted for a shell, or None if no option
     does. An `inferred` denial was read from the command's output, which the command controls.
     """
 
@@ -94,8 +94,14 @@ class Denial(_Denial):
 
     @classmethod
     def _of(
-        cls, layer: str, operation: str, target: str, remedy: Remedy | None, inferred: bool = False
+        cls,
+        layer: str,
+        operation: str,
+        target: str,
+        remedy: Remedy | None,
+        inferred: bool = False,
+        reason: str = "",
     ) -> Self:
         denial = cls(layer, operation, target, remedy.hint if remedy else None, inferred)
-        vars(denial)["remedy"] = remedy.keywords if remedy else {}
+        vars(denial).update(remedy=remedy.keywords if remedy else {}, reason=reason)
         return denial

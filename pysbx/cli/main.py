@@ -63,7 +63,14 @@ def _pysbx(words: list[str]) -> int:
 
     from pysbx.cli.run import run
 
-    return run(profile, arguments.command, arguments.timeout, arguments.report, arguments.session)
+    return run(
+        profile,
+        arguments.command,
+        arguments.timeout,
+        arguments.report,
+        arguments.session,
+        arguments.hints,
+    )
 
 
 def _launcher(words: list[str]) -> int:

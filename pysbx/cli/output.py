@@ -25,9 +25,9 @@ def status_of(error: SandboxError) -> int:
     return statuses.get(type(error), EXIT_FAILED)
 
 
-def say(*lines: str, deadline: float | None = None) -> None:
+def say(*lines: str, deadline: float | None = None, on_a_new_line: bool = False) -> None:
     """Print lines on stderr, escaped, since they quote names that a command may have chosen."""
-    message = "".join(f"pysbx: {printable(line)}\n" for line in lines)
+    message = "\n" * on_a_new_line + "".join(f"pysbx: {printable(line)}\n" for line in lines)
     try:
         write_all(2, os.fsencode(message), deadline)
     except (OSError, UnicodeError):

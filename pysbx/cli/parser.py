@@ -86,6 +86,12 @@ def _add_run(parser: Parser) -> None:
     )
     parser.add_argument("--report", metavar="FILE", help="write the result as JSON")
     parser.add_argument(
+        "--hints",
+        choices=("failure", "always", "never"),
+        default="failure",
+        help="when to say what was blocked (default: failure)",
+    )
+    parser.add_argument(
         "--session", metavar="NAME", help="run in this warm sandbox, which starts on first use"
     )
     _add_policy(parser)

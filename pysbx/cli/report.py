@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import stat
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from pysbx.paths.resolve import resolve
 from pysbx.paths.typed import from_current_folder
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
+from pysbx.report.advice import Hint
 
 
 class Report:
@@ -36,7 +38,7 @@ class Report:
             raise SandboxError(f"{refusal}: it is not a regular file.")
         os.ftruncate(self._fd, 0)
 
-    def write(self, foreground: Foreground, denials: list[Denial]) -> None:
+    def write(self, foreground: Foreground, denials: list[Denial], hints: list[Hint]) -> None:
         execution, job = foreground.execution, foreground.execution.job
         self._write(
             foreground.output_deadline,
@@ -46,7 +48,8 @@ class Report:
             error=None,
             backend=foreground.session.plan.backend.name,
             layers=layers_as_json(foreground.execution.layers),
-            denials=[denial._asdict() for denial in denials],
+            denials=[denial._asdict() | {"remedy": denial.remedy} for denial in denials],
+            hints=[{"message": hint.message, "options": _options_of(hint)} for hint in hints],
             alerts=[alert._asdict() for alert in foreground.execution.alerts],
             limit=execution.limit,
             usage={
@@ -66,6 +69,7 @@ class Report:
             backend=None,
             layers={},
             denials=[],
+            hints=[],
             alerts=[],
             limit=None,
             usage=None,
@@ -96,3 +100,7 @@ class Report:
             with suppress(OSError):
                 os.ftruncate(self._fd, 0)  # half a report could pass for a whole one
             say(f"cannot write the report to {self.path}: {error.strerror}.", deadline=deadline)
+
+
+def _options_of(hint: Hint) -> list[str]:
+    return shlex.split(hint.remedy.hint) if hint.remedy else []

@@ -2,17 +2,20 @@
 
 import errno
 import gc
+import os
 import sys
 
 from pysbx._errors import SHORTAGES, SandboxError, shortage
-from pysbx._records import Denial
 from pysbx.cli.output import NotExecutableError, NotFoundError, say, watching_mounts
 from pysbx.plan.backends import LANDLOCK
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
-from pysbx.report.advice import advice_after_failure
+from pysbx.report.advice import Hint, about_limits
+from pysbx.report.complaints import plain_text
+from pysbx.report.hints import hints_for
 
-_MAX_HINTS = 5
+# These print their errors on stdout, which pysbx otherwise leaves alone.
+_COMPLAIN_ON_STDOUT = {"mvn", "mvnw", "pnpm", "pre-commit", "pytest", "tox"}
 
 
 def run(
@@ -21,7 +24,11 @@ def run(
     timeout: float | None,
     report_to: str | None,
     session: str | None,
+    when: str = "failure",
 ) -> int:
+    """Run a command, and return the status to exit with. `when` is the value of --hints."""
+    # Another --profile would drop the rules of a profile file.
+    is_built_in = len(profile.control_files) == 1
     report = None
     if report_to is not None:
         from pysbx.cli.report import Report
@@ -35,25 +42,37 @@ def run(
         with foreground:
             if profile.backend == "auto" and foreground.session.plan.backend is LANDLOCK:
                 say("bwrap cannot start here, so Landlock enforces the policy")
+            foreground.taps_stdout |= when == "always" or _complains_on_stdout(command)
             run_command(foreground, command, None, timeout)
     except SandboxError as error:
         if report:
             report.write_failure(error)
         raise
 
-    status, output = foreground.exit_status, foreground.error_output
-    denials = foreground.execution.denials(output) if status or report else []
+    status, execution = foreground.exit_status, foreground.execution
+    spec, output = foreground.session.spec, foreground.error_output
+    wants_causes = bool(status) or when == "always"
+    if wants_causes:
+        output = b"\n".join([foreground.other_output, output])
+    text = plain_text(output) if wants_causes else ""
+    denials = execution.denials(output) if wants_causes or report else []
+    limits = about_limits(spec, execution.limit, text)
+    hints: list[Hint] = []
+    if wants_causes:
+        hints += hints_for(spec, denials, status, text, is_built_in)
     if report:
-        report.write(foreground, denials)
-    lines = [f"timed out after {timeout:g} s"] if foreground.execution.job.timed_out else []
-    if limit := foreground.execution.limit:
-        lines.append(f"the command met the limit of --{limit.replace('_', '-')}")
-    if status:
-        lines += _hints([denial for denial in denials if not _is_routine(denial, output)])
-        lines += advice_after_failure(foreground.session.spec, output)
-    lines += foreground.unsaid_alerts()
-    say(*lines, deadline=foreground.output_deadline)
+        report.write(foreground, denials, [*limits, *hints])
+    lines = [f"timed out after {timeout:g} s"] if execution.job.timed_out else []
+    lines += [hint.message for hint in (limits if when == "never" else [*limits, *hints])]
+    if lines := lines + foreground.unsaid_alerts():
+        is_mid_line = bool(plain_text(foreground.last_error_line))
+        say(*lines, deadline=foreground.output_deadline, on_a_new_line=is_mid_line)
     return status
+
+
+def _complains_on_stdout(command: list[str]) -> bool:
+    words = " ".join(command).split()  # a shell's script too
+    return any(os.path.basename(word) in _COMPLAIN_ON_STDOUT for word in words)
 
 
 def _foreground(profile: Profile, session: str | None) -> Foreground:
@@ -82,27 +101,3 @@ def run_command(
         if error.errno in (errno.ENOENT, errno.ENOTDIR) or not command[0]:
             raise NotFoundError(f"{command[0]}: command not found") from None
         raise NotExecutableError(f"{command[0]}: {error.strerror}") from None
-
-
-def _is_routine(denial: Denial, output: bytes) -> bool:
-    """Say whether this is only glibc, which tries a Unix socket whenever it looks up a user."""
-    complained = b"not permitted" in output or b"EPERM" in output
-    return (denial.operation, denial.target) == ("socket", "AF_UNIX") and not complained
-
-
-def _hints(denials: list[Denial]) -> list[str]:
-    by_remedy: dict[str, Denial] = {}
-    for denial in denials:
-        by_remedy.setdefault(denial.hint or denial.target, denial)
-    lines = []
-    for denial in list(by_remedy.values())[:_MAX_HINTS]:
-        verdict = "probably blocked" if denial.inferred else "blocked"
-        remedy = f"; allow it with {denial.hint}" if denial.hint else ""
-        if denial.remedy == {"network": "loopback"}:
-            remedy += ", or reach a host with --allow-domain"
-        is_explained = not denial.reason or "allow_domains" in denial.remedy
-        reason = "" if is_explained else f" ({denial.reason})"
-        lines.append(f"{verdict} {denial.operation}: {denial.target}{reason}{remedy}")
-    if len(by_remedy) > _MAX_HINTS:
-        lines.append(f"and {len(by_remedy) - _MAX_HINTS} more; --report FILE lists them")
-    return lines

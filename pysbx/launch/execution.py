@@ -190,7 +190,7 @@ class Execution:
         """Return what the walls reported, and then what the command's own complaints suggest."""
         found = list(self.job.denials)
         if error_output:
-            found += infer_denials(self.session.plan, error_output, self.job.directory)
+            found += infer_denials(self.session.spec, error_output, self.job.directory)
         return found[:MAX_DENIALS]
 
     def _follow_up(self, event: events.Event) -> None:

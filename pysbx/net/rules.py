@@ -58,9 +58,7 @@ class RefusedError(Exception):
 
 
 def network_denial(operation: str, target: str, reason: str, fix: Remedy | None = None) -> Denial:
-    denial = Denial._of("network", operation, target, fix)
-    vars(denial)["reason"] = reason
-    return denial
+    return Denial._of("network", operation, target, fix, reason=reason)
 
 
 class Rules:

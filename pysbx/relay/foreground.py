@@ -41,16 +41,19 @@ _WARNING_SECONDS = 0.1
 class Foreground(Attachment):
     """A cold sandbox on this process's standard streams. It takes over the process's signals."""
 
+    taps_stdout = False  # as well as stderr, if the two lead to different places
+
     def __init__(self, profile: Profile, passed: Sequence[int] = (), tap: bool = False) -> None:
         self.output_deadline: float | None = None  # after it, no reader is waited for
         self._streams = {fd: inherited_stream(fd) for fd in (0, 1, 2)} | {fd: fd for fd in passed}
         self._terminal = self._find_terminal()
         self._wants_tap = tap and self._streams[2] >= 0
         self._tap: FileTap | PipeTap | None = None
+        self._stdout_tap: FileTap | PipeTap | None = None
         self._early_alerts: dict[Alert, bool] = {}  # and whether each has been said
         self._has_timeout = self._asked_to_stop = self._asked_to_end = False
         with ExitStack() as owned:
-            owned.callback(self._finish_tap)
+            owned.callback(self._finish_taps)
             # Before the launch, so that a signal which arrives during it waits for the command.
             self._signals = Signals()
             owned.callback(self._signals.restore)
@@ -79,9 +82,18 @@ class Foreground(Attachment):
     @property
     def error_output(self) -> bytes:
         """The last whole lines that the command wrote to stderr, if we could see them."""
+        return _whole_lines(self._tap or self._terminal)
+
+    @property
+    def other_output(self) -> bytes:
+        """The same of stdout, where that leads somewhere else."""
+        return _whole_lines(self._stdout_tap or (self._tap and self._terminal))
+
+    @property
+    def last_error_line(self) -> bytes:
+        """What stands after the last newline on stderr, where our own messages go."""
         seen = self._tap or self._terminal
-        ending = seen.ending if seen else b""
-        return ending.partition(b"\n")[2] if len(ending) >= KEPT_BYTES else ending
+        return seen.ending.rpartition(b"\n")[2] if seen else b""
 
     def unsaid_alerts(self) -> list[str]:
         unsaid = [alert for alert in self.execution.alerts if not self._early_alerts.get(alert)]
@@ -97,13 +109,12 @@ class Foreground(Attachment):
         if terminal:
             terminal.deadline = self.output_deadline
             terminal.attach(execution.open_pty())
-        if self._wants_tap:
-            self._tap_stderr()
+        self._open_taps()
         words = list(map(os.fsencode, arguments))
         background = terminal is not None and not terminal.wants_keyboard
         execution.start(Command(words, self._streams, None, directory, timeout, background))
-        if self._tap:
-            self._tap.hand_over()
+        for tap in self._taps:
+            tap.hand_over()
         drive(execution, self)
         execution.alerts = list(dict.fromkeys([*self._early_alerts, *execution.alerts]))
         if terminal:
@@ -162,22 +173,28 @@ class Foreground(Attachment):
         self._streams |= dict.fromkeys(ttys, TERMINAL)
         return Terminal(ttys)
 
-    def _tap_stderr(self) -> None:
-        self._tap = tap_for(2)
-        if self._tap:
-            # After 2>&1 the two must go on sharing one pipe, or their order would be lost.
-            if self._streams[1] >= 0 and os.path.sameopenfile(1, 2) and self._tap.writer != 2:
-                self._streams[1] = self._tap.writer
-            self._streams[2] = self._tap.writer
+    @property
+    def _taps(self) -> list[FileTap | PipeTap]:
+        return [tap for tap in (self._tap, self._stdout_tap) if tap]
 
-    def _finish_tap(self) -> None:
-        job = self.execution.job if self._tap else None
-        if not (self._tap and job):
-            return
-        if job.timed_out or (self._asked_to_end and job.returncode):
-            self.output_deadline = time.monotonic() + _LAST_OUTPUT_SECONDS
-        if not self._tap.finish(self.output_deadline) and not self._asked_to_end:
-            job.timed_out = True  # outside, the command would still be waiting to write
+    def _open_taps(self) -> None:
+        streams = self._streams
+        if self._wants_tap and (tap := tap_for(2)):
+            # After 2>&1 the two must go on sharing one pipe, or their order would be lost.
+            if streams[1] >= 0 and os.path.sameopenfile(1, 2) and tap.writer != 2:
+                streams[1] = tap.writer
+            self._tap, streams[2] = tap, tap.writer
+        is_apart = self.taps_stdout and streams[1] == 1 and not os.path.sameopenfile(1, 2)
+        if is_apart and (tap := tap_for(1)):
+            self._stdout_tap, streams[1] = tap, tap.writer
+
+    def _finish_taps(self) -> None:
+        for tap in self._taps:
+            job = self.execution.job
+            if job.timed_out or (self._asked_to_end and job.returncode):
+                self.output_deadline = time.monotonic() + _LAST_OUTPUT_SECONDS
+            if not tap.finish(self.output_deadline) and not self._asked_to_end:
+                job.timed_out = True  # outside, the command would still be waiting to write
 
     def _pass_on(self, execution: Execution, number: int) -> None:
         terminal = self._terminal
@@ -216,6 +233,11 @@ class Foreground(Attachment):
             execution.bring_to_foreground()
         else:
             execution.signal(signal.SIGCONT, whole_group=True)
+
+
+def _whole_lines(seen: FileTap | PipeTap | Terminal | None) -> bytes:
+    ending = seen.ending if seen else b""
+    return ending.partition(b"\n")[2] if len(ending) >= KEPT_BYTES else ending
 
 
 def _share_interrupt(job: Job, terminal: Terminal) -> None:

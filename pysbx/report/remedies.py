@@ -1,8 +1,17 @@
 """The option that would allow a blocked action, for a shell and for `Sandbox(...)`."""
 
-from pysbx._records import Remedy
+import re
+
+from pysbx._records import Denial, Remedy
 from pysbx._text import as_option
 from pysbx.profile.options import BY_KEY
+
+# Whoever can connect to one of these can run commands outside the sandbox.
+_WAYS_OUT = (
+    r"(?i)docker|podman|containerd|crio|lxd|incus|libvirt|snapd|systemd|dbus|/bus$"
+    r"|tmux|screen|\.X11-unix|wayland|nvim|emacs|vscode"
+)
+_KEEPERS_OF_SECRETS = r"gnupg|gpg-agent|keyring|credential"
 
 
 def remedy(key: str, value: str | None = None) -> Remedy:
@@ -11,3 +20,19 @@ def remedy(key: str, value: str | None = None) -> Remedy:
     if value is None:
         return Remedy(option.long_flag, {key: True})
     return Remedy(as_option(option.long_flag, value), {key: [value] if option.repeats else value})
+
+
+def both(first: Remedy, second: Remedy) -> Remedy:
+    return Remedy(f"{first.hint} {second.hint}", first.keywords | second.keywords)
+
+
+def socket_denial(layer: str, path: str, inferred: bool = False) -> Denial:
+    """Return the denial of a connection to a socket file of the host."""
+    fix, reason = None, ""
+    if re.search(_WAYS_OUT, path):
+        reason = "its server runs commands outside the sandbox"
+    elif re.search(_KEEPERS_OF_SECRETS, path):
+        reason = "its server holds secrets"
+    else:
+        fix = remedy("allow_sockets", path)
+    return Denial._of(layer, "connect", path, fix, inferred, reason)

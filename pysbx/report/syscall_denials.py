@@ -3,12 +3,13 @@
 import os
 
 from pysbx._records import Denial, Remedy
+from pysbx.plan.backends import LANDLOCK
 from pysbx.plan.build import Plan
 from pysbx.plan.seccomp import syscalls
 from pysbx.plan.seccomp.numbers import numbers_on
 from pysbx.plan.seccomp.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_VSOCK
 from pysbx.profile.model import ALL_SOCKETS
-from pysbx.report.remedies import remedy
+from pysbx.report.remedies import remedy, socket_denial
 
 _AF_PACKET, _SOCK_DGRAM = 17, 2
 _FAMILIES = {
@@ -41,7 +42,7 @@ def describe_call(plan: Plan, number: int, first: int, second: int, target: byte
         return Denial._of("seccomp", call, "a Unix datagram socket", None)
     if call in ("socket", "socketpair"):
         family = _FAMILIES.get(first, f"family {first}" if first else "another family")
-        return Denial._of("seccomp", call, family, _socket_remedy(call, first))
+        return Denial._of("seccomp", call, family, _socket_remedy(plan, call, first))
     if call == "ioctl":
         return Denial._of(
             "seccomp", call, "TIOCSTI" if second == syscalls.TIOCSTI else "TIOCLINUX", None
@@ -52,15 +53,17 @@ def describe_call(plan: Plan, number: int, first: int, second: int, target: byte
 
 def _closed_socket(name: str) -> Denial:
     if name.startswith("/"):
-        return Denial._of("seccomp", "connect", name, remedy("allow_sockets", name))
+        return socket_denial("seccomp", name)
     # No option grants a single abstract socket. A name that was too long to report is empty.
     return Denial._of("seccomp", "connect", name.replace("\0", "@") or "a socket of the host", None)
 
 
-def _socket_remedy(call: str, family: int) -> Remedy | None:
+def _socket_remedy(plan: Plan, call: str, family: int) -> Remedy | None:
     if family == AF_UNIX:
         return remedy("allow_sockets", ALL_SOCKETS)
     # Only Unix sockets come in pairs, and a packet socket takes a capability.
     if call == "socketpair" or family in (AF_VSOCK, _AF_PACKET):
         return None
-    return remedy("network", "loopback" if family in (AF_INET, AF_INET6) else "on")
+    can_be_private = LANDLOCK.name not in (plan.backend.name, plan.profile.backend)
+    is_enough = can_be_private and family in (AF_INET, AF_INET6)
+    return remedy("network", "loopback" if is_enough else "on")

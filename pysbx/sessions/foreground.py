@@ -1,7 +1,6 @@
 """`pysbx run --session`: stand in for a command of a session, which is started on first use."""
 
 import marshal
-import os
 import sys
 
 from pysbx._errors import DigestError, ProfileError, SandboxError
@@ -9,7 +8,7 @@ from pysbx._typing import Any
 from pysbx.launch.execution import Execution
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
-from pysbx.relay.tap import PipeTap, tap_for
+from pysbx.relay.tap import PipeTap
 from pysbx.sessions import wire
 from pysbx.sessions.attached import AttachedPool, join
 
@@ -27,20 +26,11 @@ class SessionForeground(Foreground):
     So stdout is relayed as stderr is, and afterwards the session's owner reads both to their end.
     """
 
+    taps_stdout = True
+
     def __init__(self, name: str, profile: Profile) -> None:
         self._name = name
-        self._output_tap: PipeTap | None = None
         super().__init__(profile, tap=True)
-
-    def run(
-        self, arguments: list[str], directory: str | None = None, timeout: float | None = None
-    ) -> None:
-        shares_stderr = self._streams[2] == 2 and os.path.sameopenfile(1, 2)
-        is_alone = self._streams[1] == 1 and not shares_stderr and not os.path.isfile(1)
-        if is_alone and isinstance(tap := tap_for(1), PipeTap):
-            tap.on_leftover = self._pool.session.adopt_pipe
-            self._output_tap, self._streams[1] = tap, tap.writer
-        super().run(arguments, directory, timeout)
 
     def _new_execution(self, profile: Profile, files: list[int], pty: bool) -> Execution:
         self._pool = _join_or_start(self._name, profile)
@@ -52,18 +42,11 @@ class SessionForeground(Foreground):
             )
         return self._pool.new_execution()
 
-    def _tap_stderr(self) -> None:
-        super()._tap_stderr()
-        if isinstance(self._tap, PipeTap):
-            self._tap.on_leftover = self._pool.session.adopt_pipe
-
-    def _finish_tap(self) -> None:
-        super()._finish_tap()
-        if self._output_tap:
-            self._output_tap.hand_over()
-            error_tap, self._tap = self._tap, self._output_tap
-            super()._finish_tap()
-            self._tap = error_tap
+    def _open_taps(self) -> None:
+        super()._open_taps()
+        for tap in self._taps:
+            if isinstance(tap, PipeTap):
+                tap.on_leftover = self._pool.session.adopt_pipe
 
 
 def _join_or_start(name: str, profile: Profile) -> AttachedPool:

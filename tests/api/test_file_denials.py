@@ -13,20 +13,19 @@ import pysbx
 from pysbx.plan.host import current_host
 
 LANDLOCK = {"backend": "landlock", "protect_metadata": False}
-KEYWORDS = {"--read": "read", "--write": "write", "--allow-socket": "allow_sockets"}
 
 # Runs each script, then again with the option that its first denial names.
 PROGRAM = """
-import json, shlex, sys
-profile, policy, scripts, keywords = json.load(sys.stdin)
+import json, sys
+profile, policy, scripts = json.load(sys.stdin)
 outcomes = {}
 for script in scripts:
     done = pysbx.run(script, profile, shell=True, capture_output=True, **policy)
     denials = [denial for denial in done.denials if denial.inferred]
     retried = None
     if denials and denials[0].hint:
-        flag, value = shlex.split(denials[0].hint)
-        wider = {**policy, keywords[flag]: [*policy.get(keywords[flag], []), value]}
+        [(key, more)] = denials[0].remedy.items()
+        wider = {**policy, key: [*policy.get(key, []), *more]}
         retried = pysbx.run(script, profile, shell=True, capture_output=True, **wider).returncode
     outcomes[script] = [denials, retried, done.stderr.decode(errors="replace")]
 print(json.dumps(outcomes))
@@ -43,7 +42,7 @@ def node(code):
 
 def check(sbx, cases, profile="workspace", layer="view", **policy):
     """`cases` maps a script to its operation, target and hint, or to None. Each hint must work."""
-    given = json.dumps([profile, policy, list(cases), KEYWORDS])
+    given = json.dumps([profile, policy, list(cases)])
     outcomes = json.loads(sbx.api(PROGRAM, input=given).stdout)
     found = {script: outcome[:2] for script, outcome in outcomes.items()}
     for script, case in cases.items():
@@ -70,7 +69,7 @@ def test_writes_outside(sbx):
         "tee": "tee {}",
         "python": python("import sys; open(sys.argv[1], 'w')") + " {}",
         "node": node("fs.writeFileSync(process.argv[1], '')") + " {}",
-        "repository": "git init -q {}",
+        "repository": "git init -q --bare {}",
         "a.out": "gcc main.c -o {}",
         "main.o": "gcc -c main.c -o {}",
     }
@@ -82,7 +81,7 @@ def test_writes_outside(sbx):
         "echo >> ../out/old": ("write", out / "old", "--write", out / "old"),
         "rm -f ../out/doomed": ("write", out / "doomed", "--write", out),
         "mv ../out/leaving here": ("write", out / "leaving", "--write", out),
-        "git config --global a.b c": ("write", sbx.home / ".gitconfig"),
+        "git config --global a.b c": ("write", sbx.home / ".gitconfig", "--overlay", sbx.home),
     }
     check(sbx, cases)
 
@@ -104,13 +103,9 @@ def test_relative_names_in_a_read_only_workspace(user_sbx):
 
 
 def test_protected_paths(sbx):
-    git, own = sbx.workspace / ".git", sbx.install.package / "new.py"
-    check(sbx, {"mkdir -p .git/hooks": ("write", git, "--write", git)})
+    hook, own = sbx.workspace / ".git/hooks/pre-commit", sbx.install.package / "new.py"
     sbx.git("init", "-q")
-    cases = {
-        "git commit -qm x --allow-empty": ("write", git / "index.lock", "--write", git),
-        f"touch {own}": ("write", own),
-    }
+    cases = {f"touch {path}": ("write", path) for path in (hook, own)}
     check(sbx, cases, write=[str(sbx.install.folder)])
 
 
@@ -118,8 +113,8 @@ def test_a_placeholder_that_is_in_the_way(user_sbx):
     codex, aws, env = (user_sbx.workspace / name for name in (".codex", ".aws", ".env"))
     user_sbx.write("file")
     cases = {
-        "mkdir -p .codex/a": ("write", codex, "--write", codex),
-        python("import os; os.mkdir('.aws')"): ("write", aws, "--write", aws),
+        "mkdir -p .codex/a": ("write", codex),
+        python("import os; os.mkdir('.aws')"): ("write", aws),
         "mkdir .env": ("write", env),
         **dict.fromkeys(("cat .codex/a", "mkdir file", "touch file/a")),
     }
@@ -137,7 +132,7 @@ def test_denied_paths(sbx):
     cases |= {
         "echo > .env": ("write", env),
         "ls secrets": ("read", key.parent),
-        "cat secrets/key": ("read", key, "--read", key),
+        "cat secrets/key": ("read", key),
     }
     check(sbx, cases, deny=["**/.env", "secrets"])
 

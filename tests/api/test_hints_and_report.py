@@ -52,6 +52,9 @@ def test_the_report(sbx):
     assert "hunter2" not in json.dumps(report)
     assert set(report.pop("layers")["view"]) == {"complete", "lacks"}
     assert set(report.pop("usage")) == {"wall_seconds", "cpu_seconds", "peak_memory"}
+    assert [hint["options"] for hint in report.pop("hints")] == [["--write", str(sbx.outside)]]
+    remedies = [denial.pop("remedy") for denial in report["denials"]]
+    assert remedies == [{"network": "loopback"}, {"write": [str(sbx.outside)]}]
     fields = ("layer", "operation", "target", "hint", "inferred")
     denials = [
         ("seccomp", "socket", "AF_INET", "--network loopback", False),

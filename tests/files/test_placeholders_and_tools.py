@@ -57,11 +57,9 @@ def test_copying_onto_a_placeholder_fails_loudly(sbx):
     assert tree(sbx.workspace) == [".env.example"]
 
 
-@pytest.mark.parametrize("command", ["git clone -q ../out .", "git init -q"])
-def test_starting_a_repository_gets_a_hint_that_works(user_sbx, command):
+def test_a_workspace_that_does_not_look_empty_is_explained(user_sbx):
     user_sbx.git("init", "-q", "--bare", user_sbx.outside)
-    done = user_sbx.sh(command)
-    assert (done.returncode != 0, "pass --no-protect-metadata" in done.stderr) == (True, True)
-    user_sbx.sh(command, "--no-protect-metadata", check=True)
-    assert (user_sbx.workspace / ".git/HEAD").exists()
+    assert "use a new folder inside it" in user_sbx.sh("git clone -q ../out .").stderr
+    user_sbx.sh("git clone -q ../out new", check=True)
+    user_sbx.git("init", "-q")
     assert "placeholders" not in user_sbx.sh("echo not empty >&2; false").stderr
