@@ -1,10 +1,9 @@
 """`pysbx-linux-sandbox`: the command line of Codex's launcher."""
 
-import argparse
 import os
 
-from pysbx._errors import ProfileError
-from pysbx.cli.parser import Parser
+from pysbx.cli.commands import Command, option
+from pysbx.cli.parser import parse
 from pysbx.cli.run import run_command
 from pysbx.plan.build import starting_directory
 from pysbx.profile.codex import managed_network
@@ -20,21 +19,32 @@ _REFUSED = {
     "--verify-fd-mount": _INTERNAL,
     "--inner-exe-fd": _INTERNAL,
 }
-
-
-class _Refuse(argparse.Action):
-    def __call__(
-        self, parser: object, namespace: object, _: object, flag: str | None = None
-    ) -> None:
-        raise ProfileError(
-            f"{flag} is not implemented: {_REFUSED[str(flag)]}.", fix="drop the flag"
-        )
+_REQUIRED = (
+    option("--sandbox-policy-cwd", "DIR", "the project's root"),
+    option("--permission-profile", "JSON", "the policy"),
+)
+_OPTIONS = (
+    *_REQUIRED,
+    option("--command-cwd", "DIR", "where to start (default: the current folder)"),
+    option("--managed-network", "JSON", "reach only the proxy that the environment names"),
+    option("--no-proc", None, "leave /proc empty"),
+    option("--use-legacy-landlock", None, "use the Landlock backend"),
+    option("--no-protect-metadata", None, "let the command write .git and its kin"),
+    # Stage two always starts from a descriptor, which is what this asks for.
+    option("--pin-inner-helper-with-fallback", "PATH", ""),
+)
+_LAUNCHER = Command(
+    "pysbx-linux-sandbox",
+    "run a command under a Codex permission profile",
+    {"options": _OPTIONS},
+    ("COMMAND...",),
+    required=_REQUIRED,
+    refused=tuple(_REFUSED.items()),
+)
 
 
 def launch(words: list[str]) -> int:
-    parser = _parser()
-    arguments = parser.parse_args(words)
-    command = parser.command_from(arguments.command)
+    arguments = parse(words, _LAUNCHER)
     options = {
         "backend": "landlock" if arguments.use_legacy_landlock else "bwrap",
         "protect_metadata": not arguments.no_protect_metadata,
@@ -47,26 +57,5 @@ def launch(words: list[str]) -> int:
     with Foreground(profile) as foreground:
         wanted = os.path.realpath(arguments.command_cwd or ".")
         directory = starting_directory(foreground.session.plan.files, wanted)
-        run_command(foreground, command, directory, None)
+        run_command(foreground, arguments.command, directory, None)
     return foreground.exit_status
-
-
-def _parser() -> Parser:
-    parser = Parser(
-        prog="pysbx-linux-sandbox",
-        usage="%(prog)s --sandbox-policy-cwd DIR --permission-profile JSON [FLAG...] -- COMMAND...",
-        description="Run a command under a Codex permission profile.",
-    )
-    add = parser.add_argument
-    add("--sandbox-policy-cwd", required=True, metavar="DIR", help="the project's root")
-    add("--permission-profile", required=True, metavar="JSON", help="the policy")
-    add("--command-cwd", metavar="DIR", help="where to start (default: the current folder)")
-    add("--managed-network", metavar="JSON", help="reach only the proxy that the environment names")
-    add("--no-proc", action="store_true", help="leave /proc empty")
-    add("--use-legacy-landlock", action="store_true", help="use the Landlock backend")
-    add("--no-protect-metadata", action="store_true", help="let the command write .git and its kin")
-    # Stage two always starts from a descriptor, which is what this asks for.
-    add("--pin-inner-helper-with-fallback", help=argparse.SUPPRESS)
-    add(*_REFUSED, action=_Refuse, nargs="?", help=argparse.SUPPRESS)
-    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    return parser

@@ -1,165 +1,161 @@
-"""The options of `pysbx`."""
+"""Read a command line by the tables of `commands.py`.
 
-import argparse
+Completion must read half a line and ask what comes next, which argparse cannot do. argparse and
+its imports would also be a fifth of the time of `pysbx run`.
+"""
 
-from pysbx._errors import ProfileError
-from pysbx._typing import Any, NoReturn
+from pysbx._errors import BadValueError, ProfileError
+from pysbx._text import suggestion
+from pysbx._typing import TYPE_CHECKING, Any
 from pysbx._version import __version__
-from pysbx.profile.options import BY_TASK
+from pysbx.cli.commands import HELP, PYSBX, VERSION, Command
+from pysbx.profile.options import BY_KEY, Option
 
-_EXAMPLES = """\
-examples:
-  pysbx run -- make test                      write only here and in /tmp; no network
-  pysbx run -d '**/.env' -d ~/.ssh -- pytest  and keep these unreadable
-  pysbx run --allow-domain example.org -- curl https://example.org
-  pysbx run -p read-only -- git log
-  pysbx explain -d ~/.ssh ~/.ssh/config       what would a command be allowed?
-  pysbx doctor                                does the sandbox work on this host?
-
-exit status of run:
-  the command's own; 128+N for signal N; 124 timed out; 125 pysbx failed;
-  126 not executable; 127 not found; 8 the bundled bwrap failed its digest"""
+_LISTS = {"PATH...": "paths", "COMMAND...": "command"}
 
 
-# Our messages are English, and the search for translations of argparse's takes 2 ms at each start.
-argparse._ = lambda message: message  # type: ignore[attr-defined]
+class Arguments:
+    """The value of each option and operand, as an attribute with its name."""
+
+    action: str | None
+    verb: str | None
+    # The policy's options are kept in one list, since on one path the later rule wins.
+    settings: list[tuple[str, object]]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        # With a width given, argparse does not import shutil and three compression libraries.
-        super().__init__(prog, max_help_position=34, width=100)
+class Reader:
+    """Takes the words of a command line one at a time."""
+
+    def __init__(self, program: Command) -> None:
+        self.path: list[Command] = []  # the program, and then the action and verb chosen so far
+        self.values: dict[str, Any] = {"settings": []}
+        self.operands: list[str] = []
+        self.flags: dict[str, Option] = {}
+        self.waiting: Option | None = None  # for its value
+        self.takes_options = True
+        self._enter(program)
+
+    @property
+    def name(self) -> str:
+        return " ".join(command.name for command in self.path)
+
+    @property
+    def next_operand(self) -> str | None:
+        names, given = self.path[-1].operands, len(self.operands)
+        if given < len(names):
+            return names[given]
+        return names[-1] if names and names[-1] in _LISTS else None
+
+    def read(self, word: str) -> None:
+        if self.waiting:
+            if _looks_like_a_flag(word):
+                raise self._no_value(self.waiting)
+            self._store(self.waiting, word)
+        elif self.takes_options and word == "--":
+            self.takes_options = False
+        elif self.takes_options and (
+            _looks_like_a_flag(word) or self._split(word)[0] in self.flags
+        ):
+            self._read_option(*self._split(word))
+        elif verbs := {verb.name: verb for verb in self.path[-1].verbs}:
+            if word not in verbs:
+                fix = suggestion(word, [name for name in verbs if verbs[name].summary])
+                raise ProfileError(f"{self.name} has no command {word!r:.100}.", fix=fix)
+            self._enter(verbs[word])
+        elif self.next_operand:
+            self.takes_options &= self.next_operand != "COMMAND..."
+            self.operands.append(word)
+        else:
+            raise self._error(f"{word!r:.100} is one argument too many")
+
+    def finish(self) -> Arguments:
+        command = self.path[-1]
+        if self.waiting:
+            raise self._no_value(self.waiting)
+        if command.verbs:
+            names = ", ".join(verb.name for verb in command.verbs if verb.summary)
+            raise self._error(f"one of these commands is required: {names}")
+        if absent := [each.long_flag for each in command.required if self.values[each.key] is None]:
+            raise self._error(f"these options are required: {', '.join(absent)}")
+        for index, name in enumerate(command.operands):
+            rest = self.operands[index:]
+            if not rest and name != "PATH...":
+                raise self._error(f"{'the command' if name in _LISTS else name} is missing")
+            self.values[_LISTS.get(name, name.lower())] = rest if name in _LISTS else rest[0]
+        arguments = Arguments()
+        vars(arguments).update(self.values)
+        arguments.action, arguments.verb = [*(each.name for each in self.path[1:]), None, None][:2]
+        return arguments
+
+    def _enter(self, command: Command) -> None:
+        self.path.append(command)
+        self.flags.pop(VERSION.long_flag, None)
+        for options in (*command.options.values(), (HELP,)):
+            for option in options:
+                self.flags |= dict.fromkeys(option.flags, option)
+                if option.key not in BY_KEY:
+                    self.values.setdefault(option.key, None if option.metavar else False)
+
+    def _split(self, word: str) -> tuple[str, str | None]:
+        """Return the flag and the value of `--flag`, `--flag=value`, `-f=value` or `-fvalue`."""
+        flag, equals, value = word.partition("=")
+        if flag in self.flags or word[:2] not in self.flags:
+            return flag, value if equals else None
+        return word[:2], word[2:]
+
+    def _read_option(self, flag: str, value: str | None) -> None:
+        if reason := dict(self.path[-1].refused).get(flag):
+            raise ProfileError(f"{flag} is not implemented: {reason}.", fix="drop the flag")
+        if not (option := self.flags.get(flag)):
+            fix = suggestion(flag, self.flags)
+            raise self._error(f"unknown option {flag:.100}", fix if fix.endswith("?") else "")
+        if not option.metavar:
+            if value is not None:
+                raise self._error(f"{flag} takes no value")
+            self._store(option, not (option.key in BY_KEY and flag.startswith("--no-")))
+        elif value is None:
+            self.waiting = option
+        else:
+            self._store(option, value)
+
+    def _store(self, option: Option, value: object) -> None:
+        self.waiting = None
+        if option.key in BY_KEY:
+            self.values["settings"].append((option.key, value))
+            return
+        try:
+            value = option.check(value)
+        except BadValueError as problem:
+            raise problem.from_origin(option.long_flag) from None
+        earlier = self.values[option.key] or []
+        self.values[option.key] = [*earlier, value] if option.repeats else value
+
+    def _no_value(self, option: Option) -> ProfileError:
+        return self._error(f"{option.long_flag} needs a value: {option.metavar}")
+
+    def _error(self, cause: str, fix: str = "") -> ProfileError:
+        return ProfileError(f"{cause}.", fix=fix or f"see {self.name} --help")
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **keywords: Any) -> None:
-        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **keywords)
+def parse(words: list[str], program: Command = PYSBX) -> Arguments:
+    """Return what a command line says. For `--help` and `--version`, print the answer and exit."""
+    reader = Reader(program)
+    for word in words:
+        reader.read(word)
+        if reader.values["help"]:
+            from pysbx.cli.help import help_text
 
-    def error(self, message: str) -> NoReturn:
-        raise ProfileError(f"{message}.", fix=f"see {self.prog} --help")
-
-    def command_from(self, words: list[str]) -> list[str]:
-        command = words[1:] if words[:1] == ["--"] else words
-        if not command:
-            self.error("the command is missing")
-        return command
-
-
-class _AddSetting(argparse.Action):
-    """Keeps all policy options in one list, since on one path the later rule wins."""
-
-    def __call__(
-        self, parser: object, namespace: argparse.Namespace, values: Any, flag: str | None = None
-    ) -> None:
-        value = not str(flag).startswith("--no-") if self.nargs == 0 else values
-        namespace.settings = [*namespace.settings, (self.const, value)]
+            print(help_text(reader.path))
+            raise SystemExit
+        if reader.values.get("version"):
+            print(f"pysbx {__version__}")
+            raise SystemExit
+    return reader.finish()
 
 
-def parse(words: list[str]) -> argparse.Namespace:
-    parser = Parser(
-        prog="pysbx", description="Run a command in a sandbox on Linux.", epilog=_EXAMPLES
-    )
-    parser.add_argument("--version", action="version", version=f"pysbx {__version__}")
-    actions = parser.add_subparsers(dest="action", required=True, prog="pysbx")
-    for name, summary, add_options in (
-        ("run", "run a command under a policy", _add_run),
-        ("explain", "show what a policy allows, without running anything", _add_explain),
-        ("doctor", "check this host, and try each wall", _add_json),
-        ("mcp", "serve a shell and file tools to an MCP client, on stdio", _add_policy),
-        ("session", "list or stop the sandboxes of `run --session`", _add_session),
-        ("draft", "review, apply or discard the changes kept in a draft", _add_draft),
-        ("clean", "remove this workspace's private layers", _add_clean),
-    ):
-        action = actions.add_parser(name, help=summary, description=summary, epilog=_EXAMPLES)
-        if name in words[:1]:
-            add_options(action)
-    arguments = parser.parse_args(words)
-    if arguments.action == "run":
-        arguments.command = actions.choices["run"].command_from(arguments.command)
-    return arguments
-
-
-def _add_run(parser: Parser) -> None:
-    parser.usage = "pysbx run [OPTION...] -- COMMAND..."
-    parser.add_argument(
-        "--timeout", type=_seconds, metavar="SECONDS", help="then send TERM, and KILL 2 s later"
-    )
-    parser.add_argument("--report", metavar="FILE", help="write the result as JSON")
-    parser.add_argument(
-        "--hints",
-        choices=("failure", "always", "never"),
-        default="failure",
-        help="when to say what was blocked (default: failure)",
-    )
-    parser.add_argument(
-        "--session", metavar="NAME", help="run in this warm sandbox, which starts on first use"
-    )
-    _add_policy(parser)
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-
-
-def _add_explain(parser: Parser) -> None:
-    parser.usage = "pysbx explain [OPTION...] [PATH...]"
-    _add_json(parser)
-    _add_policy(parser)
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="answer for these paths")
-
-
-def _add_session(parser: Parser) -> None:
-    verbs = parser.add_subparsers(dest="verb", required=True, prog="pysbx session")
-    _add_json(verbs.add_parser("list", help="show the sessions that are running"))
-    verbs.add_parser("stop", help="end a session and all in it").add_argument(
-        "name", metavar="NAME"
-    )
-
-
-def _add_draft(parser: Parser) -> None:
-    from pysbx.cli.drafts.command import add_draft_arguments
-
-    add_draft_arguments(parser)
-
-
-def _add_clean(parser: Parser) -> None:
-    from pysbx.cli.drafts.command import add_clean_arguments
-
-    add_clean_arguments(parser)
-
-
-def _add_json(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-def _add_policy(parser: Parser) -> None:
-    parser.set_defaults(settings=[])
-    policy = parser.add_argument_group("start from a profile")
-    policy.add_argument(
-        "-p",
-        "--profile",
-        action="append",
-        dest="profiles",
-        metavar="NAME|FILE",
-        help="workspace (default), read-only, minimal, full-access, a stored name, or a file",
-    )
-    policy.add_argument(
-        "-C", "--workspace", metavar="FOLDER", help="where to start, and the base of relative rules"
-    )
-    for task, options in BY_TASK.items():
-        group = parser.add_argument_group(task)
-        for option in options:
-            group.add_argument(
-                *option.flags,
-                action=_AddSetting,
-                const=option.key,
-                nargs=None if option.metavar else 0,
-                metavar=option.metavar,
-                help=option.help,
-            )
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < (seconds := float(text)) < float("inf"):
-            return seconds
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+def _looks_like_a_flag(word: str) -> bool:
+    return word.startswith("-") and " " not in word and word[1:2] not in "0123456789."

@@ -1,15 +1,15 @@
-"""The options of `pysbx draft` and `pysbx clean`, and what they do."""
+"""`pysbx draft` and `pysbx clean`."""
 
-import argparse
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pysbx._errors import SandboxError
 from pysbx.cli.drafts.facts import as_json
 from pysbx.cli.output import JSON_VERSION, say
+from pysbx.cli.parser import Arguments
 from pysbx.relay.output import write_all
 from pysbx.store.draft import Change, Draft, find_workspace, open_store
 from pysbx.store.inventory import list_drafts
@@ -17,60 +17,16 @@ from pysbx.store.private import private_layers
 from pysbx.store.review import reviewing
 from pysbx.store.writer import Progress
 
-_EXAMPLES = """\
-examples:
-  pysbx run --draft try -- make fix    the real files stay as they are
-  pysbx draft diff try                 what did it change?
-  pysbx draft apply try src            bring over the changes in src
-  pysbx draft discard try"""
-
 _MAX_NAMED = 100
 
 
-def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
-    _add_workspace(parser, None)
-    actions = parser.add_subparsers(dest="verb", required=True, prog="pysbx draft")
-
-    def add(
-        name: str, summary: str, carry_out: Callable[[argparse.Namespace], None]
-    ) -> argparse.ArgumentParser:
-        action = actions.add_parser(name, help=summary, description=summary)
-        action.set_defaults(carry_out=carry_out)
-        _add_workspace(action, argparse.SUPPRESS)
-        if name != "list":
-            action.add_argument("name", metavar="NAME")
-        if name in ("list", "diff"):
-            action.add_argument("--json", action="store_true", help="print JSON")
-        return action
-
-    add("list", "show this workspace's drafts, with their age and size", _list)
-    diff = add("diff", "show a draft's changes; when piped, as a patch for git apply", _diff)
-    diff.add_argument("--stat", action="store_true", help="count the changed lines of each file")
-    apply = add("apply", "bring a draft's changes over to the real files", _apply)
-    apply.add_argument("paths", nargs="*", metavar="PATH", help="only at or below these paths")
-    fork = add("fork", "copy a draft", _fork)
-    fork.add_argument("new", metavar="NEW")
-    add("discard", "remove a draft with its changes", lambda given: _draft(given).discard())
-
-
-def add_clean_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = None
-    parser.set_defaults(carry_out=_clean)
-    _add_workspace(parser, None)
-
-
-def _add_workspace(parser: argparse.ArgumentParser, default: str | None) -> None:
-    summary = "the workspace, if it is not the current folder"
-    parser.add_argument("-C", "--workspace", metavar="FOLDER", default=default, help=summary)
-
-
-def main(arguments: argparse.Namespace) -> int:
-    arguments.carry_out(arguments)
+def main(arguments: Arguments) -> int:
+    verbs = {"list": _list, "diff": _diff, "apply": _apply, "fork": _fork, "discard": _discard}
+    (verbs[arguments.verb] if arguments.verb else _clean)(arguments)
     return 0
 
 
-def _draft(arguments: argparse.Namespace) -> Draft:
+def _draft(arguments: Arguments) -> Draft:
     return Draft(arguments.name, workspace=arguments.workspace)
 
 
@@ -78,7 +34,7 @@ def _print_json(workspace: str, **fields: object) -> None:
     print(json.dumps({"version": JSON_VERSION, "workspace": workspace, **fields}, indent=2))
 
 
-def _list(arguments: argparse.Namespace) -> None:
+def _list(arguments: Arguments) -> None:
     store, workspace = open_store(), find_workspace(arguments.workspace)
     store.reclaim()
     drafts = list_drafts(store, workspace)
@@ -92,7 +48,7 @@ def _list(arguments: argparse.Namespace) -> None:
         say(f"the workspace {workspace} has no drafts.")
 
 
-def _diff(arguments: argparse.Namespace) -> None:
+def _diff(arguments: Arguments) -> None:
     draft = _draft(arguments)
     with reviewing(draft._folder) as review:
         if arguments.json:
@@ -112,7 +68,7 @@ def _diff(arguments: argparse.Namespace) -> None:
             _say_left_out([Change(each.path, each.kind, reasons[each.path]) for each in listed])
 
 
-def _apply(arguments: argparse.Namespace) -> None:
+def _apply(arguments: Arguments) -> None:
     warnings: list[str] = []
     try:
         with _progress_bar() as progress:
@@ -122,8 +78,12 @@ def _apply(arguments: argparse.Namespace) -> None:
     _say_left_out(left_out)
 
 
-def _fork(arguments: argparse.Namespace) -> None:
+def _fork(arguments: Arguments) -> None:
     _draft(arguments).fork(arguments.new)
+
+
+def _discard(arguments: Arguments) -> None:
+    _draft(arguments).discard()
 
 
 @contextmanager
@@ -143,7 +103,7 @@ def _say_left_out(changes: list[Change]) -> None:
         say(f"left out {len(changes) - _MAX_NAMED:,} more, which `pysbx draft diff --stat` lists.")
 
 
-def _clean(arguments: argparse.Namespace) -> None:
+def _clean(arguments: Arguments) -> None:
     store, workspace = open_store(), find_workspace(arguments.workspace)
     store.reclaim()
     layers = private_layers(store, workspace)
