@@ -2,7 +2,7 @@
 
 from pysbx._errors import BadValueError
 from pysbx._typing import NamedTuple
-from pysbx.profile.options import BY_TASK, Option
+from pysbx.profile.options import BY_TASK, Option, _one_of
 
 
 class Command(NamedTuple):
@@ -50,6 +50,8 @@ _POLICY = {
 _OF_RUN = (
     Option("timeout", ("--timeout",), _seconds, "SECONDS", "then send TERM, and KILL 2 s later"),
     option("--report", "FILE", "write the result as JSON"),
+    Option("hints", ("--hints",), _one_of("failure", "always", "never"), "failure|always|never",
+           "when to say what was blocked (default: failure)"),
     option("--session", "NAME", "run in this warm sandbox, which starts on first use"),
 )
 
@@ -86,16 +88,25 @@ _SESSION_VERBS = (
     Command("list", "show the sessions that are running", {"options": (_JSON,)}),
     Command("stop", "end a session and all in it", {}, ("NAME",)),
 )
+_COMPLETION_VERBS = (
+    Command("bash", 'in ~/.bashrc: eval "$(pysbx completion bash)"', {}),
+    Command("zsh", 'in ~/.zshrc, after compinit: eval "$(pysbx completion zsh)"', {}),
+    Command("answer", "", {}, ("SHELL", "COMMAND...")),
+)
 _ACTIONS = (
     Command("run", "run a command under a policy",
             {"options": _OF_RUN, **_POLICY}, ("COMMAND...",), epilog=_EXAMPLES),
     Command("explain", "show what a policy allows, or allows at these paths, and run nothing",
             {"options": (_JSON,), **_POLICY}, ("PATH...",), epilog=_EXAMPLES),
-    Command("doctor", "check this host, and try each wall", {"options": (_JSON,)}, epilog=_EXAMPLES),
+    Command("doctor", "check this host, and try each wall",
+            {"options": (_JSON,)}, epilog=_EXAMPLES),
+    Command("mcp", "serve a shell and file tools to an MCP client, on stdio", _POLICY),
     Command("session", "list or stop the sandboxes of `run --session`", {}, verbs=_SESSION_VERBS),
     Command("draft", "review, apply or discard the changes kept in a draft",
             {"options": (_WORKSPACE,)}, verbs=_DRAFT_VERBS, epilog=_DRAFT_EXAMPLES),
     Command("clean", "remove this workspace's private layers", {"options": (_WORKSPACE,)}),
+    Command("completion", "print a script with which a shell completes pysbx's options",
+            {}, verbs=_COMPLETION_VERBS),
 )
 PYSBX = Command("pysbx", "run a command in a sandbox on Linux",
                 {"options": (VERSION,)}, verbs=_ACTIONS, epilog=_EXAMPLES)

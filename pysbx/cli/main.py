@@ -38,6 +38,10 @@ def _pysbx(words: list[str]) -> int:
         from pysbx.cli.doctor.command import doctor
 
         return doctor(arguments.json)
+    if arguments.action == "completion":
+        from pysbx.cli.completion.command import completion
+
+        return completion(arguments)
 
     from pysbx.profile.load import load_default_profile, load_profile
 
@@ -69,7 +73,7 @@ def _pysbx(words: list[str]) -> int:
         arguments.timeout,
         arguments.report,
         arguments.session,
-        arguments.hints,
+        arguments.hints or "failure",
     )
 
 
