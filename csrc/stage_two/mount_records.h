@@ -2,7 +2,7 @@
 #pragma once
 
 /* The three rules each have a path, rule_flags and a placeholder_kind. A mask also has the number
- * of the staged folder that covers it, or 0 for a blank. */
+ * of the staged folder or text that covers it, or 0 for a blank. */
 #define MOUNT_RECORDS(X)                                                                        \
     X(UNLINK, "unlink", "t")               /* the copy that we were started from */             \
     X(EXPECT_BIND, "expect-bind", "tnnnn") /* path, device, inode, read-only, watched */        \
@@ -10,8 +10,9 @@
     X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
     X(OVERLAY, "overlay", "tn")            /* a target, then its options, which start here */   \
     X(MOVE, "move", "tnn")                 /* as reopen; whether to make the mount point */     \
-    X(STAGE, "stage", "tn")                /* a path among the blanks; whether it is a folder */\
+    X(STAGE, "stage", "tn")                /* a path among the blanks, and its staged_kind */   \
     X(STAGE_LINK, "stage-link", "tn")      /* such a path, then the text, which starts here */  \
+    X(STAGE_TEXT, "stage-text", "tn")      /* the same, for a file with that text in it */      \
     X(PIN, "pin", "tnn")                                                                        \
     X(MASK, "mask", "tnnn")                                                                     \
     X(PROTECT, "protect", "tnn")                                                                \
@@ -25,6 +26,10 @@ enum rule_flags {
     ALIAS = 4,             /* its path has symlinks, and other rules cover where they lead now */
     UNFORESEEN = 8,        /* a private layer lies over it, so it may not be as planned */
     UNLESS_LAYERED = 16,   /* a mask for when the overlay on its path has been knocked off */
+    READABLE = 32,         /* a mask that reads as empty */
+    WITH_TEXT = 64,        /* a mask whose staged stand-in is a file */
 };
+
+enum staged_kind { STAGED_FILE, STAGED_WAY, STAGED_LISTING };
 
 enum placeholder_kind { AS_SOCKET, AS_FOLDER, AS_LINK, AS_FILE };

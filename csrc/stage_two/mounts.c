@@ -108,8 +108,22 @@ static void stage_passages(const struct records *setup, int blanks)
         must(symlinkat(text, blanks, path), "make the way to a grant:", path);
     }
     FOR_EACH(entry, setup, STAGE)
-        if (entry->number[0])
-            must(fchmodat(blanks, entry->text, 0111, 0), "make the way to a grant:", entry->text);
+        if (entry->number[0] != STAGED_FILE) {
+            mode_t mode = entry->number[0] == STAGED_LISTING ? READABLE_FOLDER_MODE : 0111;
+            must(fchmodat(blanks, entry->text, mode, 0), "make the way to a grant:", entry->text);
+        }
+}
+
+static void stage_texts(const struct records *setup, int blanks)
+{
+    char name[PATH_MAX];
+
+    FOR_EACH(file, setup, STAGE_TEXT) {
+        const char *text = split_record(file, name);
+        AUTO_CLOSE int fd = openat(blanks, name, O_WRONLY | O_CREAT | O_EXCL, READABLE_FILE_MODE);
+        if (fd < 0 || write(fd, text, strlen(text)) != (ssize_t)strlen(text))
+            fail("write the text of a mask", NULL);
+    }
 }
 
 static int build_backstage(const struct records *setup)
@@ -125,7 +139,10 @@ static int build_backstage(const struct records *setup)
     must(mknodat(blanks, "file", S_IFREG, 0), "make the blank file", NULL);
     must(mknodat(blanks, "empty", S_IFREG | 0444, 0), "make the empty file", NULL);
     must(mkdirat(blanks, "folder", 0), "make the blank folder", NULL);
+    must(mknodat(blanks, "readable-file", S_IFREG | READABLE_FILE_MODE, 0), "make a blank", NULL);
+    must(mkdirat(blanks, "readable-folder", READABLE_FOLDER_MODE), "make a blank", NULL);
     stage_passages(setup, blanks);
+    stage_texts(setup, blanks);
     umask(mask);
     must(mount(BLANKS, BLANKS, NULL, MS_BIND, NULL), "bind", BLANKS);
     must(remount(BLANKS, MS_RDONLY), "make read-only", BLANKS);

@@ -70,17 +70,20 @@ static void pin_if_writable(const struct view *view, const char *part)
 }
 
 static int mount_rule(const struct view *view, const struct record *rule, const char *path,
-                      const struct identity *found, bool has_passage)
+                      const struct identity *found, bool may_use_staged)
 {
-    char passage[24];
+    bool is_folder = found->type == S_IFDIR, has_text = rule->number[0] & WITH_TEXT;
+    char staged[24];
 
     /* Inside, a placeholder is an empty file, which upsets no program that copies the tree. */
     if (rule->kind == PROTECT)
         return found->is_placeholder ? cover(view, path, "empty") : make_read_only(view, path);
-    if (found->type != S_IFDIR)
-        return cover(view, path, "file");
-    snprintf(passage, sizeof passage, "%" PRIu64, rule->number[2]);
-    return cover(view, path, has_passage && rule->number[2] ? passage : "folder");
+    snprintf(staged, sizeof staged, "%" PRIu64, rule->number[2]);
+    if (may_use_staged && rule->number[2] && is_folder != has_text)
+        return cover(view, path, staged);
+    if (rule->number[0] & READABLE)
+        return cover(view, path, is_folder ? "readable-folder" : "readable-file");
+    return cover(view, path, is_folder ? "folder" : "file");
 }
 
 static int apply(const struct view *view, const struct record *rule, const struct identity *found,

@@ -15,7 +15,7 @@ bool is_rule(const struct record *record);
 enum state inspect(const struct view *view, const struct record *rule, const struct identity *pinned);
 
 /* Puts a rule on whatever its path leads to now, after making a placeholder if nothing is there.
- * A mask that comes `late` has no way through it, since its grants have gone. Fails with -1. */
+ * A mask that comes `late` is a plain blank, since its grants have gone. Fails with -1. */
 int enforce(const struct view *view, const struct record *rule, struct identity *pinned,
             bool late);
 

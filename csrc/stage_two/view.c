@@ -63,6 +63,13 @@ static bool is_local(const struct statfs *system)
     return false;
 }
 
+static bool has_blank_mode(const struct stat *file)
+{
+    mode_t readable = S_ISDIR(file->st_mode) ? READABLE_FOLDER_MODE : READABLE_FILE_MODE;
+
+    return !(file->st_mode & 0444) || (file->st_mode & 07777) == readable;
+}
+
 struct identity identify(const struct view *view, const char *path)
 {
     AUTO_CLOSE int fd = open_in_view(view, path, O_PATH);
@@ -83,7 +90,7 @@ struct identity identify(const struct view *view, const char *path)
         .changed = S_ISLNK(file.st_mode) ? changed : 0,
         .type = file.st_mode & S_IFMT,
         .read_only = read_only,
-        .is_blank = read_only && system.f_type == TMPFS_MAGIC && !(file.st_mode & 0444),
+        .is_blank = read_only && system.f_type == TMPFS_MAGIC && has_blank_mode(&file),
         .is_placeholder = is_placeholder(fd, &file),
         .is_local = is_local(&system),
         .is_layered = system.f_type == OVERLAYFS_SUPER_MAGIC,

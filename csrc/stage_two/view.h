@@ -11,6 +11,9 @@ struct view {
     int backstage; /* a tmpfs that no path leads to, with the blanks and the pins; or -1 */
 };
 
+/* The sticky bit tells a blank that can be read from the host's files on a tmpfs. */
+enum { READABLE_FILE_MODE = 01444, READABLE_FOLDER_MODE = 01555 };
+
 struct identity {
     uint64_t device, inode;
     uint64_t changed; /* of a symlink, whose number the next one may well get */

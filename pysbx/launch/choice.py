@@ -115,7 +115,7 @@ def _choose(
     profile: Profile, use: "Callable[[Plan, Bwrap | None], _T]", passed_over: list[str]
 ) -> "_T":
     """Call `use` with the best plan and bwrap that can start here."""
-    if lookouts and profile.globs:
+    if lookouts and (profile.globs or profile.hide_secrets):
         from pysbx.launch.stalls import check_scanned_mounts
 
         check_scanned_mounts(profile)

@@ -86,6 +86,8 @@ def _simplest(plan: Plan) -> Plan:
         full_disk=False,
         rules=(Rule("/", "read", "the probe"), Rule("/dev/full", "deny", "the probe")),
         globs=(),
+        hide_secrets=False,
+        git_write=False,
         network=Network("off" if plan.own_network else "on"),
         environment=Environment(),
         limits=Limits(),

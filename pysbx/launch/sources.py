@@ -26,6 +26,8 @@ def open_source(plan: Plan, mount: Mount) -> int:
     """Open what bwrap is to mount, following no link. Stage two checks the result."""
     if mount.kind == "substitute":
         return calls.memory_file(plan.substitutes[mount.target])
+    if mount.kind == "mask-file" and (text := plan.files.shown(mount.target)):
+        return calls.memory_file(text)
     if mount.source is None:
         return os.open(os.devnull, os.O_RDONLY)
     try:

@@ -15,7 +15,7 @@ from pysbx._interrupts import interruptibly
 from pysbx._native.calls import spawn
 from pysbx.paths.lookout import lookouts, remote_mounts
 from pysbx.paths.resolve import is_within, resolve
-from pysbx.profile.model import Profile
+from pysbx.profile.model import Glob, Profile
 
 # However short the timeout, a mount that is merely slow gets this long.
 _LEAST_SECONDS = 1.0
@@ -61,7 +61,8 @@ class MountWatch:
 def check_scanned_mounts(profile: Profile) -> None:
     """Under a MountWatch, try each remote mount that the scan for deny patterns could enter."""
     if isinstance(watch := lookouts.get(get_ident()), MountWatch) and watch.unasked_mounts():
-        for glob in profile.globs:
+        env_files = [Glob(profile.workspace, "**", "")] * profile.hide_secrets
+        for glob in (*profile.globs, *env_files):
             base = resolve(glob.base).path
             has_any_depth = "**" in glob.pattern
             for mount in [each for each in watch.unasked_mounts() if is_within(each, base)]:

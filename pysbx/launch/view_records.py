@@ -13,6 +13,8 @@ from pysbx.plan.spec import Descriptor, LaunchSpec
 from pysbx.profile.model import Stack
 
 _OPTIONAL, _NEEDS_PLACEHOLDER, _ALIAS, _UNFORESEEN, _UNLESS_LAYERED = 1, 2, 4, 8, 16
+_READABLE, _WITH_TEXT = 32, 64
+_STAGED_FILE, _STAGED_WAY, _STAGED_LISTING = range(3)
 
 
 def view_records(
@@ -36,7 +38,7 @@ def view_records(
     for path, (access, real) in policy.aliases.items():
         is_placeholder = real in policy.missing  # which bwrap alone does not mask
         if policy.access(real) == access and (view.is_mendable or not is_placeholder):
-            flags = _ALIAS | _OPTIONAL
+            flags = _ALIAS | _OPTIONAL | _READABLE * (policy.shown(real) is not None)
             records.append(
                 ("mask", path, flags, 0, 0) if access == "deny" else ("protect", path, flags, 0)
             )
@@ -107,9 +109,13 @@ def _stage_two_records(policy: FilePolicy, view: View) -> list[Record]:
     records: list[Record] = []
     staged: dict[str, str] = {}  # from a folder in the view to its stand-in among the blanks
     for kind, source, target, _ in view.by_stage_two:
-        if kind == "mask-passage":
+        if kind == "mask-passage" or (kind == "mask-file" and policy.shown(target)):
             staged[target] = number = str(len(staged) + 1)
-            records += [("stage", number, 1), (*_rule("mask", policy, target)[:-1], number)]
+            if text := policy.shown(target):
+                records.append(("stage-text", number + os.fsdecode(text), len(number)))
+            else:
+                records.append(("stage", number, _staged_folder(policy, target)))
+            records.append((*_rule("mask", policy, target)[:-1], number))
         elif kind in MASKS or kind == "protect":
             records.append(_rule("protect" if kind == "protect" else "mask", policy, target))
         elif kind == "pin":
@@ -124,10 +130,15 @@ def _stage_two_records(policy: FilePolicy, view: View) -> list[Record]:
             if kind == "link":
                 records.append(("stage-link", f"{path}{source}", len(os.fsencode(path))))
             else:
-                records.append(("stage", path, int(kind == "passage")))
+                way = _staged_folder(policy, target) if kind == "passage" else _STAGED_FILE
+                records.append(("stage", path, way))
         elif kind in ("seal", "seal-entries"):
             records.append(("seal-proc",) if kind == "seal-entries" else ("seal", target))
     return records
+
+
+def _staged_folder(policy: FilePolicy, path: str) -> int:
+    return _STAGED_WAY if policy.shown(path) is None else _STAGED_LISTING
 
 
 def _rule(keyword: str, policy: FilePolicy, path: str) -> Record:
@@ -138,6 +149,8 @@ def _rule(keyword: str, policy: FilePolicy, path: str) -> Record:
         # The layers may have deleted or replaced it. A socket there counts as no change.
         flags |= _UNFORESEEN | _OPTIONAL * (not flags)
         kind = kind if KINDS[kind] == "link" else 0
+    if entry.shown is not None:
+        flags |= _READABLE | _WITH_TEXT * bool(entry.shown)
     return (keyword, path, flags, kind, 0) if keyword == "mask" else (keyword, path, flags, kind)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pysbx.plan.files.mounts import BINDS, Mount, View
+from pysbx.plan.files.mounts import BINDS, MASKS, Mount, View
 from pysbx.plan.host import Bwrap
 
 MAX_ARGUMENTS = 9000
@@ -20,6 +20,7 @@ _WITHOUT_SOURCE = {
     "mask-passage": ("--perms", "0111", "--tmpfs"),
     "passage": ("--perms", "0111", "--dir"),
 }
+_READABLE_FILE, _READABLE_FOLDER = "1444", "1555"  # csrc/stage_two/view.h has the same
 # bwrap makes mount points inside these, so they become read-only only at the end.
 _READ_ONLY_AT_THE_END = ("empty", "mask-folder", "mask-passage")
 
@@ -38,8 +39,11 @@ def mount_arguments(
         if mount.kind in BINDS:
             arguments += _bind(mount, bwrap, number_of(mount))
         elif mount.kind in ("mask-file", "substitute"):
-            mode = "0000" if mount.kind == "mask-file" else "0644"
+            mask_mode = _READABLE_FILE if mount.target in view.readable_masks else "0000"
+            mode = mask_mode if mount.kind == "mask-file" else "0644"
             arguments += ["--perms", mode, "--ro-bind-data", str(number_of(mount))]
+        elif mount.kind in MASKS and mount.target in view.readable_masks:
+            arguments += ["--perms", _READABLE_FOLDER, "--tmpfs"]
         elif mount.kind == "link":
             arguments += ["--symlink", str(mount.source)]
         else:

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Mapping
 
-from pysbx._typing import NamedTuple
+from pysbx._typing import TYPE_CHECKING, NamedTuple
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.limits import java_options
 from pysbx.plan.network.model import NetworkPlan
 from pysbx.profile.model import Profile
+
+if TYPE_CHECKING:
+    from pysbx.profile.secret_values import SecretVariables
 
 Variables = dict[bytes, bytes]
 
@@ -19,6 +22,7 @@ class EnvironmentPlan(NamedTuple):
     assign: Mapping[bytes, bytes]
     append: Mapping[bytes, bytes]
     unusable_tmpdir: bytes | None
+    secrets: "SecretVariables | None"
 
     def apply(self, given: Variables | None, directory: str) -> Variables:
         """Return the variables for one command. `given` stands in for the launcher's own."""
@@ -29,6 +33,8 @@ class EnvironmentPlan(NamedTuple):
             variables = os.environb._data.copy() if self.inherit else {}  # type: ignore[attr-defined]
             if b"PWD" in variables:
                 variables[b"PWD"] = os.fsencode(directory)
+        if self.secrets:
+            self.secrets.remove_from(variables)
         for pattern in self.unset_patterns:
             import fnmatch
 
@@ -57,7 +63,16 @@ def plan_environment(profile: Profile, network: NetworkPlan, policy: FilePolicy)
         _encoded({**assign, **network.set_env, "PYSBX_SANDBOX": "1"}),
         _encoded(append),
         _unusable_tmpdir(policy),
+        _secret_variables(profile),
     )
+
+
+def _secret_variables(profile: Profile) -> "SecretVariables | None":
+    if not profile.hide_secrets:
+        return None
+    from pysbx.profile.secret_values import SecretVariables
+
+    return SecretVariables(profile.environment.keep)
 
 
 def _encoded(variables: Mapping[str, str]) -> Variables:

@@ -163,7 +163,8 @@ def _socket_rule(
 
 def _cannot_take_back(path: str, entry: Entry) -> ProfileError:
     action = f"deny {path}" if entry.access == "deny" else f"keep {path} read-only"
-    waiver = "pass --no-protect-metadata" if entry.source != "rule" else "drop that rule"
+    waivers = {"rule": "drop that rule", "secret": "pass --no-hide-secrets"}
+    waiver = waivers.get(entry.source, "pass --no-protect-metadata")
     return ProfileError(
         f"the Landlock backend cannot {action} ({entry.origin}): it lies inside a grant, "
         f"and Landlock only grants.",
@@ -175,7 +176,8 @@ def _cannot_take_back(path: str, entry: Entry) -> ProfileError:
 def refuse_what_needs_a_view(profile: Profile) -> None:
     if profile.globs:
         glob = profile.globs[0]
-        what, fix = f"deny the pattern {glob.pattern} ({glob.origin})", "drop the pattern"
+        verb = "deny" if glob.effect == "deny" else "apply"
+        what, fix = f"{verb} the pattern {glob.pattern} ({glob.origin})", "drop the pattern"
     elif profile.network.mode in ("loopback", "proxy"):
         what, fix = f"give a private network ({profile.network.mode})", "use --network off or on"
     elif profile.private_tmp:

@@ -36,7 +36,7 @@ def builtin_base(name: str, workspace: str) -> Base:
     temporary = [Rule("/tmp", "write", origin, temporary=True), *tmpdir_rules(origin)]
     rules = (Rule("/", "read", origin), *temporary, write_workspace)
     if name == "agent":
-        return Base(rules, network="loopback", switches=("git_write",))
+        return Base(rules, network="loopback", switches=("git_write", "hide_secrets"))
     return Base(rules)
 
 

@@ -7,7 +7,7 @@ from pysbx._errors import ProfileError
 from pysbx.paths.resolve import Resolved, is_within, resolve
 from pysbx.paths.typed import from_current_folder
 from pysbx.profile.builtin import Base
-from pysbx.profile.file_rules import deny_rules, grant_rule
+from pysbx.profile.file_rules import FILE_KEYS, rules_for
 from pysbx.profile.files import Chain, profile_folder, read_chain, read_default_chain
 from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
 from pysbx.profile.network import settle_network
@@ -82,6 +82,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         fake_root=last.get("fake_root", False),
         view=view,
         git_write=last.get("git_write", False),
+        hide_secrets=last.get("hide_secrets", False),
         optional=frozenset(last.keys() - named.keys()),
     )
 
@@ -95,14 +96,10 @@ def _file_rules(
         if any(setting.key == "private_tmp" for setting in tier):
             private_from = len(rules)
         for key, value, origin in tier:
-            if key == "deny":
-                literals, patterns = deny_rules(value, workspace, origin)
+            if key in FILE_KEYS:
+                literals, patterns = rules_for(key, value, workspace, origin)
                 rules += literals
                 globs += patterns
-            elif key in ("read", "write"):
-                rules.append(
-                    grant_rule(value, "read" if key == "read" else "write", workspace, origin)
-                )
     if private_tmp:
         if private_from and workspace == "/tmp":
             raise ProfileError(
@@ -151,4 +148,5 @@ def _environment(tiers: list[list[Setting]], clear: bool) -> Environment:
             unset.append(pattern)
             assigned = {name: assigned[name] for name in assigned if not fnmatchcase(name, pattern)}
         assigned.update(setting.value for setting in tier if setting.key == "set_env")
-    return Environment(tuple(assigned.items()), tuple(unset), clear)
+    keep = [setting.value for tier in tiers for setting in tier if setting.key == "keep_env"]
+    return Environment(tuple(assigned.items()), tuple(unset), clear, tuple(keep))

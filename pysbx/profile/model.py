@@ -6,6 +6,7 @@ from pysbx._typing import Literal, NamedTuple
 
 # "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
 Access = Literal["read", "write", "deny", "hidden", "private"]
+Effect = Literal["deny", "mask", "read", "except"]  # of a pattern
 NetworkMode = Literal["off", "loopback", "proxy", "on"]
 
 ALL_SOCKETS = "*"
@@ -18,12 +19,14 @@ class Rule(NamedTuple):
     temporary: bool = False  # /tmp or $TMPDIR, which everybody shares
     if_present: bool = False  # a missing path gets no placeholder
     private: bool = False  # what is written there never reaches the host
+    shown: bytes | None = None  # what a denied path reads as, unless reading it fails
 
 
 class Glob(NamedTuple):
     base: str  # an absolute folder, taken literally
     pattern: str  # relative to the base
     origin: str
+    effect: Effect = "deny"
 
 
 class Network(NamedTuple):
@@ -43,6 +46,7 @@ class Environment(NamedTuple):
     set: tuple[tuple[str, str], ...] = ()
     unset: tuple[str, ...] = ()
     clear: bool = False
+    keep: tuple[str, ...] = ()  # the patterns of the names that `hide_secrets` spares
 
 
 class Limits(NamedTuple):
@@ -124,6 +128,7 @@ class Profile(NamedTuple):
     fake_root: bool = False
     view: PrivateView = PrivateView()
     git_write: bool = False
+    hide_secrets: bool = False
     # The keys that only a built-in profile asked for. A host that lacks one starts without it.
     optional: frozenset[str] = frozenset()
     can_layer: bool = True  # false once a launch has found that overlays are impossible here

@@ -123,9 +123,14 @@ def _assignment(value: object) -> tuple[str, str]:
 
 # fmt: off
 _FILES = (
-    Option("read", ("-r", "--read"), _text, "PATH", "make a path readable, and not writable", True),
+    Option("read", ("-r", "--read"), _text, "PATH|GLOB", "allow reading, and not writing", True),
     Option("write", ("-w", "--write"), _text, "PATH", "make a path writable", True),
     Option("deny", ("-d", "--deny"), _text, "PATH|GLOB", "forbid reading and writing", True),
+    Option("mask", ("--mask",), _text, "PATH|GLOB", "show as empty, and forbid writing", True),
+    Option("exceptions", ("--except",), _text, "GLOB",
+           "leave paths out of what deny and mask patterns match", True),
+    Option("hide_secrets", ("--hide-secrets", "--no-hide-secrets"), _switch, None,
+           "hide credential files, .env files and secret variables, or do not"),
     Option("glob_depth", ("--glob-depth",), _count, "N", "scan at most N levels for each glob"),
     Option("protect_metadata", ("--no-protect-metadata",), _switch, None,
            "let the command write .git, .agents, .codex and .aws"),
@@ -164,6 +169,8 @@ _ENVIRONMENT = (
     Option("set_env", ("--set-env",), _assignment, "NAME=VALUE", "set a variable", True),
     Option("unset_env", ("--unset-env",), _variable_name, "NAME|PATTERN",
            "remove variables", True),
+    Option("keep_env", ("--keep-env",), _variable_name, "NAME|PATTERN",
+           "spare variables from --hide-secrets", True),
     Option("clear_env", ("--clear-env",), _switch, None, "inherit no variables"),
 )
 _LIMITS = (

@@ -37,17 +37,20 @@ def _files(plan: Plan) -> list[str]:
     if policy.unrestricted:
         return ["Files are unrestricted."]
     paths: dict[str, list[str]] = {"read": [], "write": [], "deny": [], "private": [], "kept": []}
+    masked = []
     reopened = []
     for path, entry in policy.changes:
         # A command chooses the names that a pattern matches, so they stay out of a prompt.
-        if entry.source not in ("glob", "view"):
+        if entry.source == "rule" and entry.shown is not None:
+            masked.append(path)
+        elif entry.source not in ("glob", "secret", "view"):
             is_kept = entry.access == "read" and policy.surrounding(path) == "write"
             paths["kept" if is_kept else entry.access].append(path)
             if policy.surrounding(path) == "deny":
                 reopened.append(path)
-    paths["deny"] += [
-        os.path.join(os.path.normpath(glob.base), glob.pattern) for glob in plan.profile.globs
-    ]
+    by_effect = {"deny": paths["deny"], "mask": masked, "read": paths["kept"], "except": reopened}
+    for glob in plan.profile.globs:
+        by_effect[glob.effect].append(os.path.join(os.path.normpath(glob.base), glob.pattern))
     if policy.access("/") == "hidden":
         sentences = [f"Only these paths can be read: {_listed(paths['read'] + paths['write'])}."]
     else:
@@ -61,6 +64,12 @@ def _files(plan: Plan) -> list[str]:
     if paths["deny"]:
         but = f", except {_listed(reopened)}" if reopened else ""
         sentences.append(f"These can be neither read nor written: {_listed(paths['deny'])}{but}.")
+    if masked:
+        sentences.append(f"These read as empty, and cannot be written: {_listed(masked)}.")
+    if plan.profile.hide_secrets:
+        sentences.append(
+            "Credential files and .env files read as empty, and secret variables are removed."
+        )
     if len(private := paths["private"]) == 1:
         sentences.append(f"{_listed(private)} is private, writable and starts empty.")
     elif private:

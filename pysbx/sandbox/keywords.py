@@ -13,6 +13,9 @@ class PolicyKeywords(TypedDict, total=False):
     read: _Paths
     write: _Paths
     deny: _Paths
+    mask: _Paths
+    exceptions: _Paths
+    hide_secrets: bool | None
     protect_metadata: bool | None
     git_write: bool | None
     glob_depth: int | None
@@ -33,6 +36,7 @@ class PolicyKeywords(TypedDict, total=False):
     allow_ptrace: bool | None
     set_env: Mapping[str, str] | Iterable[str] | None
     unset_env: Iterable[str] | None
+    keep_env: Iterable[str] | None
     clear_env: bool | None
     max_process_memory: int | str | None
     max_cpu_seconds: int | None

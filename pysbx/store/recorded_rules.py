@@ -8,7 +8,9 @@ from pysbx.plan.files.policy import Entry, FilePolicy
 from pysbx.profile.model import Profile
 from pysbx.store.fields import digest, encode, read_fields, write_fields
 
-Kind = Literal["write", "read", "refuse", "pin", "pattern", "metadata"]
+Kind = Literal["write", "read", "refuse", "pin", "pattern", "exception", "metadata"]
+
+_PATTERN_KINDS = {"deny": "pattern", "mask": "pattern", "except": "exception"}
 
 
 class Record(NamedTuple):
@@ -34,8 +36,9 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
         if is_within(path, workspace)
     ]
     records += [
-        Record("pattern", os.path.realpath(glob.base), glob.pattern, glob.origin)
+        Record(_PATTERN_KINDS[glob.effect], os.path.realpath(glob.base), glob.pattern, glob.origin)
         for glob in profile.globs
+        if glob.effect in _PATTERN_KINDS
     ]
     if profile.protect_metadata and not policy.unrestricted:
         records.append(Record("metadata", workspace, "", ""))

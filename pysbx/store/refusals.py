@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan.files.protections import PROTECTED_NAMES
+from pysbx.profile.patterns import Pattern
 from pysbx.store.changes import Difference
-from pysbx.store.patterns import Pattern
 from pysbx.store.recorded_rules import Record
 from pysbx.store.tree import parent
 
@@ -23,11 +23,6 @@ class Rules:
         self._store = store
         self._policies = [_Policy(records) for records in policies]
         records = sorted({each for policy in policies for each in policy})
-        self._patterns = [
-            (Pattern(each.path, each.pattern), f"it matches {each.origin} {each.pattern}")
-            for each in records
-            if each.kind == "pattern"
-        ]
         refused = [store, *[each.path for each in records if each.kind == "refuse"]]
         self._pinned = {each.path for each in records if each.kind == "pin"}
         self._pinned.update(folder for path in refused for folder in _above(path))
@@ -66,9 +61,9 @@ class Rules:
                 return verdict.origin
         if all(verdict.kind == "read" for verdict in verdicts):
             return f"it is not writable ({verdicts[0].origin})"
-        for pattern, origin in self._patterns:
-            if pattern.covers(path):
-                return origin
+        for policy in self._policies:
+            if match := policy.matching(path):
+                return f"it matches {match.origin} {match.pattern}"
         if path in self._pinned and not (
             change.is_folder and (change.was_folder or not change.old)
         ):
@@ -81,6 +76,16 @@ class _Policy:
         self._entries = {e.path: e for e in records if e.kind in ("write", "read", "refuse")}
         self._protects_metadata = any(each.kind == "metadata" for each in records)
         self._deciding = dict(self._entries)
+        self._patterns = {
+            each: Pattern(each.path, each.pattern)
+            for each in records
+            if each.kind in ("pattern", "exception")
+        }
+
+    def matching(self, path: str) -> Record | None:
+        """Return the first deny or mask pattern that covers a path, unless an exception does."""
+        found = [each for each, pattern in self._patterns.items() if pattern.covers(path)]
+        return found[0] if found and all(each.kind == "pattern" for each in found) else None
 
     def verdict(self, path: str, is_written: bool) -> Record:
         deciding = self._entries.get(path) or self._around(parent_of(path))

@@ -9,9 +9,9 @@ import pytest
 from pysbx import ProfileError, SandboxError
 from pysbx.plan.files.scan import find_matches
 from pysbx.profile.model import Glob
+from pysbx.profile.patterns import Pattern
 from pysbx.store import private
 from pysbx.store.leases import Leases
-from pysbx.store.patterns import Pattern
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ BAD_FILES = [
     ("deny = ['~\\.config']", "has \\ between its folders.\nwrite ~/.config"),
     ("deny = ['.env, .ssh']", "'.env, .ssh' looks like a list"),
     ("deny = ['!*.pub']", "deny in FILE: cannot use the pattern !*.pub"),
-    ("write = ['build/**']", "write in FILE: build/** is a pattern, and only a deny takes"),
+    ("write = ['build/**']", "write in FILE: build/** is a pattern, and a write grant takes"),
     ("set_env = ['NAME']", "set_env in FILE: 'NAME' has no value.\nwrite NAME=VALUE"),
     ("unset_env = ['A=b']", "is not the name of a variable"),
     ("deny_domains = ['*']", "deny_domains in FILE: "),

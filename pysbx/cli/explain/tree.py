@@ -53,19 +53,21 @@ def _line(name: str, access: str, rule: str) -> Text:
 def _tree(policy: FilePolicy) -> Tree:
     root = Tree(_line("/", policy.entries["/"].access, policy.entries["/"].origin))
     nodes = {"/": root}
-    matches: Counter[str] = Counter()
+    matches: Counter[tuple[str, str]] = Counter()
     for path, entry in sorted(policy.entries.items())[1:]:
         if entry.source == "glob":
-            matches[entry.origin] += 1
-            if matches[entry.origin] > _MAX_MATCHES_SHOWN:
+            matches[entry.access, entry.origin] += 1
+            if matches[entry.access, entry.origin] > _MAX_MATCHES_SHOWN:
                 continue
         above = parent_of(path)
         while above not in nodes:
             above = parent_of(above)
         name = path if above == "/" else path[len(above) + 1 :]
         origin = entry.origin + (", and cannot be created" if path in entry.placeholders else "")
+        if entry.shown is not None:
+            origin += "; it reads " + ("without its secrets" if entry.shown else "as empty")
         nodes[path] = nodes[above].add(_line(name, entry.access, origin))
-    for origin, count in matches.items():
+    for (access, origin), count in matches.items():
         if count > _MAX_MATCHES_SHOWN:
-            root.add(_line(f"{count - _MAX_MATCHES_SHOWN:,} more", "deny", origin))
+            root.add(_line(f"{count - _MAX_MATCHES_SHOWN:,} more", access, origin))
     return root

@@ -43,6 +43,10 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
         else:
             _grant_what_any_program_needs(policy)
         _show_what_the_network_needs(builder)
+        if profile.hide_secrets:
+            from pysbx.plan.files.secrets import hide_secrets
+
+            hide_secrets(builder)
         if profile.protect_metadata:
             protections.protect_metadata(builder)
         own_files.protect_own_files(builder)
@@ -50,9 +54,9 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             own_files.hide_ways_out(builder)
             own_files.hide_store(builder)
         if profile.globs:
-            from pysbx.plan.files.matches import deny_matches
+            from pysbx.plan.files.matches import enter_matches
 
-            deny_matches(builder)
+            enter_matches(builder)
         _drop_needless_denies(builder)
         # The next run trusts a symlink in the workspace's place, so none may get there.
         policy.pinned.add(profile.workspace)

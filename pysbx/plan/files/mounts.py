@@ -14,7 +14,7 @@ MountKind = Literal[
     "dev",  # the sandbox's own /dev
     "proc",  # the sandbox's own /proc
     "empty",  # an empty, read-only folder
-    "mask-file",  # a file that can be neither read nor written
+    "mask-file",  # a read-only file that is unreadable too, or has its entry's `shown` in it
     "mask-folder",  # the same for a folder
     "mask-passage",  # a masked folder that can still be walked through, to a grant below it
     "passage",  # a folder inside a masked one, on the way to a grant
@@ -55,6 +55,7 @@ class View(NamedTuple):
     fresh_proc: bool
     is_mendable: bool  # stage two makes every restriction, and so can the mender
     loose_links: tuple[str, ...]  # the symlinks that should be pinned, and cannot be
+    readable_masks: frozenset[str] = frozenset()
 
 
 def grant_mount(path: str, entry: Entry, fresh_proc: bool) -> Mount:

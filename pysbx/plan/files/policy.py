@@ -9,9 +9,9 @@ from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.paths.resolve import parent_of
 from pysbx.profile.model import Access
 
-# Who made an entry: the profile, a pattern, the protection of .git and its kin, the protection
-# of pysbx's own files, or the view itself.
-Source = Literal["rule", "glob", "metadata", "own", "view"]
+# Who made an entry: the profile, a pattern, the hiding of secrets, the protection of .git and its
+# kin, the protection of pysbx's own files, or the view itself.
+Source = Literal["rule", "glob", "secret", "metadata", "own", "view"]
 
 # What bwrap's --dev provides.
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     is_folder: bool = True
     placeholders: tuple[str, ...] = ()  # the missing parts of its path, topmost first
     placeholder: PlaceholderKind = "socket"  # what holds the last of those
+    shown: bytes | None = None  # what a denied path reads as, unless reading it fails
 
 
 class Skipped(NamedTuple):
@@ -76,6 +77,9 @@ class PathTable:
 
     def access(self, path: str) -> Access:
         return self.deciding(path)[1].access
+
+    def shown(self, path: str) -> bytes | None:
+        return self.deciding(path)[1].shown
 
     def surrounding(self, path: str) -> Access:
         """Return the access that a path would have without an entry of its own."""

@@ -40,7 +40,8 @@ class PolicyBuilder:
         self.policy.worst_case = _worst_case(found)
         for rule, place in found:
             earlier = self.rules.get(place.path)
-            if earlier is None or earlier[0].access != "deny":
+            is_tighter = rule.access == "deny" and earlier and earlier[0].shown is not None
+            if earlier is None or earlier[0].access != "deny" or is_tighter:
                 self.rules[place.path] = (rule, place)
         if self._has_view:
             self.policy.entries["/dev"] = Entry("private", "the sandbox's own /dev", "view")
@@ -48,7 +49,8 @@ class PolicyBuilder:
         for path in sorted(self.rules):
             self._add_rule(*self.rules[path])
         narrowed = any(rule.access != "write" for rule, _ in self.rules.values())
-        self.policy.unrestricted = self.profile.full_disk and not (narrowed or self.profile.globs)
+        narrowed |= self.profile.hide_secrets or bool(self.profile.globs)
+        self.policy.unrestricted = self.profile.full_disk and not narrowed
         # A planted link could be the very reason why a read rule has lost to a write rule.
         has_walls = not self.policy.unrestricted or any(rule.access != "write" for rule in rules)
         for rule, place in found:
@@ -58,7 +60,8 @@ class PolicyBuilder:
     def _check_rule_links(self, rule: Rule, place: Resolved) -> None:
         verb = _VERBS[rule.access]
         if link := self.replaceable_link(place, widens=rule.access == "write"):
-            fix = f"{verb} its target instead: {as_option('--' + rule.access, place.path)}"
+            flag = f"--{rule.access}" if rule.shown is None else "--mask"
+            fix = f"{verb} its target instead: {as_option(flag, place.path)}"
             if rule.temporary:
                 fix = f"set TMPDIR to its target, {place.path}"
             raise link_error(f"{verb} {rule.path} ({rule.origin})", link, fix)
@@ -88,7 +91,7 @@ class PolicyBuilder:
         elif path == "/" and rule.access == "deny":
             self.policy.entries[path] = NOTHING_GRANTED._replace(origin=rule.origin)
         elif rule.access in ("read", "deny"):
-            self.restrict(place, Entry(rule.access, rule.origin))
+            self.restrict(place, Entry(rule.access, rule.origin, shown=rule.shown))
         elif place.kind in ("file", "folder") or rule.access == "private":
             self.policy.entries[path] = Entry(
                 rule.access, rule.origin, "rule", place.kind != "file"

@@ -55,6 +55,7 @@ def plan_view(
         fresh_proc,
         traits.capabilities,
         tuple(sorted(link_pins - pinned)),
+        frozenset([path for path, entry in changes if entry.shown is not None]),
     )
 
 

@@ -58,6 +58,26 @@ def gitlinks(index: bytes, hash_size: int, shared: bytes = b"") -> Iterator[str]
     return (os.fsdecode(bytes(name)) for name in names if 0 < len(name) < MAX_PATH)
 
 
+def entry_of(index: bytes, name: bytes) -> tuple[bytes, int] | None:
+    """Return 32 bytes that end with a path's hash, and its flags with the extended ones after."""
+    if _is_compressed(index):
+        for hash_size in (20, 32):
+            for start, each, _ in _entries(index, hash_size):
+                if each == name:
+                    at = start + _HASH_AT + hash_size
+                    unused = 0 if index[at] & _EXTENDED else 0xFFFF
+                    return index[at - 32 : at], _number(index, at, 4) & ~unused
+        return None
+    at = _HEADER
+    while (at := index.find(name + b"\0", at + 1)) >= 0:
+        for size in (2, 4):
+            flags = _number(index, at - size, 2)
+            if flags & _LONG_NAME == len(name) and bool(flags >> 8 & _EXTENDED) == (size == 4):
+                extended = _number(index, at - 2, 2) if size == 4 else 0
+                return index[at - size - 32 : at - size], flags << 16 | extended
+    return None
+
+
 def shares_with(index: bytes, file_name: str) -> bool:
     """Say whether a file in the git folder is the other half of this index."""
     try:

@@ -1,4 +1,4 @@
-"""Match a deny pattern against a path that need not exist, as the scanner does on disk."""
+"""Match a pattern against a path that need not exist, as the scanner does on disk."""
 
 import os
 from functools import cache

@@ -1,0 +1,135 @@
+"""--hide-secrets, against the real kernel."""
+
+import pytest
+
+SECRET = "hunter2-planted"
+WHOLE = (
+    *(".ssh/id_ed25519", ".ssh/work/deploy key", ".gnupg/private-keys-v1.d/a.key", ".netrc"),
+    *(".git-credentials", ".config/gh/hosts.yml", ".aws/credentials", ".aws/sso/cache/a.json"),
+    *(".config/gcloud/credentials.db", ".azure/msal_token_cache.json", ".kube/config"),
+    *(".docker/config.json", ".terraform.d/credentials.tfrc.json", ".pypirc", ".vault-token"),
+    *(".cargo/credentials.toml", ".gem/credentials", ".cache/huggingface/token", ".pgpass"),
+    *(".config/google-chrome/Profile 1/Cookies", ".mozilla/firefox/a.default/logins.json"),
+    *(".local/share/keyrings/login.keyring", ".password-store/a.gpg", ".bash_history"),
+    *(".zsh_history", ".psql_history", ".local/share/fish/fish_history", ".codex/auth.json"),
+    *(".claude/.credentials.json", ".claude.json.backup", ".gemini/oauth_creds.json"),
+)
+MIXED = {
+    ".npmrc": f"registry=https://setting.example.org/\r\n//example.org/:_authToken={SECRET}\r\n",
+    ".config/pip/pip.conf": f"[global]\nindex-url = https://me:{SECRET}@setting.example.org/\n",
+    ".m2/settings.xml": f"<s><url>setting</url><password>\n{SECRET}</password></s>",
+    ".gradle/gradle.properties": f"signingKey=a\\\n{SECRET}\nsetting=1\n",
+    ".gitconfig": f"[user]\n\tname = setting\n[github]\n\ttoken = {SECRET}\n",
+}
+SETTINGS = (".ssh/config", ".ssh/known_hosts", ".ssh/id_ed25519.pub", ".aws/config")
+ENV_FILES = (".env", ".env.local", "apps/web/é/.env.production", "docker/prod.env")
+
+
+def plant(sbx):
+    for name in WHOLE:
+        sbx.write(sbx.home / name, SECRET)
+    for name, content in MIXED.items():
+        sbx.write(sbx.home / name, content)
+    for name in SETTINGS:
+        sbx.write(sbx.home / name, "setting")
+    for name in ENV_FILES:
+        sbx.write(name, f"A={SECRET}")
+
+
+def search(sbx, text, *options, **keywords):
+    """The files that hold a text, as found by a search that must meet no unreadable one."""
+    folders = (sbx.home, sbx.workspace, sbx.outside)
+    words = ("grep", "-rl", "--exclude-dir=state", text, *folders)
+    result = sbx.run(*options, "--", *words, **keywords)
+    assert "grep:" not in result.stderr
+    return {line.split("/", 5)[5] for line in result.stdout.splitlines()}
+
+
+@pytest.mark.parametrize("options", [("-p", "agent"), ("-p", "full-access", "--hide-secrets")])
+def test_no_planted_secret_can_be_read_and_the_settings_beside_them_can(sbx, options):
+    plant(sbx)
+    assert search(sbx, SECRET) == {*WHOLE, *MIXED, *ENV_FILES}
+    assert search(sbx, SECRET, *options) == set()
+    assert search(sbx, "setting", *options) == {*MIXED, *SETTINGS}
+    assert (sbx.home / ".ssh/id_ed25519").read_text() == SECRET
+
+
+def test_stores_are_found_through_variables_and_symlinks(user_sbx):
+    sbx, out = user_sbx, user_sbx.outside
+    names = ("xdg/gh/hosts.yml", "gpg/key", "k1", "k2", "google.json", "dot/netrc", "dot/id_rsa")
+    for name in names:
+        sbx.write(out / name, SECRET)
+    sbx.write(out / "dot/config", "setting")
+    (sbx.home / ".ssh").mkdir()
+    for link, target in {
+        ".netrc": "netrc",
+        ".ssh/id_rsa": "id_rsa",
+        ".ssh/config": "config",
+    }.items():
+        (sbx.home / link).symlink_to(out / "dot" / target)
+    (sbx.home / ".bash_history").symlink_to("/dev/null")
+    env = {"XDG_CONFIG_HOME": f"{out}/xdg/", "GNUPGHOME": out / "gpg"}
+    env |= {"KUBECONFIG": f"{out}/k1:{out}/k2", "GOOGLE_APPLICATION_CREDENTIALS": out / names[4]}
+    assert search(sbx, SECRET, env=env) == set(names)
+    assert search(sbx, SECRET, "--hide-secrets", env=env) == set()
+    assert sbx.sh("cat ~/.ssh/config", "--hide-secrets", env=env).stdout == "setting"
+
+
+def test_a_rule_that_names_a_secret_brings_back_that_one_alone(user_sbx):
+    plant(user_sbx)
+    options = ["--hide-secrets", "-r", "~/.aws/", "-r", "~/.ssh/id_ed25519", "-r", "~"]
+    options += ["-r", "**/.env.p*", "--except", ".env.local", "-r", "**/prod*", "-w", "~/.cargo"]
+    assert search(user_sbx, SECRET, *options) == {
+        *(".aws/credentials", ".aws/sso/cache/a.json", ".ssh/id_ed25519"),
+        *("apps/web/é/.env.production", ".env.local"),
+    }
+
+
+def test_explain_lists_what_is_hidden_and_shows_no_value(user_sbx):
+    plant(user_sbx)
+    told = user_sbx.explain("--hide-secrets", env={"MY_TOKEN": SECRET})
+    hidden = {rule["path"] for rule in told["rules"] if rule["access"] == "deny"}
+    assert {str(user_sbx.home / ".ssh"), str(user_sbx.workspace / ".env")} <= hidden
+    assert any("MY_TOKEN" in note for note in told["notes"])
+    assert SECRET not in str(told)
+
+
+def test_secret_variables_are_removed_unless_they_are_kept_or_set(user_sbx):
+    env = {"GITHUB_TOKEN": "1", "DATABASE_URL": "postgres://me:pw@db/x", "NPM_TOKEN": "2"}
+    env |= {"SITE": "https://me@example.org:8/a@b", "API_KEY": "3"}
+    script = 'echo "$GITHUB_TOKEN,$DATABASE_URL,$NPM_TOKEN,$SITE,$API_KEY"'
+    options = ("--hide-secrets", "--keep-env", "NPM_*", "--set-env", "API_KEY=4")
+    assert user_sbx.sh(script, *options, env=env).stdout == f",,2,{env['SITE']},4\n"
+    assert user_sbx.sh(script, env=env).stdout == ",".join(env.values()) + "\n"
+    program = """
+        import os
+        box = pysbx.Sandbox(hide_secrets=True)
+        print(box.run(["env"], env={**os.environ, "OWN_TOKEN": "5"}, capture_output=True).stdout)
+    """
+    printed = user_sbx.api(program, env=env).stdout
+    assert "OWN_TOKEN=5" in printed
+    assert "GITHUB_TOKEN" not in printed
+
+
+@pytest.mark.parametrize("index", ["--index-version=2", "--index-version=4", "--split-index"])
+def test_git_sees_no_tracked_file_as_emptied_and_templates_stay_readable(user_sbx, index):
+    sbx = user_sbx
+    tracked = (".env.example", "web/.env.test", "web/.env.edited", "web/.env.skipped")
+    for name in tracked:
+        sbx.write(name, "A=setting\n")
+    sbx.write("venv/.env/pyvenv.cfg", "setting")
+    sbx.host("sh", "-c", "git init -q && git add . && git commit -qm one", check=True)
+    sbx.git("update-index", "--skip-worktree", "web/.env.skipped")
+    sbx.git("update-index", index)
+    sbx.write("web/.env.skipped", SECRET)
+    sbx.write(".env", SECRET)
+    options = ("--hide-secrets", "-w", ".git")
+    assert sbx.sh("git status --short", *options).stdout == "?? .env\n"
+    assert search(sbx, "setting", *options) == {*tracked[:3], "venv/.env/pyvenv.cfg"}
+
+    sbx.write("web/.env.edited", SECRET)
+    sbx.sh("git add .env; git commit -qam two; git commit -qm two", *options)
+    assert sbx.git("show", "HEAD:web/.env.edited").stdout == "A=setting\n"
+    # Having made git track it, a command still cannot read it.
+    reads = [f"assert not open({name!r}).read()" for name in (".env", *tracked[:1:-1])]
+    assert sbx.attempt(reads, *options) == ["ok", "ok", "EACCES"]
