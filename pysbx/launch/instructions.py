@@ -65,6 +65,9 @@ def _encode_setting(plan: Plan, command: Command) -> bytes:
     """Encode the folder, the places where the program may be, and the variables."""
     program, directory = command.arguments[0], command_directory(plan, command)
     variables = plan.environment.apply(_given_variables(plan, command, directory), directory)
+    if extra := command.extra_variables:  # which win over set_env, and over no other rule
+        preset = {os.fsencode(name) for name, _ in plan.profile.environment.set}
+        variables |= {name: extra[name] for name in preset & extra.keys() & variables.keys()}
     folders = variables.get(b"PATH", b"/bin:/usr/bin").split(b":")
     places = [program] if b"/" in program else [(at or b".") + b"/" + program for at in folders]
     fields = [b"directory", os.fsencode(directory)]

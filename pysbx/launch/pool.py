@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import select
 import signal
 
 from pysbx._errors import SandboxClosedError, sandbox_ended
@@ -41,6 +42,17 @@ class Pool:
         if self.session.owner != os.getpid():
             self.require_owner()
         return Execution(self.session, self._idle_keeper() or self._new_keeper(), self._take_back)
+
+    def has_ended(self) -> bool:
+        """Say whether no command can start any more. PID 1 is silent until it hangs up."""
+        if self._closed or self.session.owner != os.getpid():
+            return True
+        poller = select.poll()
+        try:
+            poller.register(self.session.channel.fileno(), select.POLLIN)
+        except ValueError:  # it has been closed
+            return True
+        return bool(poller.poll(0))
 
     def require_open(self) -> None:
         self.require_owner()

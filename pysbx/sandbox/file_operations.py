@@ -19,6 +19,7 @@ DEFAULT_MAX_SIZE = 2**30
 PIECE_BYTES = 2**22  # how much is written before asking how it went
 
 _PATH_MAX = 4096
+_MAX_LINKS = 40
 _MAX_LISTING_BYTES = 2**26
 _QUICK_READ_BYTES = 2**18  # a larger read is kept off the event loop
 _STATUS = struct.Struct("7Q6q")
@@ -85,6 +86,23 @@ def status_of(
 ) -> Steps[os.stat_result]:
     """Return a path's mode, size, owner and times, as a command sees them."""
     return (yield from describe(servers, path, follow_symlinks))[0]
+
+
+def realpath(servers: FileServers, path: Path) -> Steps[str]:
+    """Return an absolute path with no symlink in it. What is missing is kept as it is written."""
+    found, links = "/", 0
+    pending = os.fsdecode(_encoded(servers, os.fspath(path) or ".")).split("/")[::-1]
+    while pending:
+        found = os.path.normpath(os.path.join(found, name := pending.pop()))
+        if name in ("", ".", ".."):
+            continue
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if text := (yield from describe(servers, found, False))[1]:
+                if (links := links + 1) > _MAX_LINKS:
+                    raise error_for(errno.ELOOP, path)
+                found = "/" if text.startswith("/") else os.path.dirname(found)
+                pending += text.split("/")[::-1]
+    return found
 
 
 def listdir(servers: FileServers, path: Path = ".") -> Steps[list[str]]:

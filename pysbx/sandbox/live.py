@@ -39,6 +39,16 @@ class LiveSandbox(Runner):
     def layers(self) -> dict[str, Layer]:
         return dict(self._pool.session.layers)
 
+    @property
+    def cwd(self) -> str:
+        """The folder in which commands start and relative paths begin, as they see it."""
+        return self._pool.session.plan.directory
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, or has ended in any other way."""
+        return self._pool.has_ended()
+
     def describe(self) -> str:
         """Return what is enforced, in a few sentences for a model's prompt."""
         return describe(self._pool.session.spec)

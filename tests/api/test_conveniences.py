@@ -24,6 +24,12 @@ def test_extra_env_brings_back_nothing_that_the_policy_removes(workspace, monkey
     assert sorted(done.stdout.split()) == ["PYSBX_SANDBOX=1", "YES=1"]
 
 
+def test_extra_env_wins_over_set_env(workspace):
+    box = pysbx.Sandbox(set_env={"A": "policy", "B": "policy"})
+    done = box.run("echo $A $B", shell=True, extra_env={"A": "call"}, capture_output=True)
+    assert done.stdout == b"call policy\n"
+
+
 def test_the_dropped_bytes_of_both_streams_are_counted(live):
     script = "head -c 1000 /dev/zero; head -c 17 /dev/zero >&2"
     assert live.run(script, shell=True, capture_output=True, max_output=10).dropped_bytes == 997

@@ -237,3 +237,14 @@ def test_under_a_random_policy_it_can_do_what_a_command_can(sbx, seed):
     question = [list(ROOT_ACCESS)[seed % 4], rules, list(map(str, paths + tree.folders))]
     program = f"{OUTCOME}\nOUTCOME = {OUTCOME!r}\n{COMPARISON}"
     assert sbx.api(program, input=json.dumps(question)).stdout == "[]\n"
+
+
+def test_realpath_agrees_with_python(live, workspace):
+    os.makedirs("a/b")
+    Path("file").touch()
+    links = {"a/in": "b", "a/up": "../gone", "top": workspace / "a/in", "loop": "loop"}
+    for link, text in links.items():
+        os.symlink(text, link)
+    for path in ("", "/", "//..", "top/", "top/..", "a/up/x/../y", "file/x", "gone/../top/x"):
+        assert live.files.realpath(path) == os.path.realpath(path)
+    assert number_of(live.files.realpath, "loop/x") == errno.ELOOP

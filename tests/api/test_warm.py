@@ -179,3 +179,13 @@ def test_the_sandbox_serves_on_after_a_command_has_killed_idle_keepers_too(live)
         done = live.run(['kill -KILL "$@"; sleep 300', "sh", *keepers], shell=True)
         assert done.returncode == -signal.SIGKILL
         assert live.run("true").returncode == 0
+
+
+def test_it_knows_its_folder_and_whether_it_has_ended(workspace, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(workspace / "state"))
+    with pysbx.Sandbox().start(session="one") as live, pysbx.attach("one") as other:
+        assert live.cwd == other.cwd == str(workspace)
+        assert other.run("kill -9 $$", shell=True).returncode == -9
+        assert (live.closed, other.closed) == (False, False)
+        live.close()
+        assert (live.closed, other.closed) == (True, True)
