@@ -247,18 +247,25 @@ def attribute(file: str | int, name: str) -> bytes | None:
 
 
 def remove_tree(path: str) -> None:
-    """Remove a folder of the store that nothing uses, of any depth and with any modes."""
+    """Remove a folder that nothing uses, of any depth and with any modes.
+
+    If a process does move a part of it meanwhile, this fails before it can climb out of the folder.
+    """
+    above: list[os.stat_result] = []
     fd = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
     levels = [[os.path.basename(path)]]  # the folders that are still to go, at each depth
     try:
         while levels[0]:
             if levels[-1]:
+                above.append(os.fstat(fd))
                 fd, left = _open_to_empty(fd, levels[-1][-1]), fd
                 os.close(left)
                 levels.append(_unlink_files(fd))
             else:
                 fd, left = os.open("..", os.O_RDONLY, dir_fd=fd), fd
                 os.close(left)
+                if not os.path.samestat(os.fstat(fd), above.pop()):
+                    raise OSError(errno.EBUSY, os.strerror(errno.EBUSY), path)
                 levels.pop()
                 os.rmdir(levels[-1].pop(), dir_fd=fd)
     finally:

@@ -1,8 +1,12 @@
 """The sandbox that an adapter makes when it is given none. It needs no framework."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from pysbx.integrations._support import needs_extra
+from pysbx.store import tree
 
 
 def test_a_missing_framework_names_the_extra():
@@ -62,3 +66,19 @@ def test_it_is_removed_whatever_happens_and_never_too_early(user_sbx):
         assert count() == 0
     """
     user_sbx.api(code, env={"TMPDIR": user_sbx.outside})
+
+
+def test_a_folder_that_moves_during_the_removal_does_not_lead_outside(tmp_path, monkeypatch):
+    for folder in ("scratch/a/one", "scratch/a/two", "scratch/b"):
+        (tmp_path / folder).mkdir(parents=True)
+    unlink_files = tree._unlink_files
+
+    def move_up(fd):
+        here = Path(os.readlink(f"/proc/self/fd/{fd}"))
+        if here.parent.name == "a":
+            here.rename(tmp_path / "scratch" / here.name)
+        return unlink_files(fd)
+
+    monkeypatch.setattr(tree, "_unlink_files", move_up)
+    with pytest.raises(OSError, match="busy"):
+        tree.remove_tree(str(tmp_path / "scratch"))
