@@ -1,6 +1,6 @@
 """Run a command under a permission profile on Linux.
 
-The names in `__all__` are the whole public interface. Every submodule is private.
+The public interface is the names in `__all__`, and the adapters in `pysbx.integrations`.
 """
 
 from pysbx._errors import ProfileError, SandboxClosedError, SandboxError

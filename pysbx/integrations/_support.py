@@ -5,10 +5,11 @@ import fcntl
 import functools
 import glob
 import os
+import shutil
 import stat
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pysbx
@@ -40,7 +41,7 @@ class Scratch:
     """
 
     def __init__(self) -> None:
-        parent = _parent_folder()
+        self.parent = parent = _parent_folder()
         _remove_abandoned(parent)
         folder = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
         lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -49,8 +50,12 @@ class Scratch:
         self._remove = weakref.finalize(Scratch, _remove, folder, lock, os.getpid())
         self.home = os.path.join(folder, "home")
         self.workspace = os.path.join(folder, "workspace")
-        os.mkdir(self.home)
+        self._programs = os.path.join(self.home, ".local/bin")
+        os.makedirs(self._programs)
         os.mkdir(self.workspace)
+        # Models call `python`, which Debian and Ubuntu lack. The system's own comes first.
+        if python := shutil.which("python3", path=_SYSTEM_PATH):
+            os.symlink(python, os.path.join(self._programs, "python"))
 
     def sandbox(self, **policy: Any) -> pysbx.Sandbox:
         """Return the default policy, in which each keyword replaces the default of its name.
@@ -58,19 +63,54 @@ class Scratch:
         It is an allow-list: the system's folders, these two, a private /tmp, a loopback of its own
         and three variables.
         """
+        path = f"{_SYSTEM_PATH}:{self._programs}"
         defaults: dict[str, Any] = {
             "write": [self.home],
             "deny": [*_private_paths("/etc")],
             "protect_metadata": False,  # No program of the host will open this workspace.
             "network": "loopback",
             "clear_env": True,
-            "set_env": {"HOME": self.home, "LANG": "C.UTF-8", "PATH": _SYSTEM_PATH},
+            "set_env": {"HOME": self.home, "LANG": "C.UTF-8", "PATH": path},
         }
         return pysbx.Sandbox("minimal", workspace=self.workspace, **defaults | policy)
 
     def remove(self) -> None:
         """Remove both folders. Close every sandbox that uses them first."""
         self._remove()
+
+
+class Running:
+    """A warm sandbox of `sandbox`, or of what it returns for a new `Scratch`.
+
+    It lasts until `close()` or the end of the program. Both calls block.
+    """
+
+    def __init__(
+        self,
+        sandbox: pysbx.Sandbox | Callable[[Scratch], pysbx.Sandbox] | None,
+        session: str | None = None,
+    ) -> None:
+        with contextlib.ExitStack() as owned:
+            if not isinstance(sandbox, pysbx.Sandbox):
+                scratch = Scratch()
+                owned.callback(scratch.remove)
+                sandbox = sandbox(scratch) if sandbox else scratch.sandbox()
+            self.live = owned.enter_context(sandbox.start(session=session))
+            self._close = weakref.finalize(Running, owned.pop_all().close)
+
+    def close(self) -> None:
+        self._close()
+
+
+def check_sandbox(sandbox: object) -> None:
+    """Refuse an adapter's argument that is neither a policy nor None."""
+    if sandbox is not None and not isinstance(sandbox, pysbx.Sandbox):
+        raise TypeError(f"expected a pysbx.Sandbox or None, and got {sandbox!r:.100}")
+
+
+def exit_status(returncode: int) -> int:
+    """Return what a shell would report: 128 + N for a command that died of signal N."""
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def _parent_folder() -> str:
