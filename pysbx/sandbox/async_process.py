@@ -24,8 +24,9 @@ class AsyncProcess(StartedCommand):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         stdin, *outputs = self._pipes
-        self.stdin = stdin and Writer(stdin, launch.request)
-        self.stdout, self.stderr = [pipe and Reader(pipe, launch.request) for pipe in outputs]
+        request = launch.request
+        self.stdin = Writer(stdin, request) if stdin else None
+        self.stdout, self.stderr = [Reader(pipe, request) if pipe else None for pipe in outputs]
         self._output: tuple[Any, Any] | None = None
         self._following = Turns()
 
