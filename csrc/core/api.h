@@ -84,7 +84,8 @@ enum sbx_request {
     SBX_DISCARD,    /* descriptors: pipes that leftover processes still write to */
     SBX_NEW_KEEPER, /* descriptor: the new keeper's channel */
     SBX_OPEN_PTY,   /* make a pty in the view's /dev/pts, for the next command */
-    SBX_FORGET      /* report each denied call again, even if this command has made it before */
+    SBX_FORGET,     /* report each denied call again, even if this command has made it before */
+    SBX_BEGIN       /* the first of all: stdin now has the instructions. descriptors: locks */
 };
 
 enum sbx_event {

@@ -10,6 +10,7 @@
 #include "stage_two/walls.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -50,11 +51,36 @@ static int take_signals(void)
     return (int)must(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals", NULL);
 }
 
+/* The launcher goes on planning while bwrap works, and may yet decide against this sandbox. */
+static void wait_for_instructions(void)
+{
+    struct pollfd watched[] = {{SBX_CHANNEL_FD, POLLIN, 0}, {SBX_OWNER_FD, POLLIN, 0}};
+
+    must(poll(watched, 2, -1), "wait for the instructions", NULL);
+    if (!watched[0].revents)
+        _exit(1);
+}
+
+/* They stay open for good, so that the locks on placeholders and layers outlast every process. */
+static void take_locks(void)
+{
+    struct request request;
+
+    errno = EPROTO;
+    if (!receive_request(&request) || request.header.kind != SBX_BEGIN)
+        fail("read the instructions", NULL);
+    errno = EMFILE;
+    if (request.lost_fds)
+        fail("take the launcher's locks", NULL);
+}
+
 static void read_setup(struct records *setup)
 {
+    wait_for_instructions();
     must(read_records(STDIN_FILENO, setup), "read the instructions", NULL);
     FOR_EACH(record, setup, KEEP_BELOW)
         must(close_between((unsigned)record->number[0], ~0u), "close stray descriptors", NULL);
+    take_locks();
     FOR_EACH(record, setup, UNLINK)
         must(unlink(record->text), "remove", record->text);
 }

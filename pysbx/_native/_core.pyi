@@ -28,6 +28,7 @@ class _Library:
     SBX_NEW_KEEPER: int
     SBX_OPEN_PTY: int
     SBX_FORGET: int
+    SBX_BEGIN: int
     SBX_ACTION_SIZE: int
     SBX_IS_FOLDER: int
     SBX_IS_NULL: int

@@ -22,13 +22,18 @@ def open_exact(path: str, flags: int = O_PATH) -> int:
 def memory_file(content: bytes = b"") -> int:
     fd = checked(lib.sbx_memfd(b"pysbx"))
     try:
-        written = 0
-        while written < len(content):
-            written += os.pwrite(fd, content[written:], written)
+        fill(fd, content)
     except BaseException:
         os.close(fd)
         raise
     return fd
+
+
+def fill(fd: int, content: bytes) -> None:
+    """Write the content of an empty file, and leave its position at the start."""
+    written = 0
+    while written < len(content):
+        written += os.pwrite(fd, content[written:], written)
 
 
 def pidfd_of_self() -> int:

@@ -52,7 +52,7 @@ def _find_system(plan: Plan, passed_over: list[str]) -> Bwrap | None:
         elif _could_be_planted(named, path, plan.files.worst_case):
             passed_over.append(f"{named} is where the command can write")
         else:
-            words = _ask(path, _identity(os.stat(path)), "--version").split()
+            words = _ask(path, file_identity(os.stat(path)), "--version").split()
             return Bwrap(path, bundled=False, version=words[-1][:20] if words else "unknown")
     passed_over.append("no usable bwrap is on PATH")
     return None
@@ -77,14 +77,14 @@ def _could_be_planted(named: str, path: str, policy: PathTable) -> bool:
 
 
 def _if_capable(system: Bwrap, passed_over: list[str]) -> Iterator[Bwrap]:
-    options = _ask(system.path, _identity(os.stat(system.path)), "--help").split()
+    options = _ask(system.path, file_identity(os.stat(system.path)), "--help").split()
     if missing := [option for option in ("--as-pid-1", "--perms") if option not in options]:
         passed_over.append(f"{system.path} lacks {' and '.join(missing)}")
     else:
         yield system._replace(binds_descriptors="--ro-bind-fd" in options)
 
 
-def _identity(status: os.stat_result) -> _Identity:
+def file_identity(status: os.stat_result) -> _Identity:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -106,7 +106,7 @@ def open_bundled() -> int:
     fd = os.open(_native.BWRAP, os.O_RDONLY)
     try:
         # Any write moves the change time, which no user can set back.
-        identity = _identity(os.fstat(fd))
+        identity = file_identity(os.fstat(fd))
         if identity != _verified:
             _check_digest(fd)
             _verified = identity

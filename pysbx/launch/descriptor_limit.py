@@ -14,7 +14,7 @@ from pysbx.plan.spec import LaunchSpec
 _RLIMIT_NOFILE = 7
 _UNLIMITED = 2**64 - 1
 # A launch with no more than this does without, so that it never touches the limit.
-_FEW = 32
+FEW_DESCRIPTORS = 32
 
 _lock = _thread.allocate_lock()
 _borrowers = 0
@@ -33,7 +33,7 @@ def room_for(spec: LaunchSpec) -> ExitStack:
     global _borrowers, _own_limit  # noqa: PLW0603
     count = len(spec.descriptors)
     with ExitStack() as room:
-        if count > _FEW and count * 4 > _soft_limit():
+        if count > FEW_DESCRIPTORS and count * 4 > _soft_limit():
             import resource
 
             with _lock:
@@ -43,7 +43,7 @@ def room_for(spec: LaunchSpec) -> ExitStack:
                 _borrowers += 1
             room.callback(_give_back)
             # The spawn may need a second copy of each descriptor.
-            _occupy_numbers_below(min(_own_limit, hard - 2 * count - _FEW), room)
+            _occupy_numbers_below(min(_own_limit, hard - 2 * count - FEW_DESCRIPTORS), room)
         return room.pop_all()
 
 

@@ -31,26 +31,19 @@ class Mender:
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)
         self._lock = _thread.RLock()
-        self._line: _socket.socket | None = None
         self._pid: int | None = None
         self._alerts: dict[Alert, None] = {}
         self._unanswered = 0
         self._loss: Alert | None = None
         self.is_listening = False
 
-    def take_line(self) -> int:
-        """Return stage two's end of the line over which it briefs the mender."""
-        self._line, theirs = socket_pair()
-        return theirs.detach()
-
-    def start(self, instructions: int, log: int, owner: int) -> None:
-        """Start it, with three of the descriptors that stage two has."""
-        assert self._line
-        descriptors = [instructions, log, log, self._theirs.fileno(), owner, self._line.fileno()]
+    def start(self, instructions: int, log: int, owner: int, line: int) -> None:
+        """Start it, with three descriptors that stage two has too, and the line between the two."""
+        descriptors = [instructions, log, log, self._theirs.fileno(), owner, line]
         try:
             self._pid = calls.spawn(_native.STAGE_TWO, ["pysbx-stage-two", "mend"], descriptors)
         finally:
-            self._close_its_ends()  # or stage two would wait for ever for a mender that failed
+            self._theirs.close()
         self.is_listening = True
 
     def ask(self) -> None:
@@ -94,16 +87,11 @@ class Mender:
     def close(self) -> None:
         with self._lock:
             self.is_listening = False
-            self._close_its_ends()
+            self._theirs.close()
             self._socket.shutdown(_socket.SHUT_RDWR)
             self._socket.close()
             if self._pid:
                 calls.reap(self._pid)
-
-    def _close_its_ends(self) -> None:
-        self._theirs.close()
-        if self._line:
-            self._line.close()
 
     def _wait_for_news(self, may_end: bool = False) -> None:
         if self._poller.poll(_PATIENCE_MS):

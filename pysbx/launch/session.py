@@ -5,23 +5,19 @@ from __future__ import annotations
 import atexit
 import errno
 import os
-import signal
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from pysbx import _native
-from pysbx._errors import SHORTAGES
 from pysbx._native import calls
-from pysbx._native.calls import spawn
 from pysbx._typing import TYPE_CHECKING
 from pysbx.launch import events
-from pysbx.launch.bwrap import open_bundled
-from pysbx.launch.channel import Channel, socket_pair
-from pysbx.launch.failures import NotExecutedError, SetupError, stage_two_error
+from pysbx.launch.channel import Channel
+from pysbx.launch.failures import SetupError, stage_two_error
 from pysbx.launch.mender import Mender
 from pysbx.launch.placeholders.holder import Placeholders
 from pysbx.launch.placeholders.removal import remove_from_layers
 from pysbx.launch.setup_records import encode_setup
 from pysbx.launch.sources import open_source, view_error
+from pysbx.launch.stage_one import StageOne, outline_of
 from pysbx.plan.files.mounts import Mount
 from pysbx.plan.files.planted import Survey
 from pysbx.plan.spec import Descriptor, LaunchSpec
@@ -36,20 +32,22 @@ if TYPE_CHECKING:
     from pysbx.store.leases import Leases
 
 
-_LAST_WORDS_MS = 5000
-_SETUP_CHECK_MS = 100
-
-
 class Session:
     """Carries a LaunchSpec out. Once made, its stage two is ready for a command.
 
     `streams` are the host files that the spec's needs speak of. They stay the caller's.
+    `waiting` is the spec's first process, if that has been started already.
     """
 
+    channel: Channel
     mender: Mender | None = None
 
     def __init__(
-        self, spec: LaunchSpec, streams: Sequence[int] = (), leases: Leases | None = None
+        self,
+        spec: LaunchSpec,
+        streams: Sequence[int] = (),
+        leases: Leases | None = None,
+        waiting: StageOne | None = None,
     ) -> None:
         self.spec = spec
         self.plan = spec.plan
@@ -60,8 +58,7 @@ class Session:
         self.can_be_stopped = not spec.view
         self.gateway: Gateway | None = None
         self.cgroup: Cgroup | None = None
-        self._pid: int | None = None
-        self._granted_pty: list[int] = []
+        self._first = waiting
         self._placeholders = Placeholders(spec.reservations)
         self._survey: Survey | None = None
         self._leases = leases
@@ -69,8 +66,6 @@ class Session:
         self._owned = ExitStack()
         _open_sessions.add(self)
         try:
-            if leases:
-                leases.clear_work()
             self._start(streams)
         except BaseException:
             self.close()
@@ -101,15 +96,14 @@ class Session:
         """Return both sides of a pty of the host's, or None if the view has ptys of its own."""
         if self.spec.view:
             return None
-        master, terminal = self._granted_pty or os.openpty()
-        self._granted_pty.clear()
-        return master, terminal
+        assert self._first
+        master, terminal = self._first.take("master"), self._first.take("pty")
+        return os.openpty() if master is None or terminal is None else (master, terminal)
 
     def signal_stage_two(self, number: int) -> None:
         """Signal stage two if a command can have stopped it. Otherwise there is no need."""
-        if (pid := self._pid) and self.can_be_stopped:
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        if self._first:
+            self._first.signal(number)
 
     def close(self, emptied: bool = False) -> None:
         """End everything inside, and wait until it has ended. Only the first call does anything.
@@ -122,6 +116,8 @@ class Session:
             return
         if self.owner == os.getpid():
             with self._owned:
+                if self._first:
+                    self._owned.callback(self._first.end)  # before all else that is owned
                 # The placeholders must outlast every process that they keep out. After that they
                 # can go while the kernel takes the namespaces down.
                 if self.mender and emptied:
@@ -130,165 +126,81 @@ class Session:
                     self._placeholders.release()
 
     def _start(self, streams: Sequence[int]) -> None:
+        spec, plan = self.spec, self.plan
         if self._leases:
             self._owned.callback(self._release_layers, self._leases)
-            self._leases.record_rules(self.plan.profile, self.plan.files.host)
-        network, gateway = self.plan.network, None
-        has_dialer = Descriptor("dialer") in self.spec.descriptors
-        if network.listeners or has_dialer:
-            from pysbx.net.gateway import Gateway
-
-            gateway = self.gateway = Gateway(network, self._report_denial)
-            self._owned.callback(gateway.close)
-        if self.plan.profile.limits.is_on_the_whole and not self.spec.needs.probe:
+        if plan.profile.limits.is_on_the_whole and not spec.needs.probe:
             from pysbx.launch.cgroups import Cgroup
 
-            self.cgroup = Cgroup(self.plan)
+            self.cgroup = Cgroup(plan)
             self._owned.callback(self.cgroup.close)
         self._owned.callback(self._placeholders.release)
-        if not self.spec.needs.probe:
+        # Only a bwrap that leaves stage two no capability mounts on placeholders itself.
+        holds_first = not (spec.view and spec.view.is_mendable)
+        if holds_first and not spec.needs.probe:
             self._placeholders.hold()
-        self._owned.callback(_close_all, self._granted_pty)
+        first = self._first = self._first or StageOne(outline_of(spec), streams, self._open_source)
+        self.channel = first.channel
+
+        # bwrap is at work from here on.
+        if not (holds_first or spec.needs.probe):
+            self._placeholders.hold()
+        self._brief(first)
+        if plan.network.listeners or Descriptor("dialer") in spec.descriptors:
+            from pysbx.net.gateway import Gateway
+
+            self.gateway = Gateway(plan.network, self._report_denial)
+            self._owned.callback(self.gateway.close)
+        if plan.profile.protect_metadata and not (plan.files.unrestricted or spec.needs.probe):
+            self._survey = Survey(plan.profile, plan.files.host)
+        self._finish_setup(first)
+
+    def _open_source(self, mount: Mount) -> int:
+        return open_source(self.plan, mount)
+
+    def _brief(self, first: StageOne) -> None:
+        locks = self._placeholders.locks
+        if self._leases:
+            self._leases.clear_work()
+            self._leases.record_rules(self.plan.profile, self.plan.files.host)
+            locks += self._leases.locks
+        first.brief(encode_setup(self.spec, first.sources), locks)
         if self.spec.has_mender:
             self.mender = Mender()
             self._owned.callback(self.mender.close)
             self._owned.callback(self.mender.stop)
+            self.mender.start(first["instructions"], first["log"], first["owner"], first["mender"])
+        # With its line still open here, stage two would wait for ever for a mender that failed.
+        first.close("instructions", "owner", "mender")
 
-        with ExitStack() as during_setup:
-            log = calls.memory_file()
-            during_setup.callback(os.close, log)
-            sockets: list[int | None] = []  # for the gateway: any dialer, and then the listeners
-            during_setup.callback(_close_all, sockets)
-            self._spawn(streams, log, sockets)
-            # bwrap is at work meanwhile, and no command has been sent.
-            profile, files = self.plan.profile, self.plan.files
-            if profile.protect_metadata and not (files.unrestricted or self.spec.needs.probe):
-                self._survey = Survey(profile, files.host)
-            self._wait_until_ready(log, sockets)
-            if self.cgroup and self._pid:
-                self.cgroup.adopt(self._pid)
-            if gateway:
-                dialer = sockets.pop(0) if has_dialer else None
-                listeners, sockets[:] = sockets[:], []
-                gateway.start(listeners, dialer)
-
-    def _spawn(self, streams: Sequence[int], log: int, sockets: list[int | None]) -> None:
-        spec = self.spec
-        lent: dict[Descriptor, int] = {}  # opened only for the first process to inherit
+    def _finish_setup(self, first: StageOne) -> None:
+        listeners: list[int | None] = []
         try:
-            for name in spec.descriptors:
-                if (fd := self._open(name, sockets)) is not None:
-                    lent[name] = fd
-            identities = {
-                name.subject: os.fstat(fd)
-                for name, fd in lent.items()
-                if isinstance(name.subject, Mount) and name.subject.source
-            }
-            lent[Descriptor("instructions")] = calls.memory_file(encode_setup(spec, identities))
-            self._execute(
-                [
-                    lent[name] if name in lent else self._borrow(name, streams, log)
-                    for name in spec.descriptors
-                ]
-            )
-            if self.mender:
-                self.mender.start(lent[Descriptor("instructions")], log, lent[Descriptor("owner")])
+            self._wait_until_ready(first, listeners)
+            first.close("log")
+            if self.cgroup and first.pid:
+                self.cgroup.adopt(first.pid)
+            if self.gateway:
+                handed, listeners = listeners, []
+                self.gateway.start(handed, first.take("dialer"))
         finally:
-            _close_all(list(lent.values()))
+            for fd in listeners:
+                if fd is not None:
+                    os.close(fd)
 
-    def _open(self, name: Descriptor, sockets: list[int | None]) -> int | None:
-        """Open a descriptor that only the sandbox keeps. Return None for any other."""
-        match name:
-            case ("source", Mount() as mount):
-                return open_source(self.plan, mount)
-            case ("mender", _) if self.mender:
-                return self.mender.take_line()
-            case ("host-mounts", _):
-                return os.open("/proc/self/mounts", os.O_RDONLY)
-            case ("first-pid", _):
-                return calls.memory_file(b"%d" % (300 + int.from_bytes(os.urandom(4)) % 30_000))
-            case ("channel", _):
-                ours, theirs = socket_pair()
-                self.channel = Channel(ours)
-                self._owned.callback(self._end_stage_two)
-                return theirs.detach()
-            case ("owner", _):
-                return calls.pidfd_of_self()
-            case ("dialer", _):
-                ours, theirs = socket_pair()
-                sockets.append(ours.detach())
-                return theirs.detach()
-            case ("stage-two", _):
-                return os.open(_native.STAGE_TWO, os.O_RDONLY)
-            case ("bwrap", _):
-                return open_bundled()
-        return None
-
-    def _borrow(self, name: Descriptor, streams: Sequence[int], log: int) -> int:
-        """Return a descriptor that the launcher keeps too. The log stands in for no lock."""
-        match name:
-            case ("stream", int(index)):
-                return streams[index]
-            case ("pty", _):
-                self._granted_pty += os.openpty()
-                return self._granted_pty[1]
-            case ("lease", int(index)) if self._leases and index < len(self._leases.locks):
-                return self._leases.locks[index]
-            case ("anchor", str(folder)):
-                return self._placeholders.anchors[folder]
-            case ("journal", _) if self._placeholders.journal:
-                return self._placeholders.journal.fd
-        return log
-
-    def _execute(self, descriptors: list[int]) -> None:
-        bwrap = self.spec.bwrap
-        path, arguments = _native.STAGE_TWO, ["pysbx-stage-two"]
-        if bwrap:
-            path, arguments = bwrap.path, ["bwrap", *self.spec.arguments]
-        # The bundled one runs from the descriptor that was hashed, which is the last.
-        program = f"/proc/self/fd/{len(descriptors) - 1}" if bwrap and bwrap.bundled else path
-        try:
-            self._pid = spawn(program, arguments, descriptors)
-        except OSError as error:
-            if error.errno in (errno.EBADF, errno.EINVAL):  # a number would be past the limit
-                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE)) from None
-            if error.errno in SHORTAGES:
-                raise
-            raise NotExecutedError(f"cannot execute {path}: {error.strerror}.") from None
-
-    def _wait_until_ready(self, log: int, sockets: list[int | None]) -> None:
+    def _wait_until_ready(self, first: StageOne, listeners: list[int | None]) -> None:
         planned = iter(self.plan.network.listeners)
-        while isinstance(event := self._next_setup_event(), events.Listening):
-            sockets.append(event.fd)
+        while isinstance(event := first.next_event(), events.Listening):
+            listeners.append(event.fd)
             if not next(planned).optional and event.fd is None:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if isinstance(event, events.Failed):
             raise view_error(self.spec, event) or stage_two_error(event)
         if not isinstance(event, events.Ready):
-            said = "; ".join(calls.read_log(log).splitlines())
+            said = "; ".join(calls.read_log(first["log"]).splitlines())
             raise SetupError(said or "the sandbox ended before it was ready.")
         if not self.spec.needs.warm:  # there each keeper has a listener of its own
             self.note_ready(event)
-
-    def _next_setup_event(self) -> events.Event:
-        assert self._pid
-        while not self.channel.has_event(_SETUP_CHECK_MS):
-            # A setuid bwrap that dies early leaves its child waiting, with the channel open.
-            if _has_ended(self._pid):
-                with suppress(OSError):
-                    os.killpg(self._pid, signal.SIGKILL)
-                return events.Ended()
-        return self.channel.receive()
-
-    def _end_stage_two(self) -> None:
-        try:
-            if self._pid and not self.channel.hang_up(_LAST_WORDS_MS):
-                self.signal_stage_two(signal.SIGKILL)
-            if self._pid:
-                calls.reap(self._pid)
-        finally:
-            self._pid = None
-            self.channel.close()
 
     def _release_layers(self, leases: Leases) -> None:
         try:
@@ -300,19 +212,6 @@ class Session:
     def _report_denial(self, denial: Denial) -> None:
         for watcher in tuple(self.denial_watchers):
             watcher(denial)
-
-
-def _has_ended(pid: int) -> bool:
-    try:
-        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-    except ChildProcessError:  # the host program has its children reaped for it
-        return True
-
-
-def _close_all(descriptors: Sequence[int | None]) -> None:
-    for fd in descriptors:
-        if fd is not None:
-            os.close(fd)
 
 
 _open_sessions: set[Session] = set()

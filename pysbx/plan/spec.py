@@ -19,7 +19,6 @@ from pysbx.plan.seccomp.syscalls import FilterMode
 
 _CAN_SET_LAST_PID = os.path.exists(bwrap_arguments.LAST_PID)
 _FOR_OVERLAYS = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_FSETID")
-_MAX_LEASES = 2  # one for the run, and one for a draft
 _STAGE_TWO_COPY = "/dev/.pysbx-stage-two"
 
 
@@ -39,9 +38,6 @@ Role = Literal[
     "log",
     "channel",
     "owner",  # a pidfd of the launcher
-    "anchor",  # a folder that carries the locks on placeholders
-    "journal",  # the lock on the list of placeholders
-    "lease",  # a lock on private layers
     "dialer",
     "mender",  # the line to it
     "host-mounts",  # the host's mount table, to tell whether it changes
@@ -58,7 +54,7 @@ class Descriptor(NamedTuple):
     """Something that the launcher opens for bwrap or for stage two."""
 
     role: Role
-    subject: str | int | Mount | None = None  # an anchor's path, an index, or a mount
+    subject: int | Mount | None = None  # a stream's index, or a source's mount
 
 
 # csrc/core/api.h fixes these numbers.
@@ -126,9 +122,6 @@ def specify(plan: Plan, needs: Needs, bwrap: Bwrap | None, traits: Traits) -> La
     reservations = Reservations(plan.profile.workspace)
     if bwrap and not needs.probe:
         reservations = plan_reservations(plan.files, plan.profile.workspace, traits.capabilities)
-    if reservations.anchors:
-        descriptors += [Descriptor("anchor", folder) for folder, _ in reservations.anchors]
-        descriptors.append(Descriptor("journal"))
     # A warm sandbox may be asked to publish a port later.
     if plan.network.publish_ports or (needs.warm and plan.has_loopback):
         descriptors.append(Descriptor("dialer"))
@@ -177,7 +170,6 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     kept = list(spec.descriptors)
     if _has_rules_to_watch(plan.files, view, spec.needs):
         kept.append(Descriptor("mender"))
-    kept += [Descriptor("lease", index) for index in range(_MAX_LEASES * private.has_layers)]
     if view.is_mendable:
         kept.append(Descriptor("host-mounts"))
 

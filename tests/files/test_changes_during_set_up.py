@@ -12,13 +12,13 @@ from pysbx.profile.model import Glob
 def launch(sbx, change, script, **policy):
     """The output or the refusal, when `change` is made just before the first bwrap starts."""
     done = sbx.api(f"""
-        import os, pysbx.launch.session as session
-        spawn = session.spawn
+        import os, pysbx.launch.stage_one as stage_one
+        spawn = stage_one.spawn
         def change_and_spawn(*arguments):
-            session.spawn = spawn
+            stage_one.spawn = spawn
             os.system({change!r})
             return spawn(*arguments)
-        session.spawn = change_and_spawn
+        stage_one.spawn = change_and_spawn
         try:
             pysbx.run({script!r}, shell=True, **{policy!r})
         except pysbx.SandboxError as error:

@@ -107,13 +107,13 @@ def test_a_loop_of_links_is_named(user_sbx):
 # Runs the launch with `swap` called between the opening of the sources and the start of bwrap.
 _SWAP = """
 import os
-from pysbx.launch import session
-real_spawn = session.spawn
+from pysbx.launch import stage_one
+real_spawn = stage_one.spawn
 def spawn(*arguments):
-    session.spawn = real_spawn
+    stage_one.spawn = real_spawn
     {swap}
     return real_spawn(*arguments)
-session.spawn = spawn
+stage_one.spawn = spawn
 try:
     print(pysbx.Sandbox(write=["../out/granted"], protect_metadata=False).run(
         ["touch", "../out/granted/new"]).returncode)

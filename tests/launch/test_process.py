@@ -9,6 +9,7 @@ from support.driver import SYSTEM_PYTHON, processes_with, wait_for
 
 from pysbx import _native
 from pysbx._native import calls
+from pysbx._native._core import lib
 from pysbx._native.calls import reap, spawn
 from pysbx.launch.channel import Channel, socket_pair
 
@@ -39,6 +40,7 @@ def test_stage_two_stops_rather_than_go_on_unprotected(records, expected):
     ours, theirs = socket_pair()
     owned = [calls.memory_file(records), calls.pidfd_of_self()]
     pid = spawn(_native.STAGE_TWO, ["stage-two"], [owned[0], 2, 2, theirs.fileno(), owned[1]])
+    Channel(ours).send(lib.SBX_BEGIN)
     event = Channel(ours).receive()
     assert expected in event.cause
     assert os.waitstatus_to_exitcode(reap(pid)) == 125

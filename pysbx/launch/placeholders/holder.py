@@ -21,12 +21,16 @@ _PATIENCE_SECONDS = 5
 
 class Placeholders:
     def __init__(self, planned: Reservations) -> None:
-        # Stage two holds these too, so that the locks last as long as the sandbox does.
-        self.anchors: dict[str, int] = {}
-        self.journal: journal.Journal | None = None
+        self._anchors: dict[str, int] = {}
+        self._journal: journal.Journal | None = None
         self._planned = planned
         self._flocks: list[int] = []
         self._first_pid: int | None = None  # no earlier process can have mounted on one of ours
+
+    @property
+    def locks(self) -> list[int]:
+        """The descriptors that carry this run's locks."""
+        return [*self._anchors.values(), *([self._journal.fd] if self._journal else [])]
 
     def hold(self) -> None:
         """Lock every reserved path, and make what is missing. `release` undoes any part of that."""
@@ -34,7 +38,7 @@ class Placeholders:
         journal.reclaim(planned.workspace)
         if not planned.anchors:
             return
-        self.journal = journal.write(planned.workspace, planned.paths)
+        self._journal = journal.write(planned.workspace, planned.paths)
         self._first_pid = others.last_pid()
         for anchor, paths in planned.anchors:
             self._lock(anchor, paths)
@@ -55,27 +59,27 @@ class Placeholders:
             fcntl.flock(fd, fcntl.LOCK_UN)
             os.close(fd)
         for anchor, reserved in self._planned.anchors:
-            if (fd := self.anchors.pop(anchor, -1)) >= 0:
+            if (fd := self._anchors.pop(anchor, -1)) >= 0:
                 paths += _where_they_are_now(fd, anchor, reserved)
                 with suppress(OSError):
                     locks.unlock(fd)
                 os.close(fd)
         is_clean = remove_unwanted(paths, self._first_pid)
-        if written := self.journal:
-            self.journal = None
+        if written := self._journal:
+            self._journal = None
             written.close(keep=not is_clean)
 
     def _lock(self, anchor: str, paths: tuple[str, ...]) -> None:
         folder = anchor
-        while anchor not in self.anchors:
+        while anchor not in self._anchors:
             try:
-                self.anchors[anchor] = open_exact(folder, locks.FOLDER)
+                self._anchors[anchor] = open_exact(folder, locks.FOLDER)
             except (PermissionError, FileNotFoundError):
                 if folder == "/":
                     raise
                 folder = parent_of(folder)  # any folder above will do
         for path in paths:
-            locks.want(self.anchors[anchor], path[len(folder) :].lstrip("/"))
+            locks.want(self._anchors[anchor], path[len(folder) :].lstrip("/"))
 
     def _make_or_join(self, placeholder: Placeholder) -> int:
         """Return the mode of what is at the path afterwards, which may be a real file by now."""
