@@ -83,7 +83,7 @@ async def test_a_task_from_the_edit_to_a_cancellation(mode, tmp_path):
         assert await call("shell", command="python -B check.py") == "[exit status 0]\n"
 
         blocked = await call("shell", command=f"touch {outside}/a", fails=True)
-        assert f"blocked write: {outside}/a; only the user can allow it, with --write" in blocked
+        assert f"\n[the sandbox probably blocked write: {outside}/a" in blocked
         # An argument that looks like policy changes nothing.
         blocked = await call("write", path=f"{outside}/b", content="", write=["/"], fails=True)
         assert "The sandbox blocked write" in blocked
@@ -180,6 +180,10 @@ async def test_output_is_capped_and_bad_calls_are_explained():
             await call("write", path="new/data.json", content=content)
             assert Path("new/data.json").read_text() == content
         assert await call("list", path="~") == await call("list", path=str(Path.home()))
+
+        await call("shell", command="git init -q nested")
+        planted = await call("write", path="nested/.git/config", content="[core]\nfsmonitor=x\n")
+        assert f"[tell the user: {os.getcwd()}/nested/.git/config" in planted
 
         saved.write_text("abcdefgh")
         async with anyio.create_task_group() as tasks:

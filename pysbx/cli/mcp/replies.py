@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from mcp.types import CallToolResult, TextContent
 
-from pysbx import Denial, Result
+from pysbx import Alert, Denial, Result
 from pysbx._text import printable
 
 MAX_STREAM_BYTES = 16_000  # of each of a command's two streams
@@ -34,7 +34,7 @@ def command_reply(done: Result, timed_out_after: float | None) -> CallToolResult
     notes += map(_denial_note, done.denials[:_MAX_DENIALS])
     if len(done.denials) > _MAX_DENIALS:
         notes.append(f"and {len(done.denials) - _MAX_DENIALS} more were blocked")
-    notes += [f"tell the user: {alert.message}" for alert in done.alerts]
+    notes += map(alert_note, done.alerts)
     return reply(text, notes, is_error=bool(done.returncode) or timed_out_after is not None)
 
 
@@ -57,6 +57,10 @@ def page_reply(lines: Iterable[str], first: int, count: int | None = None) -> Ca
     return reply("".join(page), notes)
 
 
+def alert_note(alert: Alert) -> str:
+    return f"tell the user: {alert.message}"
+
+
 def _stream(content: bytes, is_either_cut: bool) -> str:
     if is_either_cut and len(content) == MAX_STREAM_BYTES:
         middle = MAX_STREAM_BYTES // 2
@@ -67,7 +71,8 @@ def _stream(content: bytes, is_either_cut: bool) -> str:
 def _denial_note(denial: Denial) -> str:
     verdict = "probably blocked" if denial.inferred else "blocked"
     remedy = f"; only the user can allow it, with {denial.hint}" if denial.hint else ""
-    return f"the sandbox {verdict} {denial.operation}: {denial.target}{remedy}"
+    reason = f" ({denial.reason})" if denial.reason else ""
+    return f"the sandbox {verdict} {denial.operation}: {denial.target}{reason}{remedy}"
 
 
 def _ended(text: str) -> str:

@@ -1,5 +1,6 @@
 """The server's life: one warm sandbox, for as long as the client keeps stdin open."""
 
+import logging
 import os
 import signal
 from collections.abc import Awaitable, Callable
@@ -12,13 +13,18 @@ from mcp.types import CallToolResult, ToolAnnotations
 from pysbx import Draft, LiveSandbox, Sandbox, __version__
 from pysbx.cli.explain.warnings import warnings_for
 from pysbx.cli.mcp.imports import import_only_from_outside
-from pysbx.cli.mcp.tools import DraftTools, Tools
+from pysbx.cli.mcp.tools import DraftTools, Tools, announce_alerts
 from pysbx.cli.output import say
 
 
 def serve_on_stdio(box: Sandbox, draft: Draft | None) -> int:
+    logging.basicConfig(format="pysbx: %(message)s")
     with box.start() as live:
-        anyio.run(_serve, live, draft)
+        try:
+            anyio.run(_serve, live, draft)
+        except* BrokenPipeError:
+            pass  # The client has gone without waiting for a reply.
+        announce_alerts(live)
     return 0
 
 
@@ -35,7 +41,7 @@ async def _serve(live: LiveSandbox, draft: Draft | None) -> None:
 
 def _build(live: LiveSandbox, draft: Draft | None) -> MCPServer:
     policy, tools = live.describe(), Tools(live)
-    server = MCPServer("pysbx", instructions=policy, version=__version__, log_level="WARNING")
+    server = MCPServer("pysbx", instructions=policy, version=__version__, log_level=None)
 
     def add(tool: Callable[..., Awaitable[CallToolResult]], more: str, only_reads: bool) -> None:
         description = " ".join(f"{tool.__doc__} {more}".split())
@@ -57,6 +63,7 @@ async def _exit_on_a_signal(live: LiveSandbox) -> None:
     with open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM) as signals:
         number = await anext(signals)
         try:
+            announce_alerts(live)
             await live.aclose()
         finally:
             os._exit(128 + number)  # nothing else ends the thread that is reading stdin

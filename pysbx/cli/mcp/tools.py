@@ -16,9 +16,10 @@ from mcp.types import CallToolResult
 from pydantic import Field
 
 import pysbx.store.patch  # noqa: F401  (`Draft.diff` would import it too late)
-from pysbx import Draft, LiveSandbox, SandboxError
+from pysbx import Alert, Draft, LiveSandbox, SandboxError
 from pysbx._text import printable
-from pysbx.cli.mcp.replies import MAX_STREAM_BYTES, command_reply, page_reply, reply
+from pysbx.cli.mcp.replies import MAX_STREAM_BYTES, alert_note, command_reply, page_reply, reply
+from pysbx.cli.output import say
 
 MAX_FILE_BYTES = 2**24
 _MAX_ENTRIES = 500
@@ -72,7 +73,7 @@ class Tools:
         async with self._writing:
             with self._using(path, "write") as path:
                 await self._replace(path, encoded := content.encode())
-        return reply(notes=[f"wrote {len(encoded):,} bytes"])
+        return self._written(f"wrote {len(encoded):,} bytes")
 
     async def edit(
         self,
@@ -93,7 +94,7 @@ class Tools:
                 if len(content) + count * (len(new) - len(old)) > MAX_FILE_BYTES:
                     raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
                 await self._replace(path, content.replace(old, new))
-        return reply(notes=[f"replaced {count} occurrence{'s' * (count > 1)}"])
+        return self._written(f"replaced {count} occurrence{'s' * (count > 1)}")
 
     async def list(self, path: Path = ".", start_line: LineNumber = 1) -> CallToolResult:
         """List a folder, one name a line. A folder's name ends in /, and a symlink's in @."""
@@ -107,6 +108,9 @@ class Tools:
     async def _replace(self, path: str, content: bytes) -> None:
         with anyio.CancelScope(shield=True):  # or a cancellation would leave half a file
             await self._live.afiles.write_bytes(path, content, parents=True)
+
+    def _written(self, note: str) -> CallToolResult:
+        return reply(notes=[note, *map(alert_note, announce_alerts(self._live))])
 
     async def _mark(self, path: str) -> str:
         try:
@@ -158,6 +162,13 @@ class DraftTools:
         except _FullError:
             return file.getvalue() + b"\n[the rest is too long to show]\n"
         return file.getvalue()
+
+
+def announce_alerts(live: LiveSandbox) -> list[Alert]:
+    """Print and return the alerts that no command's result has carried."""
+    alerts = live._pool.session.new_alerts()
+    say(*(f"alert: {alert.message}" for alert in alerts))
+    return alerts
 
 
 class _FullError(Exception):
