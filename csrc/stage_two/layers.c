@@ -35,21 +35,26 @@ static void mount_overlays(const struct records *setup)
     }
 }
 
-/* Makes what is missing of a path in a private layer, and replaces a last part of the wrong type:
- * an image's /etc/resolv.conf is often a symlink. */
+static void make_part(const struct view *view, const char *path, bool is_folder)
+{
+    uint32_t type = identify(view, path).type;
+
+    if (type && type != S_IFDIR && (is_folder || type == S_IFLNK) && remove_file(view, path) == 0)
+        type = 0;
+    if (!type)
+        make_placeholder(view, path, is_folder ? AS_FOLDER : AS_SOCKET);
+}
+
+/* Makes what is missing of a private path, and replaces each part of the wrong type: an image's
+ * /etc/resolv.conf is often a symlink, and a lasting /tmp holds what earlier commands left. */
 static void make_mount_point(const struct view *view, char *path, bool is_folder)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        if (!identify(view, path).type)
-            make_placeholder(view, path, AS_FOLDER);
+        make_part(view, path, true);
         *slash = '/';
     }
-    uint32_t type = identify(view, path).type;
-    if (type && type != S_IFDIR && (is_folder || type == S_IFLNK) && unlink(path) == 0)
-        type = 0;
-    if (!type)
-        make_placeholder(view, path, is_folder ? AS_FOLDER : AS_SOCKET);
+    make_part(view, path, is_folder);
 }
 
 static void become_root(int tree)

@@ -294,3 +294,10 @@ int make_placeholder(const struct view *view, const char *path, enum placeholder
     umask(before);
     return made;
 }
+
+int remove_file(const struct view *view, const char *path)
+{
+    AUTO_CLOSE int parent = open_parent(view, path);
+
+    return parent < 0 ? -1 : unlinkat(parent, strrchr(path, '/') + 1, 0);
+}

@@ -46,3 +46,4 @@ int make_read_only(const struct view *view, const char *path);
 int pin(const struct view *view, const char *path);
 void finish_pinning(void);
 int make_placeholder(const struct view *view, const char *path, enum placeholder_kind kind);
+int remove_file(const struct view *view, const char *path);

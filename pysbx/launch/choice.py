@@ -16,6 +16,7 @@ from pysbx.launch import probe
 from pysbx.launch.bwrap import candidates
 from pysbx.launch.descriptor_limit import room_for, with_own_limit
 from pysbx.launch.failures import SetupError
+from pysbx.launch.fallbacks import with_fallbacks
 from pysbx.launch.leasing import Leased
 from pysbx.launch.session import Session
 from pysbx.paths.lookout import lookouts
@@ -47,7 +48,10 @@ def open_session(
 ) -> Session:
     """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
     needs = Needs(warm, tuple(map(access_mode, streams)), pty)
+    return with_fallbacks(profile, lambda fitted: _open_session(fitted, needs, streams))
 
+
+def _open_session(profile: Profile, needs: Needs, streams: Sequence[int]) -> Session:
     first_grants: dict[str, set[str]] = {}  # by backend
 
     def start(spec: LaunchSpec) -> Session:
@@ -107,15 +111,17 @@ def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpe
         traits = probe.remembered(plan, bwrap) or probe.examine(plan, bwrap)
         return specify(plan, Needs(), bwrap, traits)
 
-    profile = Leased(profile, look_only=True).profile
-    return _choose(profile, look, [] if passed_over is None else passed_over)
+    reasons = [] if passed_over is None else passed_over
+    return with_fallbacks(
+        profile, lambda fitted: _choose(Leased(fitted, look_only=True).profile, look, reasons)
+    )
 
 
 def _choose(
     profile: Profile, use: "Callable[[Plan, Bwrap | None], _T]", passed_over: list[str]
 ) -> "_T":
     """Call `use` with the best plan and bwrap that can start here."""
-    if lookouts and (profile.globs or profile.hide_secrets):
+    if lookouts and (profile.globs or profile.hide_secrets or profile.is_agent):
         from pysbx.launch.stalls import check_scanned_mounts
 
         check_scanned_mounts(profile)

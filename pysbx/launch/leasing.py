@@ -19,19 +19,21 @@ class Leased:
     def __init__(self, profile: Profile, look_only: bool = False) -> None:
         self.profile = profile
         self.leases: Leases | None = None
-        if (view := profile.view).has_layers:
+        if (view := profile.view).has_layers or view.lasting_tmp:
             from pysbx.store.leases import Leases
 
             self.leases = Leases(
                 profile.workspace,
                 draft=view.draft,
                 ephemeral=view.ephemeral,
-                overlays=view.overlays,
+                overlays=view.private_folders,
                 rootfs=view.rootfs,
                 look_only=look_only,
+                lasting_tmp=view.lasting_tmp,
             )
             stacks = tuple(self.leases.stacks.items())
-            self.profile = profile._replace(view=view._replace(stacks=stacks))
+            view = view._replace(stacks=stacks, tmp_folder=self.leases.tmp_folder)
+            self.profile = profile._replace(view=view)
 
     def hand_over(self, session: Session) -> Session:
         session.owns_leases, self.leases = True, None

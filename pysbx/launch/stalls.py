@@ -61,8 +61,8 @@ class MountWatch:
 def check_scanned_mounts(profile: Profile) -> None:
     """Under a MountWatch, try each remote mount that the scan for deny patterns could enter."""
     if isinstance(watch := lookouts.get(get_ident()), MountWatch) and watch.unasked_mounts():
-        env_files = [Glob(profile.workspace, "**", "")] * profile.hide_secrets
-        for glob in (*profile.globs, *env_files):
+        whole = [Glob(profile.workspace, "**", "")] * (profile.hide_secrets or profile.is_agent)
+        for glob in (*profile.globs, *whole):
             base = resolve(glob.base).path
             has_any_depth = "**" in glob.pattern
             for mount in [each for each in watch.unasked_mounts() if is_within(each, base)]:

@@ -77,7 +77,7 @@ def _needs_a_copy(plan: Plan, fd: int, target: int, mode: int, status: os.stat_r
     path = os.readlink(f"/proc/self/fd/{fd}")
     policy, view = plan.files.host, plan.profile.view
     # Under a layer, the command writes a file of its own, and the host's must stay as it is.
-    layered = [*view.overlays, *[plan.profile.workspace] * view.has_draft]
+    layered = [*view.private_folders, *[plan.profile.workspace] * view.has_draft]
     if any(is_within(path, root) for root in filter(None, (*layered, view.rootfs))):
         return True
     if policy.access(path) == "write":

@@ -32,7 +32,7 @@ def view_records(
             records.append(_rule("mask", policy, mount.target))
         elif mount.kind in ("read", "write", "device"):
             records += _bind_records(policy, view, mount, sources[mount])
-    if policy.boundaries:
+    if view.is_mendable:
         records += _assembly_records(spec, view)
     records += _stage_two_records(policy, view)
     for path, (access, real) in policy.aliases.items():

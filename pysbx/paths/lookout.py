@@ -22,13 +22,20 @@ def before_looking_at(path: str) -> None:
 
 def remote_mounts() -> list[str]:
     """Return the mount points of network and FUSE file systems, without touching them."""
+    found = [_unescaped(row[1]) for row in _mounts() if row[2].partition(b".")[0] in _REMOTE]
+    return sorted({mount for mount in found if not mount.startswith("/proc/")})
+
+
+def mount_points() -> list[str]:
+    return [_unescaped(row[1]) for row in _mounts()]
+
+
+def _mounts() -> list[list[bytes]]:
     try:
         with open("/proc/self/mounts", "rb") as table:
-            rows = [line.split(b" ") for line in table]
+            return [line.split(b" ") for line in table]
     except OSError:
         return []
-    found = [_unescaped(row[1]) for row in rows if row[2].partition(b".")[0] in _REMOTE]
-    return sorted({mount for mount in found if not mount.startswith("/proc/")})
 
 
 def _unescaped(field: bytes) -> str:

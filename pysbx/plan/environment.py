@@ -56,6 +56,17 @@ def plan_environment(profile: Profile, network: NetworkPlan, policy: FilePolicy)
     if options := java_options(profile.limits):
         append["JAVA_TOOL_OPTIONS"] = f"{append.get('JAVA_TOOL_OPTIONS', '')} {options}".lstrip()
     assign = {name: value for name, value in wanted.set if name not in network.unset_env}
+    if profile.is_agent:
+        from pysbx.profile import home
+
+        caches = os.path.realpath(
+            os.environ.get("XDG_CACHE_HOME") or f"{home.home_folder()}/.cache"
+        )
+        if policy.access(caches) != "write" and not profile.view.rootfs:
+            moved = {name: f"{home.CACHES}/{part}" for name, part in home.CACHE_VARIABLES.items()}
+            assign = moved | assign
+            for name, value in home.MAVEN_CACHE.items():
+                append[name] = f"{append.get(name, '')} {value}".lstrip()
     return EnvironmentPlan(
         not wanted.clear,
         tuple(map(os.fsencode, wanted.unset)),

@@ -155,15 +155,18 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     # On the host's network /proc/PID/net is the host's too. A debugger needs /proc/PID/mem, though.
     seal_processes = not (plan.own_network or plan.profile.allow_ptrace)
     private = plan.profile.view
-    if private.option and not traits.capabilities:
+    option = private.option or ("a lasting /tmp" if private.lasting_tmp else None)
+    if option and not traits.capabilities:
         raise ProfileError(
-            f"{private.option} needs a bwrap that leaves stage two a capability, and {bwrap.path} "
+            f"{option} needs a bwrap that leaves stage two a capability, and {bwrap.path} "
             "does not.",
             fix="drop that option, or see `pysbx doctor` for how to let the bundled bwrap start",
             kind="host",
         )
     store = os.path.realpath(store_folder()) if private.has_layers else ""
-    view = plan_view(plan.files, traits, plan.host.real_root, seal_processes, store)
+    view = plan_view(
+        plan.files, traits, plan.host.real_root, seal_processes, store, private.tmp_folder
+    )
     view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
     if plan.profile.limits.tmp_size:
         view = _with_bounded_dev(plan.files, view)
@@ -273,6 +276,10 @@ def _view_gaps(spec: LaunchSpec) -> list[Gap]:
         gaps.append(Gap("view", "loose-symlink", view.loose_links[:1]))
     if not view.is_mendable:
         gaps += [Gap("view", "set-up-race"), Gap("view", "no-repair")]
+    if why := plan.profile.view.why_no_home_layer:
+        gaps.append(Gap("view", "no-home-layer", (why,)))
+    if why := plan.profile.view.why_no_lasting_tmp:
+        gaps.append(Gap("view", "no-lasting-tmp", (why,)))
     if not view.fresh_proc:
         gaps.append(Gap("view", "empty-proc"))
     elif plan.host.real_root and not plan.own_network and plan.profile.allow_ptrace:

@@ -22,6 +22,7 @@ class Base(NamedTuple):
     sockets_follow_network: bool = False  # `on` opens the host's Unix sockets too
     notes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()  # the options that are on, unless a tier turns them off
+    is_agent: bool = False
 
 
 def builtin_base(name: str, workspace: str) -> Base:
@@ -33,11 +34,16 @@ def builtin_base(name: str, workspace: str) -> Base:
     write_workspace = Rule(workspace, "write", origin)
     if name == "minimal":
         return Base((*system_rules(origin), write_workspace), private_tmp=True)
-    temporary = [Rule("/tmp", "write", origin, temporary=True), *tmpdir_rules(origin)]
-    rules = (Rule("/", "read", origin), *temporary, write_workspace)
+    everything = (Rule("/", "read", origin), Rule("/tmp", "write", origin, temporary=True))
     if name == "agent":
-        return Base(rules, network="loopback", switches=("git_write", "hide_secrets"))
-    return Base(rules)
+        return Base(
+            (*everything, write_workspace),
+            private_tmp=True,
+            network="loopback",
+            switches=("git_write", "hide_secrets"),
+            is_agent=True,
+        )
+    return Base((*everything, *tmpdir_rules(origin), write_workspace))
 
 
 def system_rules(origin: str) -> list[Rule]:

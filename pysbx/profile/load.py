@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from pysbx._errors import ProfileError
+from pysbx._typing import Any
 from pysbx.paths.resolve import Resolved, is_within, resolve
 from pysbx.paths.typed import from_current_folder
 from pysbx.profile.builtin import Base
@@ -54,7 +55,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     tiers = [*chain.tiers, check_settings(options)]
     settings = [setting for tier in tiers for setting in tier]
     named = {setting.key: setting.value for setting in settings}
-    last = dict.fromkeys(chain.base.switches, True) | named
+    last: dict[str, Any] = {**dict.fromkeys(chain.base.switches, True), **named}
     private_tmp = last.get("private_tmp", chain.base.private_tmp)
     view, base = settle_view(settings, found.path), chain.base
     environment = _environment(tiers, last.get("clear_env", False))
@@ -62,6 +63,16 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         base = base._replace(rules=tuple(rules_beside_an_image(list(base.rules), found.path)))
         environment = environment_in_an_image(environment, last.get("fake_root", False))
     rules, globs = _file_rules(base, tiers, found.path, private_tmp)
+    limits = Limits(*map(last.get, Limits._fields))
+    if base.is_agent and not view.rootfs:
+        from pysbx.profile.home import folders_to_layer
+
+        own = [rule for rule in rules if rule not in base.rules and rule.access != "private"]
+        # A folder on disk would escape these limits.
+        is_fresh = "private_tmp" in named or view.ephemeral or limits.tmp_size or limits.max_memory
+        view = view._replace(
+            home_layers=folders_to_layer(view, own, found.path), lasting_tmp=not is_fresh
+        )
     return Profile(
         workspace=found.path,
         trusted_links=_trusted_links(found),
@@ -75,7 +86,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         network=settle_network(chain.base, tiers, found.path),
         allow_ptrace=last.get("allow_ptrace", False),
         environment=environment,
-        limits=Limits(*map(last.get, Limits._fields)),
+        limits=limits,
         backend=last.get("backend", "bwrap"),
         bwrap=last.get("bwrap", "auto"),
         notes=chain.base.notes,
@@ -83,6 +94,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         view=view,
         git_write=last.get("git_write", False),
         hide_secrets=last.get("hide_secrets", False),
+        is_agent=base.is_agent,
         optional=frozenset(last.keys() - named.keys()),
     )
 
@@ -149,4 +161,6 @@ def _environment(tiers: list[list[Setting]], clear: bool) -> Environment:
             assigned = {name: assigned[name] for name in assigned if not fnmatchcase(name, pattern)}
         assigned.update(setting.value for setting in tier if setting.key == "set_env")
     keep = [setting.value for tier in tiers for setting in tier if setting.key == "keep_env"]
+    if keep:
+        import fnmatch  # noqa: F401, since nothing can be imported once a command is on its way
     return Environment(tuple(assigned.items()), tuple(unset), clear, tuple(keep))

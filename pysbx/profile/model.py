@@ -90,6 +90,16 @@ class PrivateView(NamedTuple):
     rootfs: str | None = None
     # The layers over each real folder. They are filled in for one launch, once it has leased them.
     stacks: tuple[tuple[str, Stack], ...] = ()
+    # What the agent profile asks for. A host that cannot give these starts without, and says why.
+    home_layers: tuple[str, ...] = ()
+    lasting_tmp: bool = False
+    tmp_folder: str | None = None  # in the store; filled in with the stacks
+    why_no_home_layer: str = ""
+    why_no_lasting_tmp: str = ""
+
+    @property
+    def private_folders(self) -> tuple[str, ...]:
+        return (*self.home_layers, *self.overlays)
 
     @property
     def has_draft(self) -> bool:
@@ -97,13 +107,14 @@ class PrivateView(NamedTuple):
 
     @property
     def has_layers(self) -> bool:
-        return self.has_draft or bool(self.overlays or self.rootfs)
+        return self.has_draft or bool(self.private_folders or self.rootfs)
 
     @property
     def option(self) -> str | None:
         """The flag of the first of these that is in use, or None if the view is the host's."""
         flags = ("--draft", "--ephemeral", "--overlay", "--tmpfs", "--mount", "--rootfs")
-        return next((flag for flag, value in zip(flags, self, strict=False) if value), None)
+        used = [flag for flag, value in zip(flags, self, strict=False) if value]
+        return used[0] if used else "--overlay" if self.home_layers else None
 
 
 class Profile(NamedTuple):
@@ -131,4 +142,4 @@ class Profile(NamedTuple):
     hide_secrets: bool = False
     # The keys that only a built-in profile asked for. A host that lacks one starts without it.
     optional: frozenset[str] = frozenset()
-    can_layer: bool = True  # false once a launch has found that overlays are impossible here
+    is_agent: bool = False  # it is built on the agent profile

@@ -5,6 +5,9 @@ This runs at every launch of the agent profile, so it does without `re`, which i
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
+
+from pysbx._typing import NamedTuple
 
 # These count anywhere in a name, as in PGPASSWORD. The words count only as whole words.
 _PARTS = ("PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "APIKEY", "CREDENTIAL", "EXTRAHEADER")
@@ -116,13 +119,10 @@ def is_secret_variable(name: str, value: str) -> bool:
     )
 
 
-class SecretVariables:
+class SecretVariables(NamedTuple):
     """Removes the launcher's own secrets. A value that a caller passes on purpose is not one."""
 
-    def __init__(self, keep: tuple[str, ...]) -> None:
-        self._keep = keep
-        self._verdicts: dict[tuple[bytes, bytes], bool] = {}
-        self.names()  # which imports what it needs, before any command has run
+    keep: tuple[str, ...]  # patterns of names
 
     def names(self) -> list[str]:
         return sorted(os.fsdecode(name) for name, _ in self._secrets())
@@ -138,14 +138,15 @@ class SecretVariables:
 
     def _secrets(self) -> list[tuple[bytes, bytes]]:
         own: dict[bytes, bytes] = os.environb._data.copy()  # type: ignore[attr-defined]
-        for pair in own.items() - self._verdicts.keys():
-            name, value = map(os.fsdecode, pair)
-            self._verdicts[pair] = not self.is_kept(name) and is_secret_variable(name, value)
-        return [pair for pair in own.items() if self._verdicts[pair]]
+        return [pair for pair in own.items() if _is_hidden(*pair, self.keep)]
 
-    def is_kept(self, name: str) -> bool:
-        if not self._keep:
-            return False
-        from fnmatch import fnmatchcase
 
-        return any(fnmatchcase(name, pattern) for pattern in self._keep)
+@lru_cache(maxsize=4096)
+def _is_hidden(name: bytes, value: bytes, keep: tuple[str, ...]) -> bool:
+    if not is_secret_variable(text := os.fsdecode(name), os.fsdecode(value)):
+        return False
+    if not keep:
+        return True
+    from fnmatch import fnmatchcase  # which loading the profile has imported
+
+    return not any(fnmatchcase(text, pattern) for pattern in keep)

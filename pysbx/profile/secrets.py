@@ -217,11 +217,11 @@ def _may_exist(path: str) -> bool:
     try:
         os.lstat(path)
     except OSError as error:
-        return isinstance(error, PermissionError) and _is_ours(os.path.dirname(path))
+        return isinstance(error, PermissionError) and is_locked_by_us(os.path.dirname(path))
     return True
 
 
-def _is_ours(folder: str) -> bool:
+def is_locked_by_us(folder: str) -> bool:
     """Say whether the folder that cannot be searched is one that this user could unlock."""
     while not os.path.lexists(folder):
         folder = os.path.dirname(folder)

@@ -138,7 +138,7 @@ def _privately(spec: LaunchSpec, place: Resolved, grant: str, complaint: Complai
 def _can_overlay(spec: LaunchSpec, folder: str) -> bool:
     """Say whether `--overlay` would start, would work, and would show nothing that is hidden."""
     profile = spec.plan.profile
-    if spec.view is None or not (spec.traits.capabilities and profile.can_layer):
+    if spec.view is None or not spec.traits.capabilities or profile.view.why_no_home_layer:
         return False
     rule_path, entry = spec.plan.files.deciding(folder)
     # A read rule on the folder itself would win over the overlay.

@@ -16,6 +16,8 @@ SENTENCES = {
         "a rule that the host knocks off its path cannot be put back, and a file system that it "
         "mounts later may arrive writable"
     ),
+    "no-home-layer": "the home folder is read-only, and caches start empty in /tmp ({})",
+    "no-lasting-tmp": "/tmp starts empty each time ({})",
     "empty-proc": "no fresh /proc: it is empty inside",
     "proc-net-writable": "root can change the host's entries in /proc/net",
     "view-without-landlock": (

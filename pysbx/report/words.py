@@ -70,6 +70,9 @@ def _files(plan: Plan) -> list[str]:
         sentences.append(
             "Credential files and .env files read as empty, and secret variables are removed."
         )
+    if plan.profile.view.lasting_tmp and "/tmp" in paths["private"]:
+        paths["private"].remove("/tmp")
+        sentences.append("/tmp is this workspace's own, and lasts from one command to the next.")
     if len(private := paths["private"]) == 1:
         sentences.append(f"{_listed(private)} is private, writable and starts empty.")
     elif private:
@@ -88,8 +91,8 @@ def _layers(plan: Plan) -> list[str]:
         sentences.append("Changes to the workspace are thrown away at the end.")
     elif view.has_draft:
         sentences.append("Changes to the workspace go to a draft, and not to the real files.")
-    if view.overlays:
-        sentences.append(f"Changes to these paths are kept privately: {_listed([*view.overlays])}.")
+    if folders := [*view.private_folders]:
+        sentences.append(f"Changes to these paths are kept privately: {_listed(folders)}.")
     return sentences
 
 

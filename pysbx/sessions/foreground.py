@@ -16,8 +16,11 @@ _OWNER = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from pysbx.sessions.daemon import main; main(sys.argv[1])"
 )
-# These say where a policy was read from, and not what it is.
-_CIRCUMSTANCES = {"origin", "trusted_links", "control_files", "notes", "on_connect", "stacks"}
+# These say where a policy was read from, or what this host has made of it, and not what it is.
+_CIRCUMSTANCES = {
+    *("origin", "trusted_links", "control_files", "notes", "on_connect", "optional", "stacks"),
+    *("home_layers", "lasting_tmp", "tmp_folder", "why_no_home_layer", "why_no_lasting_tmp"),
+}
 
 
 class SessionForeground(Foreground):

@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 
-from pysbx._errors import SHORTAGES, SandboxError, shortage
+from pysbx._errors import SHORTAGES, ErrorKind, SandboxError, shortage
 from pysbx._typing import Self
 from pysbx.paths.state import store_folder
 from pysbx.store.fields import digest, read_fields, remove_file
@@ -39,8 +39,7 @@ class Store:
         """Return the folder of one workspace's drafts and private layers."""
         return f"{self.path}/workspaces/{digest(os.fsencode(workspace))}"
 
-    def prepare(self) -> None:
-        """Make the store if it is missing, and check that it can hold upper layers."""
+    def make_folders(self) -> None:
         if not os.path.isdir(self.path):
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             os.makedirs(self.path, 0o700, exist_ok=True)
@@ -49,11 +48,17 @@ class Store:
             raise SandboxError(
                 f"the store {self.path} belongs to another user.",
                 fix="set XDG_STATE_HOME to a folder of your own",
+                kind="host",
             )
         if stat.S_IMODE(status.st_mode) != 0o700:
             os.chmod(self.path, 0o700)
         for name in {"runs", "trash", "workspaces"}.difference(os.listdir(self.path)):
             os.makedirs(f"{self.path}/{name}", 0o700, exist_ok=True)
+
+    def prepare(self) -> None:
+        """Make the store if it is missing, and check that it can hold upper layers."""
+        self.make_folders()
+        status = os.stat(self.path)
         if read_fields(f"{self.path}/checked") == [str(status.st_dev)]:
             return
         self.check_file_system()
@@ -216,10 +221,10 @@ def file_system_of(path: str) -> str:
     return next((row[row.index("-") + 1] for row in rows if row[2] == numbers), "")
 
 
-def failure(action: str, error: OSError, fix: str = "") -> SandboxError:
+def failure(action: str, error: OSError, fix: str = "", kind: ErrorKind = "setup") -> SandboxError:
     """Return the error for an action that the kernel refused."""
     if error.errno in SHORTAGES:
         return shortage(error.errno, action)
     name = os.fsdecode(error.filename) if isinstance(error.filename, str | bytes) else ""
     where = f" ({name[-200:]})" if name and not name.startswith("/proc/self/") else ""
-    return SandboxError(f"cannot {action}: {error.strerror}{where}.", fix=fix)
+    return SandboxError(f"cannot {action}: {error.strerror}{where}.", fix=fix, kind=kind)

@@ -9,6 +9,7 @@ from pysbx.profile.model import Profile, Stack
 from pysbx.store import recorded_rules
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.fields import write_fields
+from pysbx.store.lasting_tmp import LastingTmp
 from pysbx.store.layout import Run, Store, failure, unlock
 from pysbx.store.private import PrivateLayer
 from pysbx.store.tree import CHANGE, remove_tree
@@ -33,7 +34,9 @@ class Leases:
         overlays: Sequence[str],
         rootfs: str | None,
         look_only: bool,
+        lasting_tmp: bool = False,
     ) -> None:
+        self.tmp_folder: str | None = None
         self.stacks: dict[str, Stack] = {}
         self.locks: list[int] = []
         self._workspace = workspace
@@ -43,12 +46,16 @@ class Leases:
         self._undo: list[Callable[[], None]] = []
         self._draft: DraftFolder | None = None
         try:
-            self._take(draft, overlays, rootfs)
+            store = Store()
+            if draft is not None or ephemeral or overlays or rootfs:
+                self._take(store, draft, overlays, rootfs)
+            if lasting_tmp:
+                self._hold_tmp(store)
         except BaseException as error:
             self.release()
             if isinstance(error, OSError):
                 fix = "check that folder, or set XDG_STATE_HOME to another place for the store"
-                raise failure("prepare the sandbox's private layers", error, fix) from None
+                raise failure("prepare the sandbox's private layers", error, fix, "host") from None
             raise
 
     def record_rules(self, profile: Profile, policy: FilePolicy) -> None:
@@ -83,8 +90,17 @@ class Leases:
                 self.release()
                 raise
 
-    def _take(self, name: str | None, overlays: Sequence[str], rootfs: str | None) -> None:
-        store = Store()
+    def _hold_tmp(self, store: Store) -> None:
+        tmp = LastingTmp(store, self._workspace)
+        self.tmp_folder = tmp.folder
+        if not self._look_only:
+            store.make_folders()
+            lock = tmp.hold()
+            self._undo.append(lambda: unlock(lock))
+
+    def _take(
+        self, store: Store, name: str | None, overlays: Sequence[str], rootfs: str | None
+    ) -> None:
         draft = self._draft = None if name is None else DraftFolder(store, self._workspace, name)
         if self._look_only:
             store.check_file_system()

@@ -13,7 +13,8 @@ from pysbx.cli.parser import Arguments
 from pysbx.relay.output import write_all
 from pysbx.store.draft import Change, Draft, find_workspace, open_store
 from pysbx.store.inventory import list_drafts
-from pysbx.store.private import private_layers
+from pysbx.store.lasting_tmp import LastingTmp
+from pysbx.store.private import PrivateLayer, private_layers
 from pysbx.store.review import reviewing
 from pysbx.store.writer import Progress
 
@@ -106,7 +107,9 @@ def _say_left_out(changes: list[Change]) -> None:
 def _clean(arguments: Arguments) -> None:
     store, workspace = open_store(), find_workspace(arguments.workspace)
     store.reclaim()
-    layers = private_layers(store, workspace)
+    layers: dict[str, PrivateLayer | LastingTmp] = {**private_layers(store, workspace)}
+    if (tmp := LastingTmp(store, workspace)).exists():
+        layers["/tmp"] = tmp
     in_use = [path for path, layer in layers.items() if not layer.remove()]
     say(*[f"removed the private layer over {path}." for path in layers if path not in in_use])
     if not layers:

@@ -6,6 +6,7 @@ import sys
 from pysbx import _native
 from pysbx.plan.build import Plan
 from pysbx.plan.files.policy import may_change
+from pysbx.report.cautions import home_warning
 
 
 def warnings_for(plan: Plan) -> list[str]:
@@ -18,7 +19,7 @@ def warnings_for(plan: Plan) -> list[str]:
         "the Python environment": os.path.realpath(sys.prefix),
         "the folder that pysbx is installed in": os.path.dirname(_native.PACKAGE),
     }
-    return [
+    return home_warning(plan) + [
         f"{what} ({path}) is writable inside, so a command could change what the next launch "
         "runs outside. Install pysbx elsewhere, or add --read for that path."
         for what, path in places.items()

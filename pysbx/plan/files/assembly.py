@@ -13,7 +13,7 @@ from pysbx.plan.files.policy import Entry, FilePolicy
 class Assembly:
     """Collects the grants, parents first. `kinds` has the kind of the mount at each path."""
 
-    def __init__(self, policy: FilePolicy, store: str, fresh_proc: bool) -> None:
+    def __init__(self, policy: FilePolicy, store: str, fresh_proc: bool, tmp: str | None) -> None:
         self.kinds = {"/": "hidden"}
         self._in_place: list[Mount] = []
         self._staged: list[Mount] = []
@@ -22,6 +22,7 @@ class Assembly:
         self._is_late = {"/": False}  # whether stage two attaches the mount at a path
         self._policy = policy
         self._store = store
+        self._tmp = tmp
         self._fresh_proc = fresh_proc
         self._frames = sorted(policy.frames)
 
@@ -65,6 +66,10 @@ class Assembly:
             if not (is_late or is_writable or path == "/"):
                 self._in_place.append(Mount("read", mount.source, path, is_covered=True))
             self._move(self._overlay(layered.real) + layered.below, path, "write")
+        elif self._tmp and mount == Mount("tmpfs", None, "/tmp") and not is_boundary:
+            # An earlier command may have left links there, which bwrap would follow.
+            self._in_place.append(mount)
+            self._move(self._stage(Mount("write", self._tmp, path)), path, "tmpfs")
         elif mount.kind in ("dev", "proc", "empty") or not (
             is_late or (is_writable and is_boundary)
         ):

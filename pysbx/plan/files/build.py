@@ -42,13 +42,10 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             builder.require_way_into_workspace()
         else:
             _grant_what_any_program_needs(policy)
+        repositories = _scan_and_hide(builder) if profile.hide_secrets or profile.is_agent else []
         _show_what_the_network_needs(builder)
-        if profile.hide_secrets:
-            from pysbx.plan.files.secrets import hide_secrets
-
-            hide_secrets(builder)
         if profile.protect_metadata:
-            protections.protect_metadata(builder)
+            protections.protect_metadata(builder, repositories)
         own_files.protect_own_files(builder)
         if has_view:
             own_files.hide_ways_out(builder)
@@ -65,6 +62,19 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
     return policy
+
+
+def _scan_and_hide(builder: PolicyBuilder) -> list[str]:
+    """Hide the secrets if the profile says so, and return the nested repositories to protect."""
+    from pysbx.plan.files.secrets import hide_secrets
+    from pysbx.plan.files.workspace_scan import Findings, scan_workspace
+
+    profile = builder.profile
+    is_shown = builder.policy.access(profile.workspace) in ("read", "write")
+    found = scan_workspace(profile) if is_shown else Findings([], [])
+    if profile.hide_secrets:
+        hide_secrets(builder, found.env_files)
+    return found.repositories if profile.is_agent else []
 
 
 def _grant_what_any_program_needs(policy: OpenPolicy) -> None:

@@ -1,4 +1,4 @@
-"""Look, when a command has ended, for code that it has left where the host's git would run it.
+"""Look, when a command has ended, for code that it has left where the host would run it.
 
 No rule can keep a folder from being made into a repository, and a walk of the whole workspace
 would cost more than most commands. So a few folders near the top are checked for a change, with
@@ -80,7 +80,7 @@ class Survey:
 
     def _appeared(self) -> list[Alert]:
         paths = [path for path in self._missing if os.path.exists(path) and not _is_hollow(path)]
-        return [_alert(path, f"has appeared ({self._missing.pop(path)})") for path in paths]
+        return [_appearance(path, self._missing.pop(path)) for path in paths]
 
     def _in_changed_folders(self, since: int) -> list[Alert]:
         changed = [
@@ -167,6 +167,11 @@ def _is_hollow(path: str) -> bool:
     if os.path.isdir(path):
         return not entries_of(path, 1) and os.access(path, os.R_OK)
     return not os.path.isfile(path)
+
+
+def _appearance(path: str, origin: str) -> Alert:
+    message = f"{printable(path)} has appeared ({origin}), so the command's code may run outside"
+    return Alert("planted", path, f"{message} the sandbox. Look at it before you go on.")
 
 
 def _alert(path: str, what: str, folder: str = "") -> Alert:

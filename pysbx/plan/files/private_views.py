@@ -21,7 +21,9 @@ _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 
 def plan_private_view(profile: Profile, plan_host: Callable[[Profile], OpenPolicy]) -> FilePolicy:
     view = profile.view
-    private = [Rule(path, "write", "--overlay", True, private=True) for path in view.overlays]
+    origins = dict.fromkeys(view.home_layers, "the agent profile, in a private layer")
+    origins |= dict.fromkeys(view.overlays, "--overlay")
+    private = [Rule(path, "write", origin, True, private=True) for path, origin in origins.items()]
     profile = _by_host_paths(profile)
     profile = profile._replace(full_disk=False, rules=(*private, *profile.rules))
     host = plan_host(profile)
@@ -36,6 +38,8 @@ def plan_private_view(profile: Profile, plan_host: Callable[[Profile], OpenPolic
             inside.show_bind(bind, plan_host)
         else:
             inside.show_tmpfs(target)
+    for path in profile.network.allow_sockets:
+        inside.show_socket(os.path.realpath(path))
     deny_matches_in_layers(profile, inside.policy, inside.layer_of)
     return FilePolicy(inside.policy, FilePolicy(host))
 
@@ -72,7 +76,7 @@ class _Projection:
         self._profile = profile
         self._host = host
         view = profile.view
-        self._layered = {*view.overlays, *[profile.workspace] * view.has_draft}
+        self._layered = {*view.private_folders, *[profile.workspace] * view.has_draft}
 
     def layer_of(self, path: str) -> str | None:
         """Return the folder whose layers take the writes to a path of the host, if any does."""
@@ -148,6 +152,13 @@ class _Projection:
                 policy.entries[place.path] = Entry(
                     "deny", rule.origin, "rule", place.kind == "folder"
                 )
+
+    def show_socket(self, path: str) -> None:
+        """Mount a granted socket by itself, since nothing can connect to one through an overlay."""
+        policy = self.policy
+        if policy.is_layered(path) and policy.access(path) != "deny" and os.path.exists(path):
+            policy.entries[path] = Entry("read", "--allow-socket", is_folder=False)
+            policy.boundaries.add(path)
 
     def show_tmpfs(self, named: str) -> None:
         target = self._mount_point(named, "--tmpfs", is_folder=True)

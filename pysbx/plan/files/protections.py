@@ -10,7 +10,7 @@ from pysbx.plan.files.rules import PolicyBuilder
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
 
 
-def protect_metadata(builder: PolicyBuilder) -> None:
+def protect_metadata(builder: PolicyBuilder, repositories: list[str]) -> None:
     """Make .git and its kin read-only at the top of each writable folder, and all that git runs."""
     guard = Guard(builder)
     workspace, tmpdir = builder.profile.workspace, os.environ.get("TMPDIR", "")
@@ -33,8 +33,12 @@ def protect_metadata(builder: PolicyBuilder) -> None:
                 _protect_name(guard, path, f"{name} is protected")
         if is_project and root != workspace:
             projects.append(root)
+    if builder.profile.is_agent:
+        from pysbx.plan.files.run_by_others import protect_what_others_run
+
+        protect_what_others_run(guard, repositories)
     if guard.grants:
-        protect_repositories(guard, projects)
+        protect_repositories(guard, projects + repositories)
 
 
 def _protect_name(guard: Guard, path: str, origin: str) -> None:

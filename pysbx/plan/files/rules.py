@@ -239,7 +239,8 @@ class PolicyBuilder:
             raise link_error(f"grant {path} ({origin})", link, f"name its target: {place.path}")
         if place.kind == "file":
             self.policy.links.update(place.links)
-            if self.policy.access(place.path) in ("hidden", "private"):
+            entry = self.policy.deciding(place.path)[1]
+            if entry.access in ("hidden", "private") or entry.source == "secret":
                 self.policy.entries[place.path] = Entry("read", origin, is_folder=False)
 
     def skip(self, path: str, origin: str, reason: str) -> None:

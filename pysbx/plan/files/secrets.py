@@ -3,21 +3,17 @@
 import os
 
 from pysbx._errors import ProfileError
-from pysbx.paths.resolve import Resolved, is_placeholder_at, is_within, resolve
+from pysbx.paths.resolve import Resolved, is_within, resolve
 from pysbx.plan.files.git.reading import entries_of, read_start
 from pysbx.plan.files.git.tracked import Indexes
 from pysbx.plan.files.matches import exception_test
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder
-from pysbx.plan.files.scan import changed_during_scan, find_matches
+from pysbx.plan.files.scan import Match, changed_during_scan
 from pysbx.profile import secret_values
-from pysbx.profile.model import Glob
-from pysbx.profile.secrets import KEPT, Store, existing_stores, fits, home_folders
+from pysbx.profile.secrets import KEPT, Store, existing_stores, fits, home_folders, is_locked_by_us
 
 _ORIGIN = "--hide-secrets"
-_ENV_FILES = "**/{.env,.env[._-]*,*.env,.dev.vars,.flaskenv}"
-# What is installed there is not the user's, and these hold most of a workspace's files.
-_NOT_SEARCHED = "**/{node_modules,site-packages,.git,.cache}"
 _NOT_SECRET = frozenset(
     (
         *("example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"),
@@ -34,7 +30,7 @@ _LARGEST_SETTINGS = 2**16  # bytes; a larger file is hidden whole
 _MOST_ENTRIES = 4096
 
 
-def hide_secrets(builder: PolicyBuilder) -> None:
+def hide_secrets(builder: PolicyBuilder, env_files: list[Match]) -> None:
     workspace = builder.profile.workspace
     hider = _Hider(builder)
     stores = [*existing_stores(), *_named_by_variables(builder)]
@@ -42,8 +38,7 @@ def hide_secrets(builder: PolicyBuilder) -> None:
     stores += [store for store in own if os.path.lexists(store.path)]
     for store in stores:
         hider.hide(store)
-    if builder.policy.access(workspace) in ("read", "write"):
-        hider.hide_env_files()
+    hider.hide_env_files(env_files)
 
 
 def _named_by_variables(builder: PolicyBuilder) -> list[Store]:
@@ -81,27 +76,19 @@ class _Hider:
         if shown != content:
             self._hide_file(place, origin, content, shown)
 
-    def hide_env_files(self) -> None:
-        profile = self._builder.profile
-        wanted, passed = (
-            Glob(profile.workspace, each, _ORIGIN) for each in (_ENV_FILES, _NOT_SEARCHED)
-        )
+    def hide_env_files(self, matches: list[Match]) -> None:
         # A pattern of -r brings these back only if it speaks of them.
         is_spared = exception_test(
             glob._replace(effect="except")
-            for glob in profile.globs
+            for glob in self._builder.profile.globs
             if glob.effect == "except" or (glob.effect == "read" and ".env" in glob.pattern)
         )
-        matches = find_matches([wanted, passed], profile.glob_depth, ["/proc", "/dev"])
-        for path, kind, glob in matches:
+        for path, kind, _ in matches:
             if kind == "unreadable":
-                # Only its owner could unlock it.
-                if os.path.exists(path) and os.stat(path).st_uid == os.getuid():
+                if is_locked_by_us(path):
                     self.hide(Store(path, "a folder that cannot be searched", "hide"))
-            elif (
-                glob is wanted and kind != "folder" and not (_is_template(path) or is_spared(path))
-            ):
-                if kind == "file" and not os.path.lexists(path) and not is_placeholder_at(path):
+            elif kind != "folder" and not (_is_template(path) or is_spared(path)):
+                if kind == "file" and not os.path.lexists(path):
                     raise changed_during_scan(path)
                 if os.path.isfile(path):
                     self.hide(Store(path, ".env", "hide"))

@@ -1,0 +1,28 @@
+"""What `pysbx run` says of a launch, however its command ends."""
+
+import os
+
+from pysbx.paths.resolve import is_within
+from pysbx.plan.build import Plan
+from pysbx.plan.spec import LaunchSpec
+from pysbx.report.layers import SENTENCES
+
+_TOLD = ("no-home-layer", "no-lasting-tmp")
+
+
+def cautions(spec: LaunchSpec) -> list[str]:
+    lacks = [SENTENCES[gap.code].format(*gap.facts) for gap in spec.gaps if gap.code in _TOLD]
+    return [f"warning: {line}" for line in home_warning(spec.plan)] + lacks
+
+
+def home_warning(plan: Plan) -> list[str]:
+    """Warn of a workspace that holds the home folder, unless its settings are protected anyway."""
+    profile = plan.profile
+    home = os.path.realpath(os.path.expanduser("~"))
+    is_protected = profile.view.has_draft or (profile.is_agent and profile.protect_metadata)
+    if is_protected or plan.files.unrestricted or not is_within(home, profile.workspace):
+        return []
+    if plan.files.host.access(os.path.join(home, ".bashrc")) != "write":
+        return []
+    danger = "the workspace holds your home folder, so a command can write .bashrc and .ssh."
+    return [f"{danger} Start in a project's folder, or use -p agent."]

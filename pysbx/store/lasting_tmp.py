@@ -1,0 +1,47 @@
+"""The folder in the store that is a workspace's /tmp. Parallel runs share it."""
+
+import fcntl
+import os
+
+from pysbx.store.layout import Store, is_still_at, try_lock, unlock
+
+
+class LastingTmp:
+    def __init__(self, store: Store, workspace: str) -> None:
+        self._store = store
+        # The lock is on the outer folder, which no command can see, and so cannot lock or chmod.
+        self._outer = f"{store.shelf(workspace)}/tmp"
+        self.folder = f"{self._outer}/files"
+
+    def exists(self) -> bool:
+        return os.path.isdir(self._outer)
+
+    def hold(self) -> int:
+        """Make the folder if it is missing, and return a lock that keeps `remove` from it."""
+        while True:
+            os.makedirs(self._outer, 0o700, exist_ok=True)
+            lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH)
+                if is_still_at(lock, self._outer):
+                    os.makedirs(self.folder, exist_ok=True)
+                    os.chmod(self.folder, 0o1777)
+                    return lock
+            except BaseException:
+                unlock(lock)
+                raise
+            unlock(lock)
+
+    def remove(self) -> bool:
+        """Remove it, unless a run is using it. Say whether it was removed."""
+        lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if not try_lock(lock):
+                return False
+            # Whoever empties the trash locks the top folder, so that must not be this one.
+            if os.path.lexists(self.folder):
+                self._store.throw_away(self.folder)
+            os.rmdir(self._outer)
+            return True
+        finally:
+            unlock(lock)
