@@ -1,7 +1,8 @@
 """The built-in proxy: HTTP and SOCKS5 on one port, told apart by the first byte."""
 
-# Serving must import nothing, as the command runs by then, and idna loads these two on first use.
+# Serving must import nothing, as the command runs by then, and these three load on first use.
 import encodings.punycode  # noqa: F401
+import fnmatch  # noqa: F401
 from collections.abc import Callable
 from functools import partial
 

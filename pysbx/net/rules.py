@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from pysbx._records import Denial, Remedy
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
-from pysbx.profile.domains import Address, address_of, join_authority, parse_pattern
+from pysbx.profile.domains import address_of, join_authority, parse_pattern
 from pysbx.report.remedies import remedy
 
 # What IANA's special-purpose registries do not call globally reachable, and multicast. Their few
@@ -149,7 +149,7 @@ def _is_nearby(host: str) -> bool:
     return host == "localhost" or is_local(host)
 
 
-def _embedded_ipv4(address: Address | None) -> IPv4Address | None:
+def _embedded_ipv4(address: IPv4Address | IPv6Address | None) -> IPv4Address | None:
     if not isinstance(address, IPv6Address):
         return None
     if address in _NAT64:

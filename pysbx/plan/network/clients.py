@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from urllib.parse import SplitResult, urlsplit
 
 from pysbx import _native
 from pysbx.plan.network import host_files
@@ -47,14 +46,20 @@ def variables_for(port: int, direct_hosts: Sequence[str]) -> dict[str, str]:
 
 
 def add_runtime_settings(
-    plan: NetworkPlan, environ: Mapping[str, str], is_readable: Callable[[str], bool]
+    plan: NetworkPlan,
+    http_ports: Mapping[str, int | None],
+    environ: Mapping[str, str],
+    is_readable: Callable[[str], bool],
 ) -> NetworkPlan:
-    """Add what Java, Node and ssh need, since none of them reads the proxy variables by itself."""
+    """Add what Java, Node and ssh need, since none of them reads the proxy variables by itself.
+
+    `http_ports` has the inside port that each of those names, or None if that is no HTTP proxy.
+    """
     appended = {}
     notes = plan.notes
     no_proxy = plan.set_env.get("no_proxy", environ.get("no_proxy") or environ.get("NO_PROXY", ""))
     direct_hosts = {entry.strip() for entry in no_proxy.split(",")}
-    if java_options := _java_options(plan.set_env, direct_hosts):
+    if java_options := _java_options(http_ports, direct_hosts):
         appended["JAVA_TOOL_OPTIONS"] = java_options
     preload = os.path.realpath(_native.NODE_PRELOAD)
     if is_readable(preload):
@@ -67,43 +72,39 @@ def add_runtime_settings(
     helper = _native.PROXY_CONNECT
     if not (is_readable(helper) and helper.isprintable()):
         notes += (f"ssh will not use the proxy, as it cannot run {helper}.",)
-    elif proxy := _http_proxy_for("https", plan.set_env):
+    elif port := _port_for("https", http_ports):
         # The built-in proxy has made its choice of these. The caller's never gets them.
         direct = [
             x for x in ("localhost", *LOOPBACK_ADDRESSES) if x in direct_hosts or not plan.proxy
         ]
-        settings = _ssh_settings(helper, proxy, direct)
+        settings = _ssh_settings(helper, port, direct)
         plan = plan.substituting(host_files.system_ssh_config_with(settings))
     return plan._replace(
         set_env={**plan.set_env, "NODE_USE_ENV_PROXY": "1"}, append_env=appended, notes=notes
     )
 
 
-def _ssh_settings(helper: str, proxy: SplitResult, direct_hosts: Sequence[str]) -> bytes:
+def _ssh_settings(helper: str, port: int, direct_hosts: Sequence[str]) -> bytes:
     # ssh replaces its % tokens, and then gives the line to a shell.
     program = "'" + helper.replace("%", "%%").replace("'", "'\\''") + "'"
     hosts = ",".join(["*", *(f"!{host}" for host in direct_hosts)])
     return os.fsencode(
         "# Added by pysbx: the way out of the sandbox is its proxy.\n"
         f"Match host {hosts}\n"
-        f"    ProxyCommand {program} {proxy.port} '%h' %p\n"
+        f"    ProxyCommand {program} {port} '%h' %p\n"
     )
 
 
-def _http_proxy_for(scheme: str, variables: Mapping[str, str]) -> SplitResult | None:
+def _port_for(scheme: str, http_ports: Mapping[str, int | None]) -> int | None:
     names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    value = next((variables[name] for name in names if name in variables), None)
-    if value is None:
-        return None
-    url = urlsplit(value if "://" in value else f"http://{value}")
-    return url if url.scheme == "http" else None
+    return next((http_ports[name] for name in names if name in http_ports), None)
 
 
-def _java_options(variables: Mapping[str, str], direct_hosts: set[str]) -> str:
+def _java_options(http_ports: Mapping[str, int | None], direct_hosts: set[str]) -> str:
     options = []
     for scheme in ("http", "https"):
-        if url := _http_proxy_for(scheme, variables):
-            options += [f"-D{scheme}.proxyHost={url.hostname}", f"-D{scheme}.proxyPort={url.port}"]
+        if port := _port_for(scheme, http_ports):
+            options += [f"-D{scheme}.proxyHost=127.0.0.1", f"-D{scheme}.proxyPort={port}"]
     if not options:
         return ""
     # Java exempts every loopback name unless the list is empty, so it is all of them or none.

@@ -3,10 +3,9 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 from pysbx._errors import ProfileError
-from pysbx._typing import NamedTuple
+from pysbx._typing import TYPE_CHECKING, NamedTuple
 from pysbx.plan.network import clients
 from pysbx.plan.network.model import (
     LOOPBACK_ADDRESSES,
@@ -17,6 +16,9 @@ from pysbx.plan.network.model import (
     Upstream,
 )
 from pysbx.profile.model import Network
+
+if TYPE_CHECKING:
+    from urllib.parse import SplitResult
 
 ATTRIBUTION_VARIABLE = "CODEX_NETWORK_PROXY_ATTRIBUTION"
 # Above the kernel's ephemeral range, so a command's own connections never want these.
@@ -31,9 +33,13 @@ _LOOPBACK_HOSTS = {"localhost": LOOPBACK_ADDRESSES, "127.0.0.1": ("127.0.0.1",),
 
 
 class _ProxyUrl(NamedTuple):
-    parts: SplitResult
+    parts: "SplitResult"
     host: str
     port: int
+
+    @property
+    def http_port(self) -> int | None:
+        return self.port if self.parts.scheme in ("", "http") else None
 
     def moved_to(self, port: int) -> str:
         credentials, at, _ = self.parts.netloc.rpartition("@")
@@ -53,13 +59,17 @@ def add_proxy(
     taken = {*network.allow_ports, *network.publish_ports}
     free_ports = (port for port in itertools.count(FIRST_INSIDE_PORT) if port not in taken)
     if network.allow_domains or network.deny_domains or network.on_connect is not None:
-        plan = _add_built_in(plan, network, environ, next(free_ports))
+        port = next(free_ports)
+        plan = _add_built_in(plan, network, environ, port)
+        http_ports: dict[str, int | None] = {"all_proxy": port}
     else:
         plan = _add_bridges(plan, network, environ, free_ports)
+        urls = {name: _parse_url(value) for name, value in plan.set_env.items()}
+        http_ports = {name: url.http_port for name, url in urls.items() if url}
     plan = plan._replace(unset_env=(*plan.unset_env, ATTRIBUTION_VARIABLE))
     if network.proxy_ports is not None:
         return plan  # Codex's front end has set up the clients as it wants them
-    return clients.add_runtime_settings(plan, environ, is_readable)
+    return clients.add_runtime_settings(plan, http_ports, environ, is_readable)
 
 
 def _add_bridges(
@@ -177,6 +187,8 @@ def _upstream(variable: str, environ: Mapping[str, str]) -> Upstream | None:
 
 
 def _parse_url(value: str) -> _ProxyUrl | None:
+    from urllib.parse import urlsplit
+
     value = value.strip()
     try:
         parts = urlsplit(value if "://" in value else f"//{value}")
@@ -187,6 +199,8 @@ def _parse_url(value: str) -> _ProxyUrl | None:
 
 
 def _unquote(text: str) -> bytes:
+    from urllib.parse import unquote_to_bytes
+
     return unquote_to_bytes(os.fsencode(text))
 
 
