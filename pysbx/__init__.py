@@ -3,11 +3,11 @@
 The public interface is the names in `__all__`, and the adapters in `pysbx.integrations`.
 """
 
-from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
 from pysbx._version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
     from pysbx._records import Alert, Denial, Layer
     from pysbx.sandbox.async_process import AsyncProcess
     from pysbx.sandbox.box import Sandbox, run
@@ -56,8 +56,11 @@ _HOMES = {
     "Layer": "_records",
     "LiveSandbox": "sandbox.live",
     "Process": "sandbox.process",
+    "ProfileError": "_errors",
     "Result": "sandbox.result",
     "Sandbox": "sandbox.box",
+    "SandboxClosedError": "_errors",
+    "SandboxError": "_errors",
     "Shell": "sandbox.shell",
     "Usage": "sandbox.result",
     "attach": "sandbox.live",

@@ -4,32 +4,26 @@ Callers unpack these records, so each keeps its fields for good. Whatever is add
 attribute beside the tuple, as in `os.stat_result`.
 """
 
-from collections import namedtuple
+from typing import NamedTuple, Self
 
-from pysbx._typing import TYPE_CHECKING, NamedTuple, Self
 
-if TYPE_CHECKING:
+class _Layer(NamedTuple):
+    complete: bool
+    lacks: tuple[str, ...]
 
-    class _Layer(NamedTuple):
-        complete: bool
-        lacks: tuple[str, ...]
 
-    class _Denial(NamedTuple):
-        layer: str
-        operation: str
-        target: str
-        hint: str | None
-        inferred: bool = False
+class _Denial(NamedTuple):
+    layer: str
+    operation: str
+    target: str
+    hint: str | None
+    inferred: bool = False
 
-    class _Alert(NamedTuple):
-        kind: str
-        path: str
-        message: str
 
-else:
-    _Alert = namedtuple("Alert", "kind path message")
-    _Layer = namedtuple("Layer", "complete lacks")
-    _Denial = namedtuple("Denial", "layer operation target hint inferred", defaults=[False])
+class _Alert(NamedTuple):
+    kind: str
+    path: str
+    message: str
 
 
 class Remedy(NamedTuple):

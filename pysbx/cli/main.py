@@ -1,13 +1,12 @@
-"""The entry points, and the one place where an error becomes a message and an exit status."""
+"""The two programs, and the one place where an error becomes a message and an exit status."""
 
-import gc
 import os
 import signal
 import sys
 from collections.abc import Callable
 
-from pysbx import _quick_import
 from pysbx._errors import SandboxError
+from pysbx._startup import finish_imports
 from pysbx._typing import NoReturn
 from pysbx.cli.output import EXIT_FAILED, say, status_of, watching_mounts
 
@@ -67,6 +66,8 @@ def _pysbx(words: list[str]) -> int:
 
     from pysbx.cli.run import run
 
+    if arguments.session is not None:
+        finish_imports()
     return run(
         profile,
         arguments.command,
@@ -84,8 +85,6 @@ def _launcher(words: list[str]) -> int:
 
 
 def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
-    gc.disable()  # it would only walk over fresh imports; a command's start turns it on again
-    _quick_import.install()
     _fill_closed_streams()
     try:
         status = action(sys.argv[1:])

@@ -8,6 +8,7 @@ import os
 from contextlib import ExitStack
 
 from pysbx._native import calls
+from pysbx._startup import finish_imports
 from pysbx._typing import TYPE_CHECKING
 from pysbx.launch import events
 from pysbx.launch.channel import Channel
@@ -147,12 +148,13 @@ class Session:
             self._placeholders.hold()
         self._brief(first)
         if plan.network.listeners or Descriptor("dialer") in spec.descriptors:
-            from pysbx.net.gateway import Gateway
+            from pysbx.net.dormant import gateway_for
 
-            self.gateway = Gateway(plan.network, self._report_denial)
+            self.gateway = gateway_for(plan.network, self._report_denial, spec.needs.warm)
             self._owned.callback(self.gateway.close)
         if plan.profile.protect_metadata and not (plan.files.unrestricted or spec.needs.probe):
             self._survey = Survey(plan.profile, plan.files.host)
+        finish_imports()
         self._finish_setup(first)
 
     def _open_source(self, mount: Mount) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 
-from pysbx import _native, _quick_import
+from pysbx import _native, _startup
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.plan.files.policy import may_change
 
@@ -21,7 +21,7 @@ _LOADER_VARIABLES = ("LD_", "OPENSSL_")
 
 def can_wait(writable: Sequence[str]) -> bool:
     """Whether the proxy may be imported after a command that can write these paths has started."""
-    if _quick_import._Finder not in sys.meta_path:
+    if not _startup.is_in_use():
         return False  # a library pays only once, and must leave its program's importers alone
     if sys.pycache_prefix or any(name.startswith(_LOADER_VARIABLES) for name in os.environ):
         return False

@@ -3,6 +3,8 @@
 Nothing here looks at a file or at the policy.
 """
 
+from __future__ import annotations
+
 import os
 import re
 

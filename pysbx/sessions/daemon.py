@@ -6,6 +6,7 @@ import signal
 import sys
 
 from pysbx._errors import ProfileError, SandboxError
+from pysbx._startup import ban_imports
 from pysbx.launch.choice import open_session
 from pysbx.launch.pool import Pool
 from pysbx.profile import domains  # noqa: F401  # for allow_domain, as nothing is imported later
@@ -29,7 +30,7 @@ def main(name: str) -> None:
         failure = wire.pack_error(error)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, _leave)
-    sys.meta_path.clear()  # from here on, a module on the path may be one that a command wrote
+    ban_imports()
     os.chdir("/")
     os.write(1, marshal.dumps(failure))
     for fd in (1, 0):

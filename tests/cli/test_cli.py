@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+from support.imports import watch_imports
 
 import pysbx
 
@@ -118,21 +119,21 @@ def test_python_m_imports_nothing_from_the_workspace(sbx):
 
 
 def test_nothing_is_imported_once_the_command_has_started(sbx):
-    script = f"echo started >&2; touch {sbx.outside}/x; python3 -c 'import socket; socket.socket()'"
-    words = ("-X", "importtime", sbx.install.pysbx, "run", "--report", sbx.outside / "report")
-    log = sbx.host(sbx.install.python, *words, "--", "sh", "-c", script).stderr
-    before, _, after = log.partition("started\n")
-    assert "import time" in before
-    assert "import time" not in after
-    assert after.count("allow it with") == 2
+    script = f"touch {sbx.outside}/x; python3 -c 'import socket; socket.socket()'"
+    done, before, after = watch_imports(sbx, "--report", sbx.outside / "report", script=script)
+    assert before >= {"re", "pysbx.cli.report"}
+    assert after == set()
+    assert done.stderr.count("allow it with") == 2
 
 
-def test_run_leaves_the_slow_modules_alone(sbx):
-    log = sbx.host(sbx.install.python, "-X", "importtime", sbx.install.pysbx, "run", "true").stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+@pytest.mark.parametrize("options", [[], ["-p", "agent"], ["--allow-domain", "example.org"]])
+def test_run_leaves_the_slow_modules_alone(sbx, options):
+    sbx.git("init", "-q")
+    _, imported, _ = watch_imports(sbx, *options)
     assert "pysbx.launch.session" in imported
     assert not imported & {"rich", "subprocess", "pathlib", "dataclasses", "json", "tomllib"}
-    assert not imported & {"typing", "hashlib", "socket", "threading"}
+    assert not imported & {"typing", "hashlib", "socket", "threading", "argparse", "signal"}
+    assert not imported & {"ipaddress", "urllib"}
 
 
 def test_a_closed_pipe_ends_the_command_quietly(sbx):

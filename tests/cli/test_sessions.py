@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.driver import SYSTEM_PYTHON, processes_with, wait_for
+from support.imports import watch_imports
 
 from pysbx.launch.session import Session
 from pysbx.sessions.attached import AttachedSession
@@ -245,12 +246,10 @@ def test_alerts_of_any_size_reach_a_client(user):
 
 def test_a_call_in_a_session_imports_little_and_nothing_once_it_has_started(user):
     user.sh("true", *DEV, check=True)
-    words = ("-X", "importtime", user.install.pysbx, "run", *DEV, "sh", "-c", "echo started >&2")
-    before, _, after = user.host(user.install.python, *words).stderr.partition("started\n")
-    imported = {line.rpartition("|")[2].strip() for line in before.splitlines()}
+    _, imported, after = watch_imports(user, *DEV)
     assert "pysbx.sessions.attached" in imported
     assert not imported & {"subprocess", "socket", "threading", "typing", "json", "pickle"}
-    assert after == ""
+    assert after == set()
 
 
 def test_an_attached_session_has_every_method_of_an_owned_one():

@@ -4,20 +4,15 @@ import os
 import shutil
 
 import pytest
+from support.imports import watch_imports
 
 ASK = "curl -s http://é.example.org/"
 REFUSAL = "xn--9ca.example.org:80 is not on the allow-list"
 
 
 def test_the_proxy_is_loaded_at_the_first_connection(user_sbx):
-    words = (user_sbx.install.python, "-X", "importtime", user_sbx.install.pysbx, "run")
-    command = ("--allow-domain", "example.org", "--", "sh", "-c", f"echo started >&2; {ASK}")
-    done = user_sbx.host(*words, *command)
+    done, before, after = watch_imports(user_sbx, "--allow-domain", "example.org", script=ASK)
     assert REFUSAL in done.stdout
-    before, after = (
-        {line.rpartition("|")[2].strip() for line in part.splitlines()}
-        for part in done.stderr.split("started\n")
-    )
     assert not before & {"h11", "idna", "ssl"}
     assert after >= {"h11", "idna", "ssl"}
 

@@ -43,7 +43,7 @@ class Install:
         for name, function in _SCRIPTS.items():
             script = self.folder / "bin" / name
             script.write_text(
-                f"#!{self.python}\nfrom pysbx.cli.main import {function}\n{function}()\n"
+                f"#!{self.python}\nfrom pysbx._startup import {function}\n{function}()\n"
             )
             script.chmod(0o755)
         os.chmod(self.folder, 0o755)

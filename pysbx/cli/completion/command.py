@@ -46,7 +46,8 @@ def answer(shell: str, typed: list[str]) -> list[str]:
     flag, equals, value = current.partition("=")
     is_flag = reader.takes_options and current.startswith("-")
 
-    fallback, candidates = "nothing", {}
+    fallback = "nothing"
+    candidates: dict[str, str] = {}
     if reader.waiting:
         fallback, candidates = _for_option(reader.waiting, reader)
     elif is_flag and equals and flag in reader.flags:
