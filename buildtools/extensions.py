@@ -1,6 +1,7 @@
 """Describes the two extension modules, and generates their C."""
 
 import copy
+import inspect
 import sysconfig
 from glob import glob
 from pathlib import Path
@@ -35,7 +36,7 @@ def extension_modules() -> list[Extension]:
         sources=["pysbx/_native/_glob.pyx"],
         depends=sorted(glob("pysbx/_native/*.h")),
         include_dirs=["pysbx/_native"],
-        extra_compile_args=["-pthread"],
+        extra_compile_args=["-pthread", "-Wno-unused-function"],
         extra_link_args=["-pthread"],
         py_limited_api=IS_STABLE_ABI,
     )
@@ -72,4 +73,19 @@ def _translate_cython(module: Extension, generated: Path) -> list[str]:
         # A scan shares nothing with another.
         compiler_directives={"freethreading_compatible": True},
     )
+    for source in translated.sources:
+        _spare_the_import_of_inspect(Path(source))
     return list(translated.sources)
+
+
+def _spare_the_import_of_inspect(source: Path) -> None:
+    """Compiles in the flags of code objects, which have never changed.
+
+    For the stable ABI, Cython reads them from `inspect`, whose import takes as long as a launch.
+    """
+    reading = 'inspect = PyImport_ImportModule("inspect");\n    result ='
+    if reading in (text := source.read_text()):
+        flags = {name: value for name, value in vars(inspect).items() if name.startswith("CO_")}
+        defined = "".join(f"#define {name} {value}\n" for name, value in flags.items())
+        text = text.replace(reading, reading.replace('"inspect"', '"sys"'))
+        source.write_text(text.replace("\n", f"\n#ifdef Py_LIMITED_API\n{defined}#endif\n", 1))
