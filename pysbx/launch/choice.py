@@ -29,6 +29,8 @@ from pysbx.profile.model import Profile
 if TYPE_CHECKING:
     from typing import TypeVar
 
+    from pysbx.launch.head_start import Habit, HeadStart
+
     _T = TypeVar("_T")
 
 # A launch is planned afresh when the host changes a path under it, as an editor's save does.
@@ -44,19 +46,34 @@ class _NoBwrapError(Exception):
 
 
 def open_session(
-    profile: Profile, streams: Sequence[int] = (), warm: bool = False, pty: bool = False
+    profile: Profile,
+    streams: Sequence[int] = (),
+    warm: bool = False,
+    pty: bool = False,
+    habit: "Habit | None" = None,
 ) -> Session:
-    """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
+    """Set a sandbox up. `streams` are the host files that its commands will have as streams.
+
+    A caller that launches one profile again and again saves time by passing the same `habit`.
+    """
     needs = Needs(warm, tuple(map(access_mode, streams)), pty)
-    return with_fallbacks(profile, lambda fitted: _open_session(fitted, needs, streams))
+    head_start = habit.head_start(needs, streams) if habit else None
+    try:
+        return with_fallbacks(profile, lambda each: _open_session(each, needs, streams, head_start))
+    finally:
+        if head_start:
+            head_start.give_up()
 
 
-def _open_session(profile: Profile, needs: Needs, streams: Sequence[int]) -> Session:
+def _open_session(
+    profile: Profile, needs: Needs, streams: Sequence[int], head_start: "HeadStart | None"
+) -> Session:
     first_grants: dict[str, set[str]] = {}  # by backend
 
     def start(spec: LaunchSpec) -> Session:
         with room_for(spec):
-            return Session(spec, streams, leased.leases)
+            waiting = head_start.take(spec) if head_start else None
+            return Session(spec, streams, leased.leases, waiting)
 
     def launch(plan: Plan, bwrap: Bwrap | None) -> Session:
         # Another attempt must not follow a link that has just been put in the place of a grant.

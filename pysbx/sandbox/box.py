@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from pysbx._interrupts import HeldInterrupts
 from pysbx.launch.choice import open_session, preview
 from pysbx.launch.execution import Execution, cold_execution
+from pysbx.launch.head_start import Habit
 from pysbx.launch.stalls import MountWatch
 from pysbx.launch.steps import LAST_CHANCE, Call, Steps, run_async, run_blocking
 from pysbx.launch.streams import inherited_stream
@@ -42,6 +43,7 @@ class Sandbox(Runner):
         **policy: Unpack[PolicyKeywords],
     ) -> None:
         self._profile = load_profile(profile, workspace, policy.items())
+        self._habit = Habit()
         if on_connect is not None:
             from pysbx.sandbox.approvals import Approver
 
@@ -120,6 +122,7 @@ class Sandbox(Runner):
         from pysbx.sandbox.approvals import tie_to_this_loop, with_own_approver
 
         tied = Sandbox._of(with_own_approver(self._profile))
+        tied._habit = self._habit
         tie_to_this_loop(tied._profile)
         return tied
 
@@ -127,7 +130,7 @@ class Sandbox(Runner):
         self, streams: tuple[int, ...], pty: bool, timeout: float | None
     ) -> Execution:
         with MountWatch(timeout):
-            session = open_session(self._profile, streams, pty=pty)
+            session = open_session(self._profile, streams, pty=pty, habit=self._habit)
         log_launch(session)
         return cold_execution(session)
 
