@@ -1,7 +1,7 @@
 /* The instructions that finish and check the view. records.h explains the form. */
 #pragma once
 
-/* The three rules each have a path, rule_flags and a placeholder_kind. A mask also has the number
+/* The rules each have a path, rule_flags and a placeholder_kind. A mask also has the number
  * of the staged folder or text that covers it, or 0 for a blank. */
 #define MOUNT_RECORDS(X)                                                                        \
     X(UNLINK, "unlink", "t")               /* the copy that we were started from */             \
@@ -16,6 +16,7 @@
     X(PIN, "pin", "tnn")                                                                        \
     X(MASK, "mask", "tnnn")                                                                     \
     X(PROTECT, "protect", "tnn")                                                                \
+    X(STAND_IN, "stand-in", "tnnnn")       /* as protect; a device and inode that may cover it */\
     X(REOPEN, "reopen", "tn")              /* a target, then its source, which starts here */   \
     X(MOUNTING, "mounting", "n")           /* we make the rules; the host's mount table, or 0 */\
     X(MENDER, "mender", "n")               /* the descriptor that leads to it */

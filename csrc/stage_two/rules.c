@@ -14,7 +14,8 @@
 
 bool is_rule(const struct record *record)
 {
-    return record->kind == PIN || record->kind == MASK || record->kind == PROTECT;
+    return record->kind == PIN || record->kind == MASK || record->kind == PROTECT ||
+           record->kind == STAND_IN;
 }
 
 /* A pin is about the symlink itself. The other rules are about where it leads. */
@@ -54,6 +55,8 @@ enum state inspect(const struct view *view, const struct record *rule, const str
         return rule->number[0] & ALIAS ? ABSENT : HELD; /* it leads nowhere */
     if (needs_only_a_pin(rule, &found, &trail))
         return found.read_only || is_same(&found, pinned) ? HELD : LOOSE;
+    if (rule->kind == STAND_IN && found.device == rule->number[2] && found.inode == rule->number[3])
+        return HELD;
     if (rule->number[0] & UNLESS_LAYERED && found.is_layered)
         return HELD;
     return (rule->kind == MASK ? found.is_blank : found.read_only) ? HELD : LOOSE;
@@ -76,7 +79,7 @@ static int mount_rule(const struct view *view, const struct record *rule, const 
     char staged[24];
 
     /* Inside, a placeholder is an empty file, which upsets no program that copies the tree. */
-    if (rule->kind == PROTECT)
+    if (rule->kind != MASK)
         return found->is_placeholder ? cover(view, path, "empty") : make_read_only(view, path);
     snprintf(staged, sizeof staged, "%" PRIu64, rule->number[2]);
     if (may_use_staged && rule->number[2] && is_folder != has_text)

@@ -19,7 +19,7 @@ class Leased:
     def __init__(self, profile: Profile, look_only: bool = False) -> None:
         self.profile = profile
         self.leases: Leases | None = None
-        if (view := profile.view).has_layers or view.lasting_tmp:
+        if (view := profile.view).has_layers or view.lasting_tmp or profile.git_write:
             from pysbx.store.leases import Leases
 
             self.leases = Leases(
@@ -34,6 +34,8 @@ class Leased:
             stacks = tuple(self.leases.stacks.items())
             view = view._replace(stacks=stacks, tmp_folder=self.leases.tmp_folder)
             self.profile = profile._replace(view=view)
+            if profile.git_write and not look_only:
+                self.profile = self.profile._replace(git=self.leases.take_git(profile))
 
     def hand_over(self, session: Session) -> Session:
         session.owns_leases, self.leases = True, None

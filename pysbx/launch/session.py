@@ -22,6 +22,7 @@ from pysbx.launch.stage_one import StageOne, outline_of
 from pysbx.plan.files.mounts import Mount
 from pysbx.plan.files.planted import Survey
 from pysbx.plan.spec import Descriptor, LaunchSpec
+from pysbx.profile.git_write import GitCopy
 from pysbx.report.layers import word_layers
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class Session:
     def new_alerts(self) -> list[Alert]:
         """Return what has gone wrong with the rules since the last call."""
         alerts = self.mender.new_alerts() if self.mender else []
+        if self._leases and self._leases.git:
+            alerts += self._leases.git.new_alerts()
         return alerts + self._survey.new_alerts() if self._survey else alerts
 
     def ask_about_rules(self) -> None:
@@ -90,6 +93,8 @@ class Session:
 
     def require_rules(self, has_asked: bool = False) -> None:
         """Raise unless every rule is in place, whatever the host has changed up to now."""
+        if self._leases and self._leases.git and self.spec.needs.warm:
+            self._leases.git.before_command()
         if self.mender and self.spec.needs.warm:  # a cold sandbox has only just been checked
             self.mender.require_rules(has_asked)
 
@@ -138,6 +143,7 @@ class Session:
         self._owned.callback(self._placeholders.release)
         # Only a bwrap that leaves stage two no capability mounts on placeholders itself.
         holds_first = not (spec.view and spec.view.is_mendable)
+        holds_first |= isinstance(plan.git, GitCopy) and plan.git.is_new  # it binds that of .git
         if holds_first and not spec.needs.probe:
             self._placeholders.hold()
         first = self._first = self._first or StageOne(outline_of(spec), streams, self._open_source)

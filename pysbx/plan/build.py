@@ -16,6 +16,7 @@ from pysbx.plan.limits import Rlimit, plan_limits
 from pysbx.plan.network.build import plan_network
 from pysbx.plan.network.model import NetworkPlan
 from pysbx.plan.seccomp.syscalls import FilterMode
+from pysbx.profile.git_write import GitCopy, NoGitCopy
 from pysbx.profile.model import ALL_SOCKETS, Profile
 from pysbx.profile.private_view import APT_CONFIG
 
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
     limits: tuple[Rlimit, ...]
     directory: str  # where a command starts, unless it names a place
     connector_grants: tuple[str, ...] = ()  # the granted sockets, if Landlock cannot grant them
+    git: GitCopy | NoGitCopy | None = None  # for --git-write, unless git needs nothing
 
     @property
     def own_network(self) -> bool:
@@ -101,6 +103,10 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         starting_directory(files, files.workspace),
         connector_grants,
     )
+    if profile.git_write:
+        from pysbx.plan.files.git.writing import plan_git_write
+
+        plan = plan._replace(git=plan_git_write(profile, files, backend.has_view))
     if plan.binds_low_port and os.getuid() != 0:
         raise ProfileError(
             f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.",

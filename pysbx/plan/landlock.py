@@ -68,6 +68,10 @@ def downgrade(
     return Ruleset(rights, scopes, kept, gaps)
 
 
+def with_writable(ruleset: Ruleset | None, path: str) -> Ruleset | None:
+    return ruleset and ruleset._replace(grants=(*ruleset.grants, (path, WRITE & ruleset.handled)))
+
+
 def stream_rights(ruleset: Ruleset | None, access_mode: int) -> int:
     """Return what Landlock must grant, for /dev/stdout and its kin to open as a descriptor did."""
     return _STREAM_RIGHTS.get(access_mode, 0) & ruleset.handled if ruleset else 0

@@ -16,6 +16,7 @@ from pysbx.plan.gaps import Gap, Wall
 from pysbx.plan.host import Bwrap, Traits
 from pysbx.plan.seccomp.choice import choose_filter, filter_gaps, reports_calls
 from pysbx.plan.seccomp.syscalls import FilterMode
+from pysbx.profile.git_write import GitCopy, NoGitCopy
 
 _CAN_SET_LAST_PID = os.path.exists(bwrap_arguments.LAST_PID)
 _FOR_OVERLAYS = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_FSETID")
@@ -168,6 +169,14 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         plan.files, traits, plan.host.real_root, seal_processes, store, private.tmp_folder
     )
     view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
+    if isinstance(plan.git, GitCopy):
+        from pysbx.plan.files.git import writing
+
+        if traits.capabilities:
+            view = writing.with_git_copy(view, plan.git, plan.files)
+            plan = plan._replace(ruleset=landlock.with_writable(plan.ruleset, plan.git.target))
+        else:
+            plan = plan._replace(git=writing.accepted_lack(plan.profile, writing.NO_CAPABILITY))
     if plan.profile.limits.tmp_size:
         view = _with_bounded_dev(plan.files, view)
     kept = list(spec.descriptors)
@@ -210,6 +219,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         *[Descriptor("bwrap")] * bwrap.bundled,
     )
     return spec._replace(
+        plan=plan,
         descriptors=descriptors,
         kept=len(kept),
         bwrap=bwrap,
@@ -280,6 +290,8 @@ def _view_gaps(spec: LaunchSpec) -> list[Gap]:
         gaps.append(Gap("view", "no-home-layer", (why,)))
     if why := plan.profile.view.why_no_lasting_tmp:
         gaps.append(Gap("view", "no-lasting-tmp", (why,)))
+    if isinstance(plan.git, NoGitCopy):
+        gaps.append(Gap("view", "no-git-write", (plan.git.why,)))
     if not view.fresh_proc:
         gaps.append(Gap("view", "empty-proc"))
     elif plan.host.real_root and not plan.own_network and plan.profile.allow_ptrace:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from pysbx._typing import Literal, NamedTuple
+from pysbx.profile.git_write import GitCopy, NoGitCopy
 
 # "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
 Access = Literal["read", "write", "deny", "hidden", "private"]
@@ -139,6 +140,7 @@ class Profile(NamedTuple):
     fake_root: bool = False
     view: PrivateView = PrivateView()
     git_write: bool = False
+    git: GitCopy | NoGitCopy | None = None  # filled in for one launch, with the stacks
     hide_secrets: bool = False
     # The keys that only a built-in profile asked for. A host that lacks one starts without it.
     optional: frozenset[str] = frozenset()

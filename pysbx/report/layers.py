@@ -18,6 +18,7 @@ SENTENCES = {
     ),
     "no-home-layer": "the home folder is read-only, and caches start empty in /tmp ({})",
     "no-lasting-tmp": "/tmp starts empty each time ({})",
+    "no-git-write": "git cannot change the repository: {}",
     "empty-proc": "no fresh /proc: it is empty inside",
     "proc-net-writable": "root can change the host's entries in /proc/net",
     "view-without-landlock": (

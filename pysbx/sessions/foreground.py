@@ -20,6 +20,7 @@ _OWNER = (
 _CIRCUMSTANCES = {
     *("origin", "trusted_links", "control_files", "notes", "on_connect", "optional", "stacks"),
     *("home_layers", "lasting_tmp", "tmp_folder", "why_no_home_layer", "why_no_lasting_tmp"),
+    "git",
 }
 
 

@@ -15,6 +15,7 @@ from pysbx.store.apply import apply
 from pysbx.store.changes import Kind
 from pysbx.store.copying import copy_layer
 from pysbx.store.draft_folder import DraftFolder
+from pysbx.store.git.lease import apply_to_repository, fork_repository
 from pysbx.store.layout import Run, Store, failure, lock_file, unlock
 from pysbx.store.review import held, opened, reviewing
 from pysbx.store.tree import parent
@@ -107,6 +108,8 @@ class Draft:
             draft.store.reclaim()
             with opened(draft, has_lease=True) as review:
                 left_out = apply(review, relative, progress, warn)
+            if "" in relative:
+                apply_to_repository(draft, warn)
             draft.settle()
         folders = {parent(each.path) for each in left_out if each.path in review.left_out}
         return sorted(
@@ -138,6 +141,7 @@ class Draft:
                 for part in ("baseline", "rootfs", *rules):
                     if os.path.exists(f"{source.path}/{part}"):
                         shutil.copyfile(f"{source.path}/{part}", f"{staged}/{part}")
+                fork_repository(source, staged)
                 if not target.publish(staged):
                     raise taken
         return fork

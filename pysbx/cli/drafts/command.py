@@ -12,6 +12,7 @@ from pysbx.cli.output import JSON_VERSION, say
 from pysbx.cli.parser import Arguments
 from pysbx.relay.output import write_all
 from pysbx.store.draft import Change, Draft, find_workspace, open_store
+from pysbx.store.git.lease import clean_git_copies
 from pysbx.store.inventory import list_drafts
 from pysbx.store.lasting_tmp import LastingTmp
 from pysbx.store.private import PrivateLayer, private_layers
@@ -107,6 +108,7 @@ def _say_left_out(changes: list[Change]) -> None:
 def _clean(arguments: Arguments) -> None:
     store, workspace = open_store(), find_workspace(arguments.workspace)
     store.reclaim()
+    clean_git_copies(store, workspace, lambda message: say(f"warning: {message}"))
     layers: dict[str, PrivateLayer | LastingTmp] = {**private_layers(store, workspace)}
     if (tmp := LastingTmp(store, workspace)).exists():
         layers["/tmp"] = tmp

@@ -111,6 +111,7 @@ class OpenPolicy(PathTable):
         self.watched: dict[str, str] = {}  # missing paths that are reported if they appear, and why
         # The restricted paths that cross a symlink, which the host may repoint, with their ends.
         self.aliases: dict[str, tuple[Access, str]] = {}
+        self.git_runs: set[str] = set()  # the paths that the host's git takes code from
         self.awaited: set[str] = set()  # denied and missing, where only the host can create them
         self.boundaries, self.moved, self.layered = set(), {}, {}
         # Read-only folders that must hold a new mount point, with each entry's name and link text.
@@ -147,6 +148,7 @@ class FilePolicy(PathTable):
         self.may_vanish = frozenset(built.may_vanish)
         self.watched = MappingProxyType(built.watched)
         self.aliases = MappingProxyType(built.aliases)
+        self.git_runs = frozenset(built.git_runs)
         self.awaited = frozenset(built.awaited)
         self.boundaries = frozenset(built.boundaries)
         self.moved = MappingProxyType(built.moved)

@@ -2,9 +2,11 @@
 
 import os
 
+from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.plan.files.git.guard import Guard, has_content
 from pysbx.plan.files.git.walk import protect_repositories
 from pysbx.plan.files.rules import PolicyBuilder
+from pysbx.profile.git_write import GitCopy
 
 # Programs outside the sandbox take hooks, instructions or credential helpers from these.
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
@@ -37,7 +39,7 @@ def protect_metadata(builder: PolicyBuilder, repositories: list[str]) -> None:
         from pysbx.plan.files.run_by_others import protect_what_others_run
 
         protect_what_others_run(guard, repositories)
-    if guard.grants:
+    if guard.grants or builder.profile.git_write:
         protect_repositories(guard, projects + repositories)
 
 
@@ -45,7 +47,11 @@ def _protect_name(guard: Guard, path: str, origin: str) -> None:
     if os.path.islink(path):
         guard.protect(path, origin)  # a link to the workspace must not make that read-only
     else:
-        guard.builder.protect(path, origin, "metadata")
+        profile = guard.builder.profile
+        # `git init` needs a folder, on which --git-write can mount its copy.
+        is_mount_point = isinstance(profile.git, GitCopy) and path == profile.git.common
+        kind: PlaceholderKind = "folder" if is_mount_point else "socket"
+        guard.builder.protect(path, origin, "metadata", placeholder=kind)
 
 
 def _is_metadata(path: str) -> bool:

@@ -4,7 +4,7 @@ import os
 import stat
 
 from pysbx.paths.placeholder_kinds import PlaceholderKind
-from pysbx.paths.resolve import is_placeholder_at, is_within, resolve
+from pysbx.paths.resolve import Resolved, is_placeholder_at, is_within, resolve
 from pysbx.plan.files.git.reading import MAX_PATH, MAX_PLACES, real_path, too_much
 from pysbx.plan.files.rules import PolicyBuilder
 
@@ -20,6 +20,7 @@ class Guard:
         self.grants = {path for path, rule in writes.items() if not rule.private}
         self._private = writes.keys() - self.grants  # the host never sees what is written there
         self._places = 0.0
+        self.named: set[str] = set()  # each path to protect, writable or not, with its symlinks
 
     def count(self, path: str, is_cheap: bool = False) -> None:
         """Count one more place to look at, and refuse the launch if there are too many.
@@ -38,6 +39,7 @@ class Guard:
         place = resolve(path)
         self.policy.pinned_links.update(link for link, _ in place.links)
         self.policy.pinned.update(filter(self.is_writable, place.left))
+        self._note(place)
         if self.is_writable(place.path) and place.path not in self.grants:
             self.builder.protect(path, origin, "metadata", placeholder=placeholder)
 
@@ -49,8 +51,13 @@ class Guard:
         self.count(path)
         if can_exist(path):
             real = real_path(path)
+            self.named.update({real} - self.grants)
             if self.is_writable(real) and real not in self.grants:
                 self.policy.watched[path] = origin
+
+    def _note(self, place: Resolved) -> None:
+        if place.path not in self.grants:
+            self.named.update([place.path, *[link for link, _ in place.links]])
 
     def is_writable(self, real: str) -> bool:
         # /dev/null is the usual way to turn a setting off.

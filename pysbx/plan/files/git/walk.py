@@ -23,6 +23,7 @@ _PLACEHOLDERS: dict[str, PlaceholderKind] = {
 
 def protect_repositories(guard: Guard, roots: list[str]) -> None:
     """Protect all that the host's git takes code from, when it is run in or above `roots`."""
+    guard.named = guard.policy.git_runs  # what was protected earlier is not git's
     walk = _Walk(guard)
     workspace = guard.builder.profile.workspace
     if repository := layout.repository_in_environment(workspace):

@@ -1,0 +1,272 @@
+"""Carry a command's changes to the real git folder. What no step here accepts is dropped.
+
+Each step can be done again, so a carry that is killed, or that meets a lock, is finished later.
+Objects come before all that names them.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from pysbx._records import Alert
+from pysbx._text import printable
+from pysbx._typing import NamedTuple
+from pysbx.plan.files.git.writing import unsupported_format
+from pysbx.store.git import forms, index, progress, refs, settings
+from pysbx.store.git.intake import Hazards, Intake
+from pysbx.store.git.large_files import carry_large_files
+from pysbx.store.git.objects import Objects, RefusedError
+from pysbx.store.git.real import RealFolder, RealObjects
+from pysbx.store.git.refs import RealRefs, Refs
+from pysbx.store.tree import Tree
+
+_MAX_ALERTS = 20
+_MAX_CONFIG = 2**22
+# Caches and leftovers of git's own, which nobody misses.
+_UNMISSED = (
+    r".*\.lock|hooks/[^/]*\.sample|gc\.(?:log|pid)|info/refs|branches|description|rr-cache"
+    r"|MERGE_RR|modules|lfs|packed-refs\.new|index\.stash\.[0-9]+|next-index-.*|[A-Z_]+_EDITMSG"
+    r"|EDIT_DESCRIPTION|BISECT_RUN|logs/.*|refs/prefetch/.*"
+)
+_NOT_LISTED = "only objects, refs, logs, the index and harmless settings come back"
+
+
+class Changes(NamedTuple):
+    """What a command has done to its copy. Paths count from the common git folder."""
+
+    base: Mapping[str, bytes]  # the files as they were given, or last carried, but for the logs
+    new: Mapping[str, bytes | None]  # the files that differ. None stands for a removal
+    odd: list[str]  # what is no regular file, or is too large
+    index_time: int  # git trusts the times in an index only if they are earlier than this
+    is_stash_log_current: bool  # the host has not changed it since it was given
+
+
+class Carry:
+    """`own` leads to the worktree's own files. For `guarded`, see Hazards."""
+
+    def __init__(self, common: str, own: str, guarded: list[str], changes: Changes) -> None:
+        self.alerts: list[Alert] = []
+        self.cleaned: dict[str, bytes] = {}  # the real content of files that came back in part
+        self._real, self._own, self._guarded = RealFolder(common), own, guarded
+        self._changes = changes
+        self._left = dict(changes.new)  # what no step has seen to yet
+        self._indexes: dict[bytes | None, index.Index] = {}
+        self._real_index: index.Index | None = None  # as it was before this carry
+
+    def run(self, copy: Tree) -> None:
+        if self._real.read("HEAD") is None and not self._create():
+            return
+        self._hash_size = size = settings.hash_size_of(self._real.read("config") or b"")
+        with ExitStack() as owner:
+            owner.callback((theirs := Objects(copy, "objects", size)).close)
+            real, cut = RealObjects(self._real, size, owner), self._cut(self._after("shallow"))
+            self._intake = Intake(theirs, real, size, Hazards(self._guarded, self._staged), cut)
+            self._intake.on_cut = lambda name: self._change_shallow(name, is_cut=True)
+            self._refs = RealRefs(self._real, self._own, self._intake)
+            self._carry_shallow()
+            self._carry_refs()
+            self._carry_progress()
+            self._carry_settings()
+            self._carry_index()
+            left = self._intake.take_loose() + carry_large_files(copy, self._real)
+        if left and not self.alerts:
+            self.drop("objects", f"{left} of them are damaged, or not safe to check out", True)
+        for path in sorted([*self._left, *self._changes.odd]):
+            if not re.fullmatch(_UNMISSED, path.removeprefix(self._own)):
+                self.drop(path, _NOT_LISTED)
+
+    def drop(self, path: str, why: str, in_part: bool = False) -> None:
+        whole = f"{self._real.path}/{path[:300]}".rstrip("/")
+        what = "a change to" if in_part else "the change to"
+        self._alert("dropped", whole, f"{what} {printable(whole)} was dropped: {why}.")
+
+    def _alert(self, kind: str, path: str, message: str) -> None:
+        alert = Alert(kind, path, message)
+        if len(self.alerts) == _MAX_ALERTS and kind == "dropped":
+            alert = Alert(kind, self._real.path, "more changes to the git folder were dropped.")
+        if (len(self.alerts) <= _MAX_ALERTS or kind != "dropped") and alert not in self.alerts:
+            self.alerts.append(alert)
+
+    @contextmanager
+    def _or_drop(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as refusal:
+            self.drop(path, refusal.why)
+
+    def _after(self, path: str) -> bytes | None:
+        return self._changes.new.get(path, self._changes.base.get(path))
+
+    def _create(self) -> bool:
+        """Make the repository, if the command has run `git init`. Say whether there is one now."""
+        config, head = self._after("config") or b"", self._after("HEAD") or b""
+        if "HEAD" in self._changes.base:
+            self.drop("", "the real repository has gone")
+        elif not head:
+            self.drop("", "it is no repository")
+        elif what := unsupported_format(config[:_MAX_CONFIG]):
+            self.drop("", f"--git-write cannot read {what}")
+        else:
+            branch = refs.target_of(head.rstrip()) or ""
+            is_fit = branch.startswith("refs/heads/") and forms.is_ref_name(branch)
+            first = {
+                "config": settings.first_config(settings.hash_size_of(config[:_MAX_CONFIG])),
+                "HEAD": os.fsencode(f"ref: {branch if is_fit else 'refs/heads/main'}\n"),
+            }
+            self._real.create(first["config"], first["HEAD"])
+            self._changes = self._changes._replace(base=first)
+            return True
+        return False
+
+    def _carry_refs(self) -> None:
+        before, after = Refs(self._changes.base.get, self._own), Refs(self._after, self._own)
+        names: set[str] = set()
+        for path in list(self._left):
+            name = path.removeprefix(self._own)
+            if path == "packed-refs":
+                names.update(name for name, _ in before.packed().items() ^ after.packed().items())
+            elif (name == "HEAD" or name.startswith("refs/")) and before.path_of(name) == path:
+                names.add(name)
+            else:
+                continue
+            del self._left[path]
+        moves = {name: (before.value(name), after.value(name)) for name in names}
+        real_head = self._refs.value("HEAD")
+        checked_out = {"HEAD", refs.target_of(real_head), refs.target_of(after.value("HEAD"))}
+        old_commit = self._refs.object_of(real_head)
+        # Removals make room for new names, and HEAD must find its branch there.
+        for name in sorted(moves, key=lambda name: (name == "HEAD", bool(moves[name][1]), name)):
+            old, new = moves[name]
+            if old == new or re.fullmatch(_UNMISSED, name):
+                continue
+            with self._or_drop(before.path_of(name)):
+                if not refs.is_allowed(name) or (name == "HEAD" and new is None):
+                    raise RefusedError("no such ref comes back")
+                if new is not None:
+                    self._refs.check(name, new)
+                    commit = self._refs.object_of(new)
+                    if name == "HEAD" and not commit and after.object_of(new):
+                        raise RefusedError("its branch did not come back")
+                    if commit and name in checked_out:
+                        self._intake.check_switch(old_commit, commit)
+                if not self._refs.move(name, old, new):
+                    self._note_conflict(name, new)
+        self._carry_logs(after)
+
+    def _note_conflict(self, name: str, new: bytes | None) -> None:
+        is_contained = name != "HEAD" and self._refs.leads_on(new, self._refs.value(name))
+        if is_contained:
+            return
+        message = f"{printable(name)} was also changed outside the sandbox, and keeps that value."
+        if new and not refs.target_of(new):
+            message += f" The command's version is kept as {self._refs.keep(new)}."
+        self._alert("conflict", f"{self._real.path}/{self._refs.path_of(name)}", message)
+
+    def _carry_logs(self, after: Refs) -> None:
+        """Add to the real logs. Only the stash's can lose lines, since it is the list of stashes."""
+        for path, log in self._changes.new.items():
+            name = path.removeprefix(self._own).removeprefix("logs/")
+            if not (log and refs.is_allowed(name) and path == after.log_of(name)):
+                continue
+            value = self._refs.value(name)
+            is_in_step = name == "HEAD" or (value is not None and value == after.value(name))
+            if is_in_step and name == "refs/stash" and self._changes.is_stash_log_current:
+                with self._real.locked(name), self._real.locked(path) as lock:
+                    if self._refs.value(name) == value:
+                        lock.commit(b"".join(self._refs.sound_lines(log.split(b"\n"))))
+            elif is_in_step and (lines := self._refs.new_log_lines(name, log)):
+                self._real.append(path, b"".join(lines))
+            elif name == "refs/stash" and not is_in_step:
+                for line in self._refs.new_log_lines(name, log):
+                    if any(forms.from_hex(stash := line.split()[1])):
+                        self._refs.keep(stash)
+
+    def _carry_progress(self) -> None:
+        for path, new in list(self._left.items()):
+            name = path.removeprefix(self._own)
+            if not progress.is_listed(name) or (path == name) != (
+                name[:5] == "info/" or not self._own
+            ):
+                continue
+            del self._left[path]
+            with self._or_drop(path):
+                content = None if new is None else progress.checked(name, new, self._intake)
+                if content is not None and content != new:
+                    self.cleaned[path] = content
+                    self.drop(path, "no step that runs a program comes back", in_part=True)
+                # As with two gits in one folder, the last to write such a file wins.
+                if content != self._real.read(path):
+                    with self._real.locked(path) as lock:
+                        lock.commit(content)
+
+    def _carry_settings(self) -> None:
+        if (new := self._left.pop("config", None)) is None:
+            return
+        with self._or_drop("config"):
+            if len(new) > _MAX_CONFIG:
+                raise RefusedError("it has more than 4 MiB")
+            with self._real.locked("config") as lock:
+                base, now = self._changes.base.get("config", b""), self._real.read("config") or b""
+                merged, dropped = settings.merge_settings(base, new, now)
+                if merged != now:
+                    lock.commit(merged)
+            for key, name in dropped:
+                shown = printable((key.replace(".", f".{name}.", 1) if name else key)[:100])
+                self.drop("config", f"{shown} is not known to be harmless", in_part=True)
+
+    def _carry_index(self) -> None:
+        path = f"{self._own}index"
+        if (new := self._left.pop(path, None)) is None:
+            return
+        with self._or_drop(path):
+            base = self._index(self._changes.base.get(path))
+            changes, refusals = index.checked_changes(base, self._index(new), self._intake)
+            for refusal in refusals:
+                self.drop(path, refusal.why, in_part=True)
+            if not changes:
+                return
+            with self._real.locked(path) as lock:
+                real = self._index(self._real.read(path))
+                content, conflicts = index.merge_index(base, real, changes, self._hash_size)
+                times = [self._changes.index_time, time.time_ns()]
+                if real is not base and real.entries:
+                    times.append(os.stat(f"{self._real.path}/{path}").st_mtime_ns)
+                lock.commit(content, max(min(times), 10**9))
+            if conflicts:
+                shown = printable(os.fsdecode(conflicts[0][:200]))
+                message = f"{shown} was also staged outside the sandbox, and that version stays."
+                self._alert("conflict", f"{self._real.path}/{path}", message)
+
+    def _index(self, content: bytes | None) -> index.Index:
+        if content not in self._indexes:
+            self._indexes[content] = index.parse_index(content, self._hash_size)
+        return self._indexes[content]
+
+    def _staged(self, path: bytes) -> tuple[int, bytes] | None:
+        if self._real_index is None:
+            self._real_index = self._index(self._real.read(f"{self._own}index"))
+        stages = self._real_index.entries.get(path)
+        return index.mode_and_object(stages[0], self._hash_size) if stages else None
+
+    def _cut(self, shallow: bytes | None) -> set[bytes]:
+        return set(
+            map(forms.from_hex, re.findall(forms.hex_pattern(self._hash_size), shallow or b""))
+        )
+
+    def _carry_shallow(self) -> None:
+        """A history may grow deeper. Only new commits are ever marked as its end."""
+        if "shallow" in self._left:
+            deepened = self._cut(self._changes.base.get("shallow"))
+            for name in deepened - self._cut(self._left.pop("shallow")):
+                with self._or_drop("shallow"):
+                    for each in self._intake.commit(name).parents:
+                        self._intake.take(each, "commit")
+                    self._change_shallow(name, is_cut=False)
+
+    def _change_shallow(self, name: bytes, is_cut: bool) -> None:
+        with self._real.locked("shallow") as lock:
+            now = self._cut(self._real.read("shallow"))
+            lines = [f"{each.hex()}\n" for each in sorted(now | {name} if is_cut else now - {name})]
+            lock.commit("".join(lines).encode() or None)

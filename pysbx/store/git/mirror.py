@@ -1,0 +1,164 @@
+"""One private copy of a git folder, kept in step with the real one.
+
+The copy has git's small files. It borrows the objects from a read-only view of the real folder, as
+an alternate. A command may be at work in it at any moment, so it is reached only through a Tree.
+"""
+
+import os
+import stat
+from contextlib import suppress
+
+from pysbx._records import Alert
+from pysbx.store.fields import read_fields, write_fields
+from pysbx.store.git.carry import Carry, Changes
+from pysbx.store.git.giving import MAX_FILE, Giver, is_log, remove_any
+from pysbx.store.git.listing import ALTERNATES, Listing, Watch, is_unchanged, list_folder, stamp_of
+from pysbx.store.git.memory import STALE, Memory, load, save
+from pysbx.store.layout import new_name
+from pysbx.store.tree import CHANGE, Tree
+
+_NOTES = ("copy", "memory", "watch", "about", "guarded")
+_MAX_CHANGED = 2**30  # bytes, of all files but the objects
+# The next command finds the real one of these, whatever has become of the last one's change.
+_ALWAYS_THE_REAL_ONE = ("HEAD", "refs", "packed-refs", "logs", "index", "config", "shallow")
+
+
+class Mirror:
+    """`folder` holds the copy and the notes on it. The caller holds its lock."""
+
+    def __init__(self, folder: str, common: str, own: str) -> None:
+        self.folder, self.copy = folder, f"{folder}/copy"
+        self.alerts: list[Alert] = []
+        self._common, self._own = common, own
+        self._copy_watch: Watch = []
+        self._real_watch: Watch = []
+        self._is_clean = False  # the copy has nothing of any command's
+        if saved := load(f"{folder}/watch"):
+            self._copy_watch, self._real_watch, self._is_clean = saved
+
+    def has_news(self) -> bool:
+        """Say whether a command may have changed the copy since it was last carried."""
+        return not is_unchanged(self.copy, self._copy_watch)
+
+    def carry(self) -> None:
+        """Bring what has changed in the copy to the real folder."""
+        if not self.has_news():
+            return
+        with Tree(self.copy, widens=True) as tree:
+            memory, listing = Memory(self.folder), list_folder(tree, self._own, is_copy=True)
+            changed = memory.changed(listing)
+            if changed or listing.has_loose_objects:
+                self._carry(tree, memory, listing, changed)
+        self._copy_watch, self._is_clean = listing.watch(), False
+        self._save_watch()
+
+    def refresh(self, is_idle: bool) -> None:
+        """Bring what has changed in the real folder to the copy, except over a command's change.
+
+        `is_idle` says that no sandbox has the copy.
+        """
+        if not is_unchanged(self._common, self._real_watch):
+            self._give(is_idle, resets=False)
+
+    def reset(self) -> None:
+        """Make the copy equal to the real folder. It has been carried, and no sandbox has it."""
+        if not os.path.lexists(f"{self._common}/HEAD"):
+            if os.listdir(self.folder) != ["copy"] or os.listdir(self.copy):
+                self.empty()
+        elif not (self._is_clean and is_unchanged(self._common, self._real_watch)):
+            for name in set(os.listdir(self.folder)).difference(_NOTES):
+                remove_any(f"{self.folder}/{name}")
+            self._give(is_idle=True, resets=True)
+
+    def empty(self) -> None:
+        """Start again. The copy goes first: notes without one cannot pass for changes."""
+        os.rename(self.copy, f"{self.folder}/{new_name()}")
+        os.mkdir(self.copy, CHANGE)
+        for name in set(os.listdir(self.folder)) - {"copy"}:
+            remove_any(f"{self.folder}/{name}")
+        self._copy_watch, self._real_watch, self._is_clean = [], [], False
+
+    def fork(self, folder: str) -> None:
+        """Make another mirror in a new folder, with the same changes waiting in it."""
+        from pysbx.store.copying import copy_layer
+
+        os.mkdir(folder, CHANGE)
+        memory = Memory(self.folder)
+        with Tree(self.copy, widens=True) as ours:
+            changed = memory.changed(list_folder(ours, self._own, is_copy=True))
+            copy_layer(ours, f"{folder}/copy")
+        with Tree(f"{folder}/copy", widens=True) as theirs:
+            stamps = list_folder(theirs, self._own, is_copy=True).files
+        memory.in_copy = {
+            path: STALE if path in changed else stamps.get(path, STALE) for path in memory.in_copy
+        }
+        memory.save(folder)
+        for name in ("about", "guarded"):
+            write_fields(f"{folder}/{name}", read_fields(f"{self.folder}/{name}"))
+
+    def _give(self, is_idle: bool, resets: bool) -> None:
+        if not os.path.lexists(f"{self._common}/HEAD"):
+            return
+        memory = Memory(self.folder)
+        with Tree(self.copy, widens=True) as copy, Tree(self._common) as real:
+            wanted = list_folder(real, self._own, is_copy=False)
+            found = list_folder(copy, self._own, is_copy=True)
+            giver = Giver(self.folder, real, copy, self._own, memory, is_idle)
+            giver.give(wanted, found, resets)
+        if giver.has_given:
+            memory.save(self.folder)
+        self._real_watch = wanted.watch() if giver.is_done else []
+        if resets:
+            self._copy_watch, self._is_clean = found.watch(), giver.is_done
+        self._save_watch()
+
+    def _save_watch(self) -> None:
+        save(f"{self.folder}/watch", [self._copy_watch, self._real_watch, self._is_clean])
+
+    def _carry(self, tree: Tree, memory: Memory, listing: Listing, changed: set[str]) -> None:
+        contents, odd = _read_changes(tree, listing, changed)
+        new = {path: each for path, each in contents.items() if each != memory.base.get(path)}
+        log, stamp = "logs/refs/stash", None
+        with suppress(OSError):
+            stamp = stamp_of(os.lstat(f"{self._common}/{log}"))
+        index_time = listing.files.get(f"{self._own}index", STALE)[3]
+        changes = Changes(memory.base, new, odd, index_time, stamp == memory.in_real.get(log))
+        carry = Carry(self._common, self._own, read_fields(f"{self.folder}/guarded"), changes)
+        # Otherwise `rm -rf .git` would count as the removal of every branch.
+        vital = {ALTERNATES, "HEAD", "config"} & memory.in_copy.keys()
+        try:
+            if vital and not (vital <= listing.files.keys() and "refs" in listing.folders):
+                carry.drop("", "the command has removed parts that every repository has")
+                return
+            carry.run(tree)
+        finally:
+            self.alerts += carry.alerts
+        for path in [*contents, *odd]:
+            base = contents[path] if path in contents else memory.base.get(path)
+            memory.note(path, listing.files.get(path), None if is_log(path, self._own) else base)
+            memory.doubtful.add(path)
+            memory.cleaned.pop(path, None)
+            if path.removeprefix(self._own).partition("/")[0] in _ALWAYS_THE_REAL_ONE:
+                memory.in_real[path] = STALE
+        memory.cleaned |= carry.cleaned
+        memory.save(self.folder)
+        self._real_watch = []
+
+
+def _read_changes(
+    tree: Tree, listing: Listing, changed: set[str]
+) -> tuple[dict[str, bytes | None], list[str]]:
+    """Return the content of each changed file, and the paths that have none that we can take."""
+    contents: dict[str, bytes | None] = {}
+    odd, room = [], _MAX_CHANGED
+    for path in sorted(changed):
+        if (stamp := listing.files.get(path)) is None:
+            contents[path] = None
+        elif not stat.S_ISREG(stamp[0]) or stamp[2] > min(room, MAX_FILE):
+            odd.append(path)
+        else:
+            # git may have replaced or removed it since. It then counts as changed next time, too.
+            with suppress(FileNotFoundError), tree.open(path) as file:
+                size = min(os.fstat(file.fd).st_size, room, MAX_FILE)
+                contents[path], room = os.read(file.fd, size), room - size
+    return contents, odd

@@ -1,0 +1,307 @@
+"""Everyday git under --git-write: the results are in the real repository when a command ends."""
+
+import os
+import signal
+
+import pytest
+from git.writing_rig import FIRST_COMMIT, OPTION, assert_sound, inside, shell, subjects, warm
+from support.driver import wait_for
+
+WORK = """
+git switch -qc topic; echo two >>a; git commit -qam second; git tag -am note v1
+git switch -q main; echo two >c; git add c; git commit -qm third
+git merge -q --no-ff -m merged topic; git branch -qd topic
+echo three >>a; git stash -q; echo staged >d; git add d
+"""
+SUMMARY = """
+git log --format=%s --topo-order; git for-each-ref --format='%(refname) %(objecttype)'
+git status --short; git stash list --format=%gd; git reflog --format=%gs; git write-tree
+"""
+
+
+@pytest.fixture
+def repo(user_sbx):
+    shell(user_sbx, FIRST_COMMIT)
+    return user_sbx
+
+
+@pytest.mark.kernels
+def test_add_and_commit_work_under_the_agent_profile_and_not_without(sbx):
+    shell(sbx, FIRST_COMMIT)
+    script = "echo two >>a && git add a && git commit -qm second"
+    assert sbx.sh(script, "-p", "agent", "--no-git-write").returncode != 0
+    done = sbx.sh(script, "-p", "agent")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert subjects(sbx) == ["second", "first"]
+    assert sbx.git("status", "--short").stdout == ""
+    assert_sound(sbx)
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        FIRST_COMMIT,
+        FIRST_COMMIT + "git gc -q; git update-index --index-version 4",
+        FIRST_COMMIT.replace("init", "init --object-format=sha256"),
+        FIRST_COMMIT + "git sparse-checkout set --sparse-index other",
+    ],
+    ids=["plain", "packed", "sha256", "sparse"],
+)
+def test_the_repository_ends_as_it_does_with_no_sandbox(user_sbx, setup):
+    shell(user_sbx, setup)
+    direct = shell(user_sbx, f"{setup}\n{WORK}{SUMMARY}", cwd=user_sbx.outside)
+    assert inside(user_sbx, WORK).stderr == ""
+    assert shell(user_sbx, SUMMARY) == direct
+    assert_sound(user_sbx)
+
+
+def test_a_rebase_goes_on_across_commands_and_on_the_host(repo):
+    shell(repo, """
+        git switch -qc topic; echo t >a; git commit -qam t1; echo t >sub/b; git commit -qam t2
+        git switch -q main; echo m >a; echo m >sub/b; git commit -qam m; git switch -q topic
+    """)  # fmt: skip
+    assert "pysbx" not in inside(repo, "! git rebase main").stderr
+    assert repo.git("status", "--short").stdout == "UU a\n"
+    step = "echo both >a; git add a; ! GIT_EDITOR=true git rebase --continue"
+    assert "pysbx" not in inside(repo, step).stderr
+    shell(repo, "echo both >sub/b; git add sub/b")
+    assert "pysbx" not in inside(repo, "GIT_EDITOR=true git rebase --continue").stderr
+    assert subjects(repo) == ["t2", "t1", "m", "first"]
+    assert shell(repo, "git status -sb; ls .git | grep -c rebase- || true") == "## topic\n0\n"
+    assert_sound(repo)
+
+
+def test_cherry_picks_merges_and_bisections_go_on_across_commands(repo):
+    shell(repo, """
+        git switch -qc topic; echo t >a; git commit -qam t1; echo t >c; git add c; git commit -qm t2
+        git switch -q main; echo m >a; git commit -qam m
+    """)  # fmt: skip
+    for script in (
+        "! git merge topic",
+        "git merge --abort; ! git cherry-pick -x topic~ topic",
+        "git add a; GIT_EDITOR=true git cherry-pick --continue; git bisect start HEAD HEAD~3",
+        "git bisect good; git bisect reset",
+    ):
+        assert "pysbx" not in inside(repo, script).stderr
+    assert subjects(repo) == ["t2", "t1", "m", "first"]
+    assert shell(repo, "git for-each-ref refs/bisect; git status -sb") == "## main\n"
+
+
+def test_stashes_are_pushed_and_dropped(repo):
+    inside(repo, "for n in 1 2 3; do echo $n >a; git stash push -qm s$n; done")
+    inside(repo, "git stash drop -q stash@{1}")
+    assert repo.git("stash", "list", "--format=%s").stdout == "On main: s3\nOn main: s1\n"
+    inside(repo, "git stash clear")
+    assert repo.git("stash", "list").stdout == ""
+
+
+@pytest.mark.parametrize("depth", ["", "--depth 1"])
+def test_a_fetch_brings_a_pack_with_deltas(user_sbx, depth):
+    grow = "for n in $(seq 6); do seq 2000 >>a; git commit -qam $n; done"
+    shell(user_sbx, FIRST_COMMIT + grow, cwd=user_sbx.outside)
+    shell(user_sbx, f"git clone -q {depth} file://{user_sbx.outside} .")
+    shell(user_sbx, f"{grow}; git tag -am note v2", cwd=user_sbx.outside)
+    assert inside(user_sbx, f"git -c fetch.unpackLimit=1 fetch -q {depth}").stderr == ""
+    assert subjects(user_sbx, "origin/main", "-1") == subjects(user_sbx, "v2", "-1") == ["6"]
+    assert_sound(user_sbx)
+    if depth:
+        assert inside(user_sbx, "git fetch -q --unshallow").stderr == ""
+        assert not (user_sbx.workspace / ".git/shallow").exists()
+    assert len(subjects(user_sbx, "origin/main")) == 13
+    assert_sound(user_sbx)
+
+
+def test_harmless_settings_come_back_and_the_rest_of_the_file_stays(repo):
+    config = repo.workspace / ".git/config"
+    config.write_text(before := config.read_text() + "# mine\n[alias]\n\tst = status ; short\n")
+    done = inside(repo, """
+        git remote add origin https://example.org/a.git; git config user.name 'Zoë "Z" #1'
+        git update-ref refs/remotes/origin/main HEAD; git branch -qu origin/main
+        git config core.pager evil
+    """)  # fmt: skip
+    assert done.stderr.count("\n") == 1
+    assert "core.pager" in done.stderr
+    assert config.read_text().startswith(before)
+    assert "evil" not in config.read_text()
+    shown = shell(repo, "git config user.name; git rev-parse --abbrev-ref @{u}")
+    assert shown == 'Zoë "Z" #1\norigin/main\n'
+    assert inside(repo, "git branch --unset-upstream; ! git config core.pager").stderr == ""
+    assert "branch" not in config.read_text()
+
+
+def test_the_hosts_hooks_run_inside(repo):
+    repo.write("check", "#!/bin/sh\necho checked $PYSBX_SANDBOX >&2\n").chmod(0o755)
+    shell(repo, "ln -s ../../check .git/hooks/pre-commit")
+    assert inside(repo, "git commit -q --allow-empty -m second").stderr == "checked 1\n"
+
+
+def test_from_a_subfolder(repo):
+    inside(repo, "echo two >>b; git commit -qam second; ! echo >../a", cwd=repo.workspace / "sub")
+    assert subjects(repo) == ["second", "first"]
+    assert repo.git("status", "--short").stdout == ""
+
+
+@pytest.mark.parametrize("profile", ["workspace", "agent"])
+def test_in_a_linked_worktree_whose_main_checkout_is_in_the_home_folder(user_sbx, profile):
+    main = user_sbx.home / "main"
+    shell(user_sbx, f"mkdir {main}; cd {main}; {FIRST_COMMIT}git worktree add -q ../../ws -b side")
+    script = "echo two >>a; git commit -qam second; git rebase -qf HEAD~; echo x >d; git add d"
+    assert inside(user_sbx, script, "-p", profile).stderr == ""
+    assert subjects(user_sbx, "side", cwd=main) == ["second", "first"]
+    assert shell(user_sbx, f"git status -s; git -C {main} status -sb") == "A  d\n## main\n"
+    assert_sound(user_sbx)
+
+
+def test_beside_a_submodule_and_inside_one(repo):
+    shell(repo, FIRST_COMMIT, cwd=repo.outside)
+    add = f"git -c protocol.file.allow=always submodule -q add {repo.outside} lib"
+    shell(repo, f"{add}; git commit -qm lib")
+    inside(repo, "echo two >>a; git commit -qam inner", cwd=repo.workspace / "lib")
+    assert inside(repo, "git status -s; git commit -qam bump").stdout == " M lib\n"
+    assert shell(repo, "git status -s; git -C lib log -1 --format=%s") == "inner\n"
+
+
+@pytest.mark.parametrize("options", [(), ("--draft", "d")])
+def test_init_makes_the_real_repository(user_sbx, options):
+    inside(user_sbx, "true", *options)
+    assert os.listdir(user_sbx.workspace) == []
+    assert inside(user_sbx, FIRST_COMMIT, *options).stderr == ""
+    inside(user_sbx, "git commit -q --allow-empty -m second", *options)
+    if options:
+        assert os.listdir(user_sbx.workspace) == []
+        assert user_sbx.pysbx("draft", "apply", "d", check=True).stderr == ""
+    assert subjects(user_sbx) == ["second", "first"]
+    assert user_sbx.git("status", "-sb").stdout == "## main\n"
+    assert_sound(user_sbx)
+
+
+def test_a_warm_sandbox_and_the_host_see_each_others_commits(user_sbx):
+    commit = "echo {0} >>a; git commit -qam {0}; git log --format=%s | xargs; git status -s".format
+    steps = [("in", FIRST_COMMIT), ("host", commit("h1")), ("in", commit("s1"))]
+    steps += [("host", commit("h2") + "; git gc -q"), ("in", commit("s2")), ("host", commit("h3"))]
+    outcomes = warm(user_sbx, steps)
+    assert outcomes[-2:] == [["s2 h2 s1 h1 first\n", []], ["h3 s2 h2 s1 h1 first\n", []]]
+    assert not any(alerts for _, alerts in outcomes)
+    assert_sound(user_sbx)
+
+
+def test_in_a_session(repo):
+    try:
+        for name in ("second", "third"):
+            inside(repo, f"git commit -q --allow-empty -m {name}", "--session", "s")
+            assert subjects(repo, "-1") == [name]
+        assert "hooks/x was dropped" in inside(repo, "echo >.git/hooks/x", "--session", "s").stderr
+    finally:
+        repo.pysbx("session", "stop", "s")
+
+
+def test_a_drafts_commits_arrive_with_apply_and_a_forks_too(repo):
+    inside(repo, "echo two >>a; git commit -qam second; echo >.git/hooks/x", "--draft", "d")
+    inside(repo, "git commit -q --allow-empty -m lost", "--draft", "d", "--ephemeral")
+    repo.pysbx("draft", "fork", "d", "e", check=True)
+    repo.pysbx("draft", "discard", "d", check=True)
+    shell(repo, "git tag later")
+    shown = inside(repo, "git commit -q --allow-empty -m third; git tag", "--draft", "e").stdout
+    assert (shown, subjects(repo)) == ("later\n", ["first"])
+    assert "hooks/x was dropped" in repo.pysbx("draft", "apply", "e", check=True).stderr
+    assert subjects(repo) == ["third", "second", "first"]
+    assert shell(repo, "git status -s; test ! -e .git/hooks/x") == ""
+    assert_sound(repo)
+
+
+def _paused(repo, script):
+    """Start a command that runs a script, and then waits for a line on its stdin."""
+    words = (OPTION, "--", "sh", "-ec", f"{script}; echo ready; read _")
+    process = repo.popen(*words, stdin=-1)
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+@pytest.mark.parametrize("other", [shell, inside], ids=["host", "parallel run"])
+def test_if_both_sides_move_a_ref_no_commit_is_lost(repo, other):
+    work = "git commit -q --allow-empty -m {0}; echo {0} >>a; git stash push -qm {0}-stash".format
+    process = _paused(repo, work("ours") + "; echo x >x; git add x")
+    other(repo, work("theirs") + "; echo y >y; git add y")
+    stderr = process.communicate("\n")[1]
+    kept = stderr.split("refs/heads/main was also changed")[1].split("kept as ")[1].split(".")[0]
+    assert (subjects(repo, "main")[0], subjects(repo, kept)[0]) == ("theirs", "ours")
+    assert {"ours-stash", "theirs-stash"} <= set(subjects(repo, "--all"))
+    assert repo.git("status", "--short").stdout == "A  x\nA  y\n"
+    assert_sound(repo)
+
+
+def test_a_ref_that_the_host_has_moved_is_not_deleted(repo):
+    shell(repo, "git branch moved; git branch idle; git pack-refs --all")
+    process = _paused(repo, "git branch -qD moved idle; git branch idle/below")
+    shell(repo, "git branch -f moved $(git commit-tree -m new HEAD^{tree})")
+    assert "refs/heads/moved was also changed" in process.communicate("\n")[1]
+    assert shell(repo, "git branch --format='%(refname:short)'") == "idle/below\nmain\nmoved\n"
+
+
+@pytest.mark.parametrize("finisher", [("run", OPTION, "--", "true"), ("clean",)])
+def test_a_killed_pysbx_loses_no_commit(repo, finisher):
+    process = _paused(repo, "echo two >>a; git commit -qam second")
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    assert subjects(repo) == ["first"]
+    wait_for(lambda: repo.pysbx(*finisher, check=True) and subjects(repo) == ["second", "first"])
+    assert repo.git("status", "--short").stdout == ""
+
+
+def test_a_kill_at_any_step_of_bringing_commits_back_loses_none(repo):
+    program = """
+        import os, signal, subprocess
+        import pysbx.store.git.real as real
+        real._PATIENCE = 0.05
+        box = pysbx.Sandbox(git_write=True)
+        for step in range(1, 100):
+            if not (pid := os.fork()):
+                calls, rename = iter(range(step, 0, -1)), os.rename
+                def dying(source, *rest, **named):
+                    if "/ws/.git/" in source and next(calls) == 1:
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    rename(source, *rest, **named)
+                os.rename = dying
+                box.run(["sh", "-ec", f"echo {step} >a; git commit -qam {step}"], check=True)
+                os._exit(0)
+            status = os.waitpid(pid, 0)[1]
+            assert box.run(["true"]).alerts == []
+            shown = subprocess.check_output("git log -1 --format=%s; git status -s", shell=True)
+            assert shown == b"%d\\n" % step, shown
+            if not status:
+                break
+        print(step)
+    """
+    assert int(repo.api(program).stdout) > 5
+    assert shell(repo, "find .git -name '*.lock'") == ""
+    assert_sound(repo)
+
+
+def test_a_lock_of_the_hosts_delays_the_changes_and_stays(repo):
+    lock = repo.write(".git/refs/heads/main.lock")
+    program = """
+        import pysbx.store.git.real as real
+        real._PATIENCE = 0.01
+        done = pysbx.Sandbox(git_write=True).run(["git", "commit", "-q", "--allow-empty", "-mnew"])
+        print(done.returncode, *[alert.kind for alert in done.alerts])
+    """
+    assert repo.api(program).stdout == "0 waiting\n"
+    lock.unlink()
+    inside(repo, "true")
+    assert subjects(repo) == ["new", "first"]
+
+
+def test_where_it_cannot_work_the_option_is_refused_and_the_profile_says_so(repo):
+    shell(repo, "git config core.splitIndex true")
+    refused = repo.run(OPTION, "--", "true")
+    assert refused.returncode == 125
+    assert "uses a split index" in refused.stderr
+    lacks = repo.report("-p", "agent", "--", "true")["layers"]["view"]["lacks"]
+    assert any("split index" in each for each in lacks)
+    assert repo.sh("git tag v1", "-p", "agent").returncode != 0
+
+
+def test_a_denied_part_of_the_git_folder_stays_denied(repo):
+    options = ("-p", "agent", "--deny", ".git/config")
+    assert repo.sh("cat .git/config || cat /dev/.pysbx-git/*/config", *options).returncode != 0
+    assert repo.sh("cat .git/config", "-p", "agent").returncode == 0

@@ -1,0 +1,50 @@
+"""What the tests of --git-write share."""
+
+import json
+import textwrap
+
+OPTION = "--git-write"
+FIRST_COMMIT = """
+git init -q -b main .
+mkdir sub; echo one >a; echo one >sub/b
+git add .; git commit -qm first
+"""
+
+
+def shell(sbx, script, **keywords):
+    """Run a script on the host. It must succeed."""
+    return sbx.host("sh", "-ec", textwrap.dedent(script), check=True, **keywords).stdout
+
+
+def inside(sbx, script, *options, **keywords):
+    """Run a script under --git-write. It must succeed."""
+    words = (OPTION, *options, "--", "sh", "-ec", textwrap.dedent(script))
+    return sbx.run(*words, check=True, **keywords)
+
+
+def subjects(sbx, *words, **keywords):
+    return sbx.git("log", "--format=%s", *words, **keywords).stdout.split()
+
+
+def assert_sound(sbx, **keywords):
+    checked = sbx.git("fsck", "--strict", "--no-dangling", "--no-progress", **keywords)
+    assert checked.stdout + checked.stderr == ""
+
+
+def warm(sbx, steps, **keywords):
+    """Run ("in", script) in one warm sandbox and ("host", script) outside it, in order.
+
+    Return each step's output and the kinds of its alerts.
+    """
+    program = f"""
+        import json, subprocess
+        outcomes = []
+        with pysbx.Sandbox(git_write=True).start() as live:
+            for where, script in {steps!r}:
+                run = live.run if where == "in" else subprocess.run
+                done = run(["sh", "-ec", script], capture_output=True, text=True)
+                assert done.returncode == 0, (script, done.stdout, done.stderr)
+                outcomes.append([done.stdout, [each.kind for each in getattr(done, "alerts", [])]])
+        print(json.dumps(outcomes))
+    """
+    return json.loads(sbx.api(program, **keywords).stdout)
