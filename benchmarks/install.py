@@ -1,6 +1,7 @@
 """Fetch the peers into .tools, and lay out an environment that any user can measure in."""
 
 import compileall
+import os
 import shlex
 import shutil
 import subprocess
@@ -91,7 +92,7 @@ def lay_out(prefix: Path, wheel: Path, bwrap: Path | None, log: IO[bytes]) -> No
     ]
     for source, target in copies:
         if source.exists():
-            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=_link)
     if bwrap:
         (prefix / SYSTEM_BWRAP).mkdir()
         shutil.copy(bwrap, prefix / SYSTEM_BWRAP / "bwrap")
@@ -102,3 +103,13 @@ def lay_out(prefix: Path, wheel: Path, bwrap: Path | None, log: IO[bytes]) -> No
         (prefix / "job").mkdir()
         subprocess.run(["tar", "-xf", _JOB, "--strip-components=1"], cwd=prefix / "job", check=True)
     subprocess.run(["chmod", "-R", "a+rX", prefix], check=True)
+
+
+def _link(source: str, target: str) -> None:
+    """Copy a file, as a hard link if the file systems allow it. The peers are half a gigabyte."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        pass  # two peers need one library
+    except OSError:
+        shutil.copy2(source, target)

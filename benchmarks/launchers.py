@@ -34,6 +34,11 @@ def cold(workspace: Path, profile: str = "workspace", **policy: Unpack[PolicyKey
     return lambda command: box.run(command).returncode
 
 
+def first_run(workspace: Path, profile: str = "workspace") -> Launcher:
+    """A new Sandbox each time, which has no earlier launch to take a head start from."""
+    return lambda command: pysbx.run(command, profile, workspace=workspace).returncode
+
+
 def warm(workspace: Path, **policy: Unpack[PolicyKeywords]) -> Launcher:
     """The sandbox ends with this process."""
     live = pysbx.Sandbox(workspace=workspace, **policy).start()

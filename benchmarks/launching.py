@@ -11,23 +11,18 @@ from benchmarks import floors, launchers
 from benchmarks.enforcement import Launcher, Probe, unsandboxed
 from benchmarks.rounds import Contender, Sampler, timed
 from benchmarks.scene import TRUE, Scene, succeed, timing
-from pysbx.plan.files.protections import PROTECTED_NAMES
 
 THREADS = 8
 BATCH = 48
 
 
 def launch(scene: Scene) -> dict[str, Contender]:
-    complete = scene.workspace.with_name(f"{scene.workspace.name}-complete")
-    for name in PROTECTED_NAMES:
-        (complete / name).mkdir(parents=True)
     checked = partial(scene.checked, probes=[Probe("write in .git", "touch .git")])
     return {
         "pysbx": checked(launchers.cold),
-        "pysbx, no placeholders": checked(launchers.cold, workspace=complete),
-        "floor: planned once": checked(floors.planned_once, workspace=complete),
+        "pysbx, a first run": checked(launchers.first_run),
         "bare bwrap": checked(launchers.bare_bwrap),
-        "floor: bwrap, .git writable": scene.checked(partial(launchers.bare_bwrap, protected=())),
+        "bwrap, .git writable": scene.checked(partial(launchers.bare_bwrap, protected=())),
         "Codex's launcher": checked(launchers.codex_launcher),
     }
 
@@ -48,6 +43,9 @@ def warm(scene: Scene) -> dict[str, Contender]:
     return {
         "pysbx": scene.checked(launchers.warm),
         "floor: encoded once": scene.checked(floors.encoded_once),
+        "floor: with the rules checked": scene.checked(
+            partial(floors.encoded_once, checks_rules=True)
+        ),
         "subprocess.run": lambda: timing(TRUE)(unsandboxed(scene.workspace)),
         "sandlock": scene.checked(launchers.sandlock),
         "nono-py": scene.checked(launchers.nono),

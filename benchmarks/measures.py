@@ -77,7 +77,7 @@ MEASURES = {
     "bridge": Measure("Downloading 1 GB", "MB/s", 5, transfer.bridge, (
         Target("pysbx's bridge", "÷", "socat", "at least", 1),
     )),
-    "proxy": Measure("Downloading 1 GB through the proxy", "MB/s", 3, transfer.proxy, (
+    "proxy": Measure("Downloading 250 MB through the proxy", "MB/s", 7, transfer.proxy, (
         Target("plain HTTP", "÷", "CONNECT", "at least", 0.7),
     )),
     "memory": Measure("Peak memory of the calling process", "MB", 3, transfer.memory, (

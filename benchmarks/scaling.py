@@ -25,6 +25,9 @@ def agent(scene: Scene) -> dict[str, Contender]:
     secret = Probe("read a secret", "grep -q secret package1/.env")
     return {
         "pysbx, agent": scene.checked(partial(launchers.cold, profile="agent"), probes=[secret]),
+        "pysbx, agent, a first run": scene.checked(
+            partial(launchers.first_run, profile="agent"), probes=[secret]
+        ),
         "pysbx, workspace": scene.checked(launchers.cold),
         "Codex's launcher": scene.checked(launchers.codex_launcher),
     }

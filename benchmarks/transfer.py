@@ -36,20 +36,20 @@ def _bridged_to(server: str) -> PolicyKeywords:
     return {"network": "proxy", "set_env": {"http_proxy": f"http://{server}"}}
 
 
-def _inside(scene: Scene, *options: str, **policy: Unpack[PolicyKeywords]) -> Contender:
+def _inside(scene: Scene, size: int, *options: str, **policy: Unpack[PolicyKeywords]) -> Contender:
     return scene.checked(
         partial(launchers.cold, **policy),
-        lambda box: partial(_download, box, scene.workspace, scene.server, GB, *options),
+        lambda box: partial(_download, box, scene.workspace, scene.server, size, *options),
         probes=scene.domain_rules if "allow_domains" in policy else (),
     )
 
 
 def proxy(scene: Scene) -> dict[str, Contender]:
-    allowed = [scene.server]
+    proxied = partial(_inside, scene, GB // 4, allow_domains=[scene.server])
     return {
-        "CONNECT": _inside(scene, "--proxytunnel", allow_domains=allowed),
-        "plain HTTP": _inside(scene, allow_domains=allowed),
-        "plain HTTP in chunks": _inside(scene, "--header", "Chunks: yes", allow_domains=allowed),
+        "CONNECT": proxied("--proxytunnel"),
+        "plain HTTP": proxied(),
+        "plain HTTP in chunks": proxied("--header", "Chunks: yes"),
     }
 
 
@@ -65,7 +65,7 @@ def bridge(scene: Scene) -> dict[str, Contender]:
         raise ContenderError("socat did not listen")
 
     return {
-        "pysbx's bridge": _inside(scene, **_bridged_to(scene.server)),
+        "pysbx's bridge": _inside(scene, GB, **_bridged_to(scene.server)),
         "socat": lambda: through_socat,
         "socat with a 256 KiB buffer": lambda: partial(through_socat, "-b", str(256 * 1024)),
         "no relay": lambda: partial(_download, outside, scene.workspace, scene.server, GB),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import floors, launchers
+from benchmarks import launchers
 from benchmarks.enforcement import Probe, unsandboxed
 from benchmarks.rounds import ContenderError, interleave
 from benchmarks.scene import Scene
@@ -18,7 +18,7 @@ def scene():
         yield scene
 
 
-@pytest.mark.parametrize("make", [launchers.cold, launchers.bare_bwrap, floors.planned_once])
+@pytest.mark.parametrize("make", [launchers.cold, launchers.bare_bwrap, launchers.first_run])
 def test_a_real_sandbox_passes_the_check_and_is_sampled(scene, make):
     assert scene.checked(make)()() > 0
 
