@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pysbx
+from pysbx.store.layout import Store
 from pysbx.store.tree import remove_tree
 
 _PREFIX = "pysbx-scratch-"
@@ -134,9 +135,17 @@ def _private_paths(folder: str) -> Iterator[str]:
 
 def _remove(folder: str, lock: int, owner: int) -> None:
     if os.getpid() == owner:
-        with contextlib.suppress(FileNotFoundError):
-            remove_tree(folder)
+        _remove_with_layers(folder)
     os.close(lock)
+
+
+def _remove_with_layers(folder: str) -> None:
+    """Remove a folder, and the drafts and private layers that a profile made for its workspace."""
+    with contextlib.suppress(OSError, pysbx.SandboxError):  # there are seldom any
+        store = Store()
+        store.throw_away(store.shelf(os.path.join(folder, "workspace")))
+    with contextlib.suppress(FileNotFoundError):
+        remove_tree(folder)
 
 
 @functools.cache
@@ -150,4 +159,4 @@ def _remove_abandoned(parent: str) -> None:
             stack.callback(os.close, lock)
             if os.fstat(lock).st_uid == os.geteuid():
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                remove_tree(folder)
+                _remove_with_layers(folder)

@@ -167,13 +167,15 @@ def _policy(config: str | None, scratch: Scratch) -> pysbx.Sandbox:
         return scratch.sandbox(rootfs=image, fake_root=True, write=[], deny=[], set_env=variables)
 
     def profile(**policy: Any) -> pysbx.Sandbox:
-        return pysbx.Sandbox(config, workspace=scratch.workspace, private_tmp=True, **policy)
+        own = scratch.workspace
+        return pysbx.Sandbox(config, workspace=own, write=[own], private_tmp=True, **policy)
 
     # The other samples' workspaces lie beside this one, and the profile may well show them.
     with profile().start() as live:
         shared = {_TOOLS_FOLDER, scratch.parent}
         private = [folder for folder in shared if live.access(folder) != "private"]
-        if _SAMPLE_FOLDER[1:] not in live.files.listdir("/"):
+        is_missing = _SAMPLE_FOLDER[1:] not in live.files.listdir("/")
+        if is_missing and live.access(_SAMPLE_FOLDER) != "write":
             private.append(_SAMPLE_FOLDER)
     return profile(tmpfs=private)
 

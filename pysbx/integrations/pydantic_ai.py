@@ -5,6 +5,7 @@ import errno
 import math
 import os
 import posixpath
+import re
 import secrets
 import stat
 import subprocess
@@ -31,12 +32,13 @@ __all__ = ["PysbxBackend"]
 
 _PROVIDER = "pysbx"
 # A reference can come from a stored conversation, so it must not name the user's other sessions.
-_SESSION_PREFIX = "pydantic-ai-"
+_SESSION_NAME = re.compile("pydantic-ai-[0-9a-f]{24}")
 _MAX_OUTPUT = 10 * 2**20
 
 # By session name. Durable execution makes a backend for each call, and closes none of them.
 _started: dict[str, Running] = {}
 _joined: dict[str, pysbx.LiveSandbox] = {}
+os.register_at_fork(after_in_child=_started.clear)  # a fork joins as any other process does
 
 
 class PysbxBackend:
@@ -50,7 +52,7 @@ class PysbxBackend:
         self, sandbox: pysbx.Sandbox | None = None, *, ref: WorkspaceRef | None = None
     ) -> None:
         check_sandbox(sandbox)
-        if ref and not (ref.provider == _PROVIDER and ref.id.startswith(_SESSION_PREFIX)):
+        if ref and not (ref.provider == _PROVIDER and _SESSION_NAME.fullmatch(ref.id)):
             raise ValueError(f"{ref!r} is not the reference of a PysbxBackend")
         if ref and sandbox:
             raise ValueError("give a sandbox or a ref: a running sandbox keeps its policy")
@@ -202,7 +204,7 @@ class PysbxBackend:
         """Start or join the sandbox. On a thread, this finishes even if its caller is cancelled."""
         with self._lock:
             if self._ref is None:
-                name = _SESSION_PREFIX + secrets.token_hex(12)
+                name = f"pydantic-ai-{secrets.token_hex(12)}"
                 _started[name] = Running(self._sandbox, session=name)
                 self._ref = WorkspaceRef(provider=_PROVIDER, id=name)
             running = _started.get(self._ref.id)

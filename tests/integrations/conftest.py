@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,30 @@ os.environ |= {
     "INSPECT_DISPLAY": "none",
     "HOST_SECRET": "the host's secret",
 }
+
+_looked_up = []
+
+
+def _refuse_outside_names(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] not in (
+        None,
+        "localhost",
+        "127.0.0.1",
+        "::1",
+    ):
+        _looked_up.append(arguments[0])
+        raise OSError(f"no test may look up {arguments[0]}")
+
+
+sys.addaudithook(_refuse_outside_names)
+
+
+@pytest.fixture(autouse=True)
+def _contacts_no_outside_host():
+    """Fails a test also where its framework swallows the error."""
+    _looked_up.clear()
+    yield
+    assert _looked_up == []
 
 
 @pytest.fixture(params=["asyncio", "trio"])

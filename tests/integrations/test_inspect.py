@@ -101,6 +101,23 @@ def test_a_profile_as_the_configuration(scratch_parent, line):
     assert visible.startswith("pysbx-scratch-")
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("name", ["read-only", "minimal", "workspace", "agent", "full-access"])
+async def test_no_built_in_profile_shares_or_leaves_a_file(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    one, other = PysbxEnvironment(name), PysbxEnvironment(name)
+    files = [f"{one.live.cwd}/file", "/tmp/file", "/var/tmp/file"]
+    files += ["/app/file"] * (name != "full-access")
+    try:
+        for file in files:
+            await one.write_file(file, "x")
+        seen = [(await box.exec(["cat", *files])).stdout for box in (one, other)]
+        assert seen == ["x" * len(files), ""]
+    finally:
+        await PysbxEnvironment.sample_cleanup("task", name, {"one": one, "other": other}, False)
+    assert list(tmp_path.glob("state/pysbx/workspaces/*")) == []
+
+
 def test_a_bad_configuration_is_named():
     (log,) = inspect_ai.eval(
         Task([Sample("Look.")], sandbox=("pysbx", "typo.toml")), model=scripted()

@@ -1,6 +1,7 @@
 """pydantic-ai's own suite, and what it leaves out."""
 
 import contextlib
+import multiprocessing
 import os
 import sys
 
@@ -122,9 +123,28 @@ async def test_a_move_between_file_systems_keeps_the_mode(backend):
     assert not await backend.exists("/tmp/tool")
 
 
-async def test_a_cancelled_start_keeps_its_reference(backend):
-    with anyio.move_on_after(0.002):
+async def test_a_cancelled_start_keeps_its_reference(backend, monkeypatch):
+    start = pysbx.Sandbox.start
+
+    def cancel_and_start(*arguments, **keywords):
+        anyio.from_thread.run_sync(scope.cancel)
+        return start(*arguments, **keywords)
+
+    monkeypatch.setattr(pysbx.Sandbox, "start", cancel_and_start)
+    with anyio.CancelScope() as scope:
         await backend.run(["sleep", "100"])
-    ref = backend.ref
-    assert (await backend.run(["true"])).exit_code == 0
-    assert ref in (None, backend.ref)
+    assert scope.cancelled_caught
+    assert (await PysbxBackend(ref=backend.ref).run(["true"])).exit_code == 0
+    assert backend.ref is not None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_joins_by_reference(scratch_parent):
+    backend = PysbxBackend()
+    anyio.run(backend.write_bytes, "/tmp/note", b"shared")
+    read = PysbxBackend(ref=backend.ref).read_bytes
+    fork = multiprocessing.get_context("fork").Process(target=anyio.run, args=(read, "/tmp/note"))
+    fork.start()
+    fork.join()
+    anyio.run(backend.destroy)
+    assert fork.exitcode == 0
