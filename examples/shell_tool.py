@@ -46,7 +46,7 @@ def _explain(denial: pysbx.Denial) -> str:
 
 
 def main() -> None:
-    box = pysbx.Sandbox(deny=["**/.env", "~/.ssh"], network="loopback", private_tmp=True)
+    box = pysbx.Sandbox("agent")
     with box.start() as sandbox:
         tool = ShellTool(sandbox)
         print(tool.description)
