@@ -159,7 +159,10 @@ def main() -> int:
         parser.error(str(error))
     if not tasks:
         parser.error("there are no tasks")
-    outcomes = run_batch(tasks, options)
+    try:
+        outcomes = run_batch(tasks, options)
+    except KeyboardInterrupt:
+        return 130
     print_results(tasks, outcomes, options.keep)
     return int(any(outcome.verdict != "passed" for outcome in outcomes))
 

@@ -336,3 +336,24 @@ def test_the_manuals_examples(examples, index, step):
     names = {"model": ScriptedModel([step("echo $PYSBX_SANDBOX $HOST_SECRET."), DONE])}
     exec(examples("OpenAI Agents SDK")[index], names)
     assert "\n1 ." in outputs(names["result"])[0]
+
+
+async def test_a_workspace_that_has_drifted_from_its_snapshot_is_restored(tmp_path):
+    client = PysbxSandboxClient()
+    first = await client.create(snapshot=LocalSnapshotSpec(base_path=tmp_path / "snapshots"))
+    await first.start()
+    await first.exec("touch saved")
+    await first.stop()
+    await first.exec("touch later")
+    await first.shutdown()
+    async with opened(client, first.state) as session:
+        assert (await session.exec("ls")).stdout == b"saved\n"
+
+
+async def test_the_least_used_command_makes_room_for_a_new_one(monkeypatch):
+    for name, value in (("PROCESSES_MAX", 2), ("PROCESSES_PROTECTED_RECENT", 1)):
+        monkeypatch.setattr(f"agents.sandbox.session.pty_types.PTY_{name}", value)
+    async with opened() as session:
+        for seconds in (91, 92, 93):
+            await session.pty_exec_start("sleep", str(seconds), shell=False, yield_time_s=0)
+        assert (await session.exec("pgrep -ax sleep | cut -d' ' -f3")).stdout == b"92\n93\n"
