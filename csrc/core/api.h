@@ -100,7 +100,7 @@ enum sbx_event {
     SBX_DENIED,      /* the syscall's number; a socket's family; an ioctl's request, or a
                         socket's type; text: the socket that connect named */
     SBX_EXITED       /* wait status; whether it timed out; whether it left processes behind;
-                        text: an sbx_usage */
+                        whether some outlasted its "linger" and were killed; text: an sbx_usage */
 };
 
 /* Of all the processes that the keeper has reaped for one command. */

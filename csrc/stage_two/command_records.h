@@ -9,6 +9,7 @@
     X(STREAM, "stream", "nn")              /* its number in the command, a stream_source */     \
     X(FEED, "feed", "")                    /* stdin is a pipe that others read too */           \
     X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
+    X(LINGER, "linger", "n")               /* milliseconds for leftovers to end unaided */      \
     X(TERMINAL, "terminal", "n")           /* its place among the request's descriptors */      \
     X(BACKGROUND, "background", "")        /* do not give it the terminal yet */                \
     X(ANNOUNCE, "announce", "")            /* report its pid and its start */             \

@@ -32,9 +32,10 @@ enum { NEVER = 0, KILL_AGAIN_MS = 50 };
 struct job {
     pid_t pid; /* 0 when there is no command to report on */
     int status;
-    bool exited, timed_out;
-    enum { RUNNING, TERMINATING, KILLING } phase;
+    bool exited, timed_out, ended_leftovers;
+    enum { RUNNING, LINGERING, TERMINATING, KILLING } phase;
     uint64_t deadline; /* of the phase */
+    uint64_t linger_ms;
     struct sbx_usage usage;
 };
 
@@ -96,6 +97,7 @@ static void check_deadline(struct job *job)
     if (job->deadline == NEVER || now_ms() < job->deadline)
         return;
     job->timed_out |= job->phase == RUNNING;
+    job->ended_leftovers |= job->phase == LINGERING;
     end_job(job, job->phase == RUNNING ? SBX_GRACE_MS : 0);
 }
 
@@ -148,6 +150,8 @@ static void start_job(struct keeper *keeper, struct request *request)
     keeper->job.pid = pid;
     FOR_EACH(timeout, &records, TIMEOUT)
         keeper->job.deadline = now_ms() + timeout->number[0];
+    FOR_EACH(linger, &records, LINGER)
+        keeper->job.linger_ms = linger->number[0];
     if (find_record(&records, ANNOUNCE))
         SEND(SBX_STARTED, 0);
 }
@@ -244,19 +248,27 @@ static void reap(struct keeper *keeper)
 }
 
 /* A command that ends by itself may leave servers in a warm sandbox. One that is being ended
- * is over only when its whole tree is, and all of the tree gets the same time to clean up. */
+ * is over only when its whole tree is, and all of the tree gets the same time to clean up.
+ * Lingering tells a server from a helper that ends by itself once its parent has gone. */
 static void finish_job(struct keeper *keeper)
 {
     struct job *job = &keeper->job;
 
-    if (!job->exited || (job->phase == TERMINATING && has_children()))
+    if (!job->exited)
+        return;
+    if (job->phase == RUNNING && job->linger_ms && !keeper->warm) {
+        job->phase = LINGERING;
+        job->deadline = now_ms() + job->linger_ms;
+    }
+    if ((job->phase == LINGERING || job->phase == TERMINATING) && has_children())
         return;
     if (!keeper->warm || job->phase == KILLING)
         end_everything();
     close_feed(&keeper->feed, &keeper->watched[FEEDING]);
     report_denials(false);
-    send_event((struct sbx_header){SBX_EXITED, {job->status, job->timed_out, has_children()}},
-               (const char *)&job->usage, sizeof job->usage, -1);
+    struct sbx_header exited = {
+        SBX_EXITED, {job->status, job->timed_out, has_children(), job->ended_leftovers}};
+    send_event(exited, (const char *)&job->usage, sizeof job->usage, -1);
     *job = (struct job){0};
     close_if_open(&keeper->terminal);
     keeper->terminal = -1;

@@ -12,10 +12,12 @@ from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
 from pysbx.report.advice import Hint, about_limits
 from pysbx.report.complaints import plain_text
-from pysbx.report.hints import hints_for
+from pysbx.report.hints import ENDED_PROCESSES, hints_for
 
 # These print their errors on stdout, which pysbx otherwise leaves alone.
 _COMPLAIN_ON_STDOUT = {"mvn", "mvnw", "pnpm", "pre-commit", "pytest", "tox"}
+# Long enough for a helper such as multiprocessing's tracker to notice that its parent has gone.
+_LINGER_MS = 100
 
 
 def run(
@@ -43,6 +45,7 @@ def run(
             if profile.backend == "auto" and foreground.session.plan.backend is LANDLOCK:
                 say("bwrap cannot start here, so Landlock enforces the policy")
             foreground.taps_stdout |= when == "always" or _complains_on_stdout(command)
+            foreground.linger_ms = _LINGER_MS * (when != "never" or report is not None)
             run_command(foreground, command, None, timeout)
     except SandboxError as error:
         if report:
@@ -60,6 +63,8 @@ def run(
     hints: list[Hint] = []
     if wants_causes:
         hints += hints_for(spec, denials, status, text, is_built_in)
+    if execution.job.ended_leftovers:
+        hints.append(ENDED_PROCESSES)
     if report:
         report.write(foreground, denials, [*limits, *hints])
     lines = [f"timed out after {timeout:g} s"] if execution.job.timed_out else []

@@ -61,6 +61,7 @@ class Exited(NamedTuple):
     timed_out: bool
     left_processes: bool
     used: bytes = b""  # an sbx_usage
+    ended_leftovers: bool = False
 
 
 class Ended(NamedTuple):
@@ -86,7 +87,7 @@ def decode(header: tuple[int, ...], text: bytes, fd: int | None, sender: int | N
     kind, first, second, third = header[:4]
     match kind:
         case lib.SBX_EXITED:  # a caller is waiting, and a NamedTuple's own constructor is slow
-            return tuple.__new__(Exited, (first, second != 0, third != 0, text))
+            return tuple.__new__(Exited, (first, second != 0, third != 0, text, header[4] != 0))
         case lib.SBX_READY:
             return Ready(bool(first))
         case lib.SBX_DENIED:

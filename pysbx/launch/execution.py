@@ -24,7 +24,9 @@ from pysbx.launch.channel import Channel
 from pysbx.launch.instructions import Command, command_directory, encode_command
 from pysbx.launch.job import MAX_DENIALS, Job
 from pysbx.launch.streams import Copy, guarded_streams
+from pysbx.report.complaints import plain_text
 from pysbx.report.file_denials import infer_denials
+from pysbx.report.service_denials import infer_service_denials
 
 if TYPE_CHECKING:
     from pysbx.launch.limit_watch import LimitWatch
@@ -190,7 +192,11 @@ class Execution:
         """Return what the walls reported, and then what the command's own complaints suggest."""
         found = list(self.job.denials)
         if error_output:
-            found += infer_denials(self.session.spec, error_output, self.job.directory)
+            spec, text = self.session.spec, plain_text(error_output)
+            inferred = infer_denials(spec, text, self.job.directory)
+            for denial in inferred + infer_service_denials(spec.plan, text):
+                if not any(denial[1:3] == each[1:3] for each in found):
+                    found.append(denial)
         return found[:MAX_DENIALS]
 
     def _follow_up(self, event: events.Event) -> None:

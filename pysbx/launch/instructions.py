@@ -21,6 +21,7 @@ class Command(NamedTuple):
     private_stdin: bool = False  # nobody else reads it
     extra_variables: Variables | None = None  # on top of `variables`, or of the launcher's own
     serves_files: bool = False  # it is a file server, and no program
+    linger_ms: int = 0  # in a cold sandbox, how long what it leaves running has to end unaided
 
 
 def command_directory(plan: Plan, command: Command) -> str:
@@ -40,6 +41,8 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
         fields += (b"stream", b"%d" % target, _SOURCE_CODES.get(streams[target], b"0"))
     if timeout is not None:
         fields += (b"timeout", b"%d" % max(1, min(timeout * 1000, 2**50)))
+    if command.linger_ms:
+        fields += (b"linger", b"%d" % command.linger_ms)
     if feed:
         fields.append(b"feed")
     if pty is not None:

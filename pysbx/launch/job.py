@@ -30,6 +30,7 @@ class Job:
     timed_out = False
     refusal: Exception | None = None  # why it did not start
     left_processes = False
+    ended_leftovers = False  # processes outlasted the command's `linger_ms`, and were killed
     used = b""  # an sbx_usage, if the keeper sent one
     emptied = False  # the keeper is still there, and has said that it has no process left
     lost = False  # the keeper never said that it ended, so its tree may still be dying
@@ -59,7 +60,7 @@ class Job:
     def handle(self, event: events.Event) -> None:
         match event:
             case events.Exited():
-                status, self.timed_out, self.left_processes, self.used = event
+                status, self.timed_out, self.left_processes, self.used, self.ended_leftovers = event
                 self.returncode = os.waitstatus_to_exitcode(status)
                 self.finished, self.emptied = True, not self.left_processes
             case events.Denied():

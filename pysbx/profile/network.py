@@ -20,6 +20,10 @@ class _NamedMode(str):
     """A mode that was asked for by name, so that `on_connect` may not imply another."""
 
 
+def is_named(mode: NetworkMode) -> bool:
+    return isinstance(mode, _NamedMode)
+
+
 def settle_network(base: Base, tiers: list[list[Setting]], workspace: str) -> Network:
     chosen: Setting | None = None
     rules: list[Setting] = []
@@ -68,7 +72,7 @@ def with_approver(network: Network, on_connect: Callable[[str, int], object]) ->
             f"on_connect must be a function, not {type(on_connect).__name__}.",
             fix="pass one that takes a host and a port, and returns whether to connect",
         )
-    if isinstance(network.mode, _NamedMode) and network.mode != "proxy":
+    if is_named(network.mode) and network.mode != "proxy":
         raise ProfileError(
             f"on_connect contradicts the network mode {network.mode}.",
             fix='drop one of them, or pass network="proxy"',

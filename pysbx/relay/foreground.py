@@ -42,6 +42,7 @@ class Foreground(Attachment):
     """A cold sandbox on this process's standard streams. It takes over the process's signals."""
 
     taps_stdout = False  # as well as stderr, if the two lead to different places
+    linger_ms = 0
 
     def __init__(self, profile: Profile, passed: Sequence[int] = (), tap: bool = False) -> None:
         self.output_deadline: float | None = None  # after it, no reader is waited for
@@ -112,7 +113,8 @@ class Foreground(Attachment):
         self._open_taps()
         words = list(map(os.fsencode, arguments))
         background = terminal is not None and not terminal.wants_keyboard
-        execution.start(Command(words, self._streams, None, directory, timeout, background))
+        command = Command(words, self._streams, None, directory, timeout, background)
+        execution.start(command._replace(linger_ms=self.linger_ms))
         for tap in self._taps:
             tap.hand_over()
         drive(execution, self)

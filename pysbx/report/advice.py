@@ -13,7 +13,7 @@ from pysbx.report.container import empty_proc_advice
 from pysbx.report.remedies import remedy
 
 _WANTS_AN_EMPTY_FOLDER = r"(?i)not (an )?empty|non-?empty|contains files"
-_WANTS_A_REPOSITORY = r"(?i)\.git\b.*(exists|directory)|pysbx-placeholder|invalid gitfile"
+_WANTS_A_REPOSITORY = r"(?i)\.git\b.{0,100}(exists|directory)|pysbx-placeholder|invalid gitfile"
 _OF_LAYERS = (
     (
         r"(?i)value too large for (defined )?data type|EOVERFLOW",
@@ -41,8 +41,8 @@ _OF_LIMITS = {
     "tmp_size": r"(?i)no space left on device|\bENOSPC\b",
 }
 _CHANGING_AN_OWNER = (
-    r"(?i)(chown|ownership|changing group|set(re|res|e)?[ug]id)(.*\n){0,2}.*(invalid argument)"
-    r"|EINVAL.*chown"
+    r"(?is)(chown|ownership|changing group|set(re|res|e)?[ug]id).{0,300}invalid argument"
+    r"|EINVAL.{0,30}chown"
 )
 
 
@@ -84,12 +84,7 @@ def _about_foreign_programs(spec: LaunchSpec, status: int, text: str) -> list[Hi
 
 
 def _about_owners(spec: LaunchSpec, text: str) -> list[Hint]:
-    if spec.view is None or spec.plan.profile.fake_root:
-        return []
-    # The search is slow on long lines, so it is tried only where it can succeed.
-    if not re.search(r"(?i)invalid argument|EINVAL", text) or not re.search(
-        _CHANGING_AN_OWNER, text
-    ):
+    if spec.view is None or spec.plan.profile.fake_root or not re.search(_CHANGING_AN_OWNER, text):
         return []
     fix = remedy("fake_root")
     cause = "a change of owner or user was refused, since no other user exists in the sandbox"

@@ -22,10 +22,12 @@ _SYMPTOM = (
     r"|(?P<absent>no such file|directory nonexistent|\bENOENT\b|\bNoSuchFileException)"
     r"|(?P<in_the_way>not a directory|\bENOTDIR\b)|(?P<taken>file exists|\bEEXIST\b)"
 )
-# Java's File.mkdirs() keeps the errno to itself: "Could not create local repository at /a/b".
+# These name no errno, or the wrong one: Java's "Could not create local repository at /a/b",
+# virtualenv's "not write-able at /a", and Node's recursive mkdir, which gives ENOENT for EROFS.
 _GAVE_UP = (
-    r"(?i)(?:cannot|can't|could not|couldn't|failed to|unable to) (?:create|make)"
-    r"(?: (?!from )[a-z]+){0,5}:? ['\"`]?(/[^'\"`]*?)(?:['\"`]| -> |: |\.?$)"
+    r"(?i)(?:(?:cannot|can't|could not|couldn't|failed to|unable to) (?:create|make)"
+    r"(?: (?!from )[a-z]+){0,5}:?|not write?-?able at|ENOENT: [a-z ]+, mkdir)"
+    r" ['\"`]?(/[^'\"`]*?)(?:['\"`]| -> |: |\.?$)"
 )
 _ESCAPES = r"\x1b\[[0-9;?]*[A-Za-z]"
 _QUOTED = r"""(?:(?<!\w)|(?<=\bb))('[^']+'|"[^"]+"|\u2018[^\u2019]+\u2019|`[^`]+`|`[^']+')"""
@@ -57,13 +59,16 @@ def plain_text(output: bytes) -> str:
     return re.sub(_ESCAPES, "", os.fsdecode(output))
 
 
-def complaints_in(output: bytes) -> list[list[Complaint]]:
+def complaints_in(text: str) -> list[list[Complaint]]:
     """Return, for each line that tells of a refused path, its readings, the likeliest first."""
-    lines = [line for line in plain_text(output).splitlines() if 0 < len(line) <= _MAX_LINE_LENGTH]
+    lines = [line for line in text.splitlines() if 0 < len(line) <= _MAX_LINE_LENGTH]
     has_symptom, gave_up = re.compile(_SYMPTOM).search, re.compile(_GAVE_UP).search
     found: dict[object, tuple[re.Match[str], int]] = {}
     for number, line in enumerate(lines):
-        if match := has_symptom(line) or gave_up(line):
+        match = has_symptom(line)
+        if not match or (", mkdir '" in line and match.lastgroup == "absent"):
+            match = gave_up(line) or match
+        if match:
             # Rust repeats one bare cause below many different paths.
             found.setdefault(number if "(os error" in line else line, (match, number))
     return [

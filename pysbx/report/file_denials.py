@@ -20,9 +20,9 @@ from pysbx.report.remedies import socket_denial
 _MAX_FOUND = 16
 
 
-def infer_denials(spec: LaunchSpec, output: bytes, directory: str) -> list[Denial]:
+def infer_denials(spec: LaunchSpec, text: str, directory: str) -> list[Denial]:
     found: dict[tuple[str, str], Denial] = {}
-    for readings in complaints_in(output):
+    for readings in complaints_in(text):
         if denial := _first_borne_out(spec, readings, directory):
             found.setdefault((denial.operation, denial.target), denial)
         if len(found) == _MAX_FOUND:
@@ -54,7 +54,7 @@ def _check(spec: LaunchSpec, place: Resolved, complaint: Complaint) -> Denial | 
     if operation is None:
         return None
     if entry.access == "deny":
-        way = Way(reason=f"denied: {entry.origin}")
+        way = Way(reason=f"{'denied' if entry.shown is None else 'hidden'} by {entry.origin}")
     else:
         way = (
             way_to_read(plan, path) if operation == "read" else way_to_write(spec, place, complaint)
@@ -84,7 +84,7 @@ def _blocked_operation(plan: Plan, place: Resolved, complaint: Complaint) -> str
     # What would have failed outside the sandbox too is an ordinary failure.
     is_allowed_outside = os.access(place.reached, os.W_OK)
     if symptom == "gave_up":
-        return "write" if is_walled and is_allowed_outside and place.kind == "missing" else None
+        return "write" if is_walled and is_allowed_outside else None
     if symptom != ("absent" if has_view else "forbidden"):
         return None
     is_hidden = entry.access == "hidden" or (entry.access == "private" and rule_path == "/tmp")

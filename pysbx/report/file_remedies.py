@@ -32,10 +32,11 @@ def way_to_read(plan: Plan, path: str) -> Way:
     # Such a deny has no entry of its own, since the path is not in the view anyway.
     for rule in profile.rules:
         if rule.access == "deny" and is_within(path, os.path.realpath(rule.path)):
-            return Way(reason=f"denied: {rule.origin}")
+            return Way(reason=f"denied by {rule.origin}")
     if may_be_secret(path):
         return Way(reason="it may be or hold a secret")
-    if any(is_within(path, os.path.realpath(glob.base)) for glob in profile.globs):
+    hiding = [glob for glob in profile.globs if glob.effect in ("deny", "mask")]
+    if any(is_within(path, os.path.realpath(glob.base)) for glob in hiding):
         return Way(reason="a pattern may deny it")
     return Way(remedy("read", path))
 

@@ -15,10 +15,7 @@ _OFFERS = {
     "overlays": "keep such writes private with",
     "tmpfs": "give the command an empty folder of its own with",
 }
-_NETWORK_TROUBLE = (
-    r"(?i)not permitted|EPERM|resol[uv]|network|connect|socket|getaddrinfo|EAI_|unknown ?host"
-    r"|\bdns\b|download|fetch"
-)
+_NETWORK_TROUBLE = r"(?i)not permitted|EPERM|resol[uv]|network|connect|socket|EAI_|\bdns\b"
 
 ENDED_PROCESSES = Hint(
     "processes that the command left running were ended with it; "
@@ -43,6 +40,8 @@ def hints_for(
         for denial in denials
         if denial not in of_files and not _is_routine(denial, text, has_another_cause)
     ]
+    if any(denial.operation == "resolve" for denial in others):  # a loopback would not be enough
+        others = [denial for denial in others if not denial.target.startswith("AF_INET")]
     advice = advice_after_failure(spec, status, text)
     offered = [denial.hint for denial in denials]
     hints = [

@@ -4,6 +4,7 @@ import os
 import re
 
 from pysbx.paths.resolve import is_within, parent_of
+from pysbx.profile.secrets import is_secret_store
 
 _SYSTEM_FOLDERS = (
     r"/(s?bin|boot|etc|gnu|lib\w*|nix|opt|proc|run|snap|sys|usr)(/|$)"
@@ -44,8 +45,7 @@ def is_only_data(path: str, workspace: str) -> bool:
 
 def may_be_secret(path: str) -> bool:
     """Say whether a path is named like a secret, or is or holds a store of credentials."""
-    is_a_setting = path.startswith(home_folder() + "/.")
-    return is_too_wide(path) or is_a_setting or bool(re.search(_NAMES_OF_SECRETS, path))
+    return is_too_wide(path) or bool(re.search(_NAMES_OF_SECRETS, path)) or is_secret_store(path)
 
 
 def _folders_of_tools(workspace: str) -> set[str]:

@@ -142,5 +142,5 @@ def test_a_size_limit_holds_for_a_stderr_that_is_a_file(user_sbx):
     with open(log, "wb") as stderr:
         user_sbx.run("--max-file-size", "4K", "--", "sh", "-c", "seq 9999 >&2", stderr=stderr)
     written, _, said = log.read_bytes().partition(b"pysbx: ")
-    assert (len(written), b"--max-file-size" in said) == (4096, True)
+    assert (len(written.removesuffix(b"\n")), b"--max-file-size" in said) == (4096, True)
     assert "allow it with" in user_sbx.sh("touch ../out/file", "--max-file-size", "4K").stderr

@@ -1,0 +1,154 @@
+"""Each hint is safe, and a job that follows it passes."""
+
+import shutil
+
+import pytest
+from hosts.simulated import KERNEL_ABI, LANDLOCK, inject_abi, under_bwrap
+from support.driver import SYSTEM_PYTHON
+from support.hints import follow_hints
+
+
+def follow(sbx, script, *options):
+    return follow_hints(lambda more: sbx.sh(script, *options, *more), sbx.root / "report.json")
+
+
+def said(done):
+    return [line[7:] for line in done.stderr.splitlines() if line.startswith("pysbx: ")]
+
+
+def files_in(folder):
+    return sorted(str(path) for path in folder.rglob("*") if ".local" not in path.parts)
+
+
+@pytest.mark.parametrize("options", [[], ["--draft", "try"]])
+def test_the_home_folder_and_its_caches_stay_as_they_are(sbx, options):
+    sbx.write(sbx.home / ".cache/uv/old")
+    sbx.write(sbx.home / ".bashrc")
+    sbx.write(sbx.home / "bin/tool")
+    before = files_in(sbx.home)
+    script = "mkdir ~/.foo ~/plain && touch ~/.cache/uv/new ~/bin/ls && echo id >>~/.bashrc"
+    assert follow(sbx, script, *options) == (0, [["--overlay", str(sbx.home)]])
+    assert files_in(sbx.home) == before
+    assert (sbx.home / ".bashrc").read_text() == ""
+
+
+def test_a_new_folder_at_the_root_is_private(sbx):
+    top = f"/{sbx.root.name}"
+    assert follow(sbx, f"mkdir -p {top} && touch {top}/a") == (0, [["--tmpfs", top]])
+    assert follow(sbx, f"touch {top}") == (1, [])
+
+
+def test_a_home_folder_that_is_hidden_stays_hidden(user_sbx):
+    user_sbx.write(user_sbx.home / "diary")
+    script = "mkdir -p ~/.cache/uv && test ! -e ~/diary"
+    assert follow(user_sbx, script, "-p", "minimal") == (0, [["--tmpfs", str(user_sbx.home)]])
+
+
+def test_a_home_folder_with_a_mount_in_it_gets_a_smaller_layer(user_sbx):
+    home = user_sbx.home
+    user_sbx.write(home / ".cache/old")
+    (home / "my disk").mkdir()
+    under_bwrap(user_sbx, "--tmpfs", home / "my disk")
+    followed = [["--overlay", f"{home}/.cache"], ["--tmpfs", f"{home}/.foo"]]
+    assert follow(user_sbx, "touch ~/.cache/new && mkdir -p ~/.foo") == (0, followed)
+
+
+def test_only_places_of_plain_data_are_granted(user_sbx):
+    out, home = user_sbx.outside, user_sbx.home
+    unsafe = ["on path/a", "tool/bin/a", "tool/lib/a", "venv/lib/a", ".config/a", "My Cache/a"]
+    unsafe += ["store/a", "projects/a", "repo/.git/a", "remote.git/a", "secrets/a", "../a"]
+    for name in [*unsafe, "venv/pyvenv.cfg", "projects/one/.git/HEAD", "data/a"]:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+    user_sbx.write(out / "venv/pyvenv.cfg")
+    (home / "Documents").mkdir()
+    user_sbx.env["PATH"] += f":{out}/on path:{out}/tool/bin"
+    user_sbx.env["TOOL_HOME"] = out / "store"
+    paths = [out / name for name in (*unsafe, "data/a")] + [home / "Documents/a"]
+    denials = user_sbx.report("--", "touch", *paths)["denials"]
+    assert len(denials) == len(paths)
+    granted = [path for denial in denials for path in denial["remedy"].get("write", [])]
+    assert granted == [f"{out}/data", f"{home}/Documents"]
+
+
+@pytest.mark.parametrize("profile", ["workspace", "minimal"])
+def test_what_is_denied_or_secret_is_never_offered(user_sbx, profile):
+    home, out = user_sbx.home, user_sbx.outside
+    names = (home / ".ssh/id_ed25519", out / "mine/key", out / "a.secret")
+    paths = [user_sbx.write(name) for name in names]
+    denies = ["-d", home / ".ssh", "-d", out / "mine", "-d", f"{out}/*.secret"]
+    report = user_sbx.report("-p", profile, *denies, "--", "cat", *paths)
+    found = [(each["target"], each["hint"], each["remedy"]) for each in report["denials"]]
+    assert found == [(str(path), None, {}) for path in paths]
+    assert not any(hint["options"] for hint in report["hints"])
+
+
+def test_a_hidden_secret_is_not_offered_though_nobody_denied_it(user_sbx):
+    home, out = user_sbx.home, user_sbx.outside
+    secrets = [home / ".aws/credentials", home / ".netrc", out / ".env", out / "tls.pem"]
+    paths = [user_sbx.write(path) for path in (*secrets, out / "notes")]
+    denials = user_sbx.report("-p", "minimal", "--", "cat", home, *paths)["denials"]
+    assert [each["hint"] for each in denials] == [None] * 5 + [f"--read {out}/notes"]
+
+
+def test_a_workspace_that_is_the_home_folder_is_not_offered(user_sbx):
+    options = ("-p", "read-only", "-C", user_sbx.home)
+    assert follow(user_sbx, "touch a", *options) == (0, [["--overlay", str(user_sbx.home)]])
+
+
+def test_a_protected_name_in_a_read_only_workspace_stays_protected(user_sbx):
+    user_sbx.write(".codex/config.toml")
+    followed = [["--write", str(user_sbx.workspace)]]
+    assert follow(user_sbx, "touch .codex/a", "-p", "read-only") == (1, followed)
+
+
+def test_a_grant_that_was_skipped_is_named(user_sbx):
+    store = user_sbx.home / ".pnpm-store"
+    script = "mkdir -p ~/.pnpm-store/v3"
+    [hint] = said(user_sbx.sh(script, "-w", store))
+    assert f"{store} is not granted, because it does not exist: create it first" in hint
+    store.mkdir()
+    user_sbx.sh(script, "-w", store, check=True)
+
+
+def test_the_landlock_backend_is_offered_only_what_it_can_do(user_sbx):
+    lines = said(user_sbx.sh("mkdir ~/.foo", *LANDLOCK))
+    assert not any("--overlay" in line or "--write" in line or "agent" in line for line in lines)
+    option = lines[0].partition(" another with ")[2]
+    script = f"pysbx run {' '.join(LANDLOCK)} {option} -- sh -c 'mkdir ~/.foo'"
+    user_sbx.host("sh", "-c", script, env={"TMPDIR": user_sbx.outside}, check=True)
+    assert follow(user_sbx, "touch a", "-p", "read-only", "--backend", "landlock") == (1, [])
+    inject_abi(user_sbx, min(KERNEL_ABI, 6))  # where this backend reports refused calls
+    script = f"{SYSTEM_PYTHON} -ISc 'import socket; socket.socket()'"
+    assert follow(user_sbx, script, *LANDLOCK) == (0, [["--network", "on"]])
+
+
+def test_the_agent_profile_is_offered_only_where_it_drops_no_rule(user_sbx):
+    profile = user_sbx.write("mine.toml", 'extends = "workspace"\ndeny = ["notes"]\n')
+    assert said(user_sbx.sh("mkdir ~/.foo"))[0].endswith(", or use -p agent")
+    for name in (profile, "read-only"):
+        assert "agent" not in user_sbx.sh("mkdir ~/.foo", "-p", name).stderr
+
+
+def test_a_read_only_home_comes_before_a_socket_that_was_only_tried(user_sbx):
+    probing = "import ctypes, os, sys; ctypes.CDLL(None).socket(10, 1, 0)\n"
+    [hint] = said(user_sbx.python(probing + "os.mkdir(os.path.expanduser('~/.cache'))"))
+    assert f"--overlay {user_sbx.home}" in hint
+    [hint] = said(user_sbx.python(probing + "sys.exit('OSError: Read-only file system')"))
+    assert f"--overlay {user_sbx.home}" in hint
+    [hint] = said(user_sbx.python(probing + "sys.exit(1)"))
+    assert "--network loopback" in hint
+
+
+def test_maven_which_complains_on_stdout_and_names_no_cause(user_sbx):
+    if not shutil.which("mvn"):
+        pytest.skip("Maven is not installed")
+    parts = "<modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>b</artifactId>"
+    user_sbx.write("pom.xml", f"<project>{parts}<version>1</version></project>")
+    user_sbx.env["MAVEN_OPTS"] = f"-Duser.home={user_sbx.home} -XX:TieredStopAtLevel=1"
+    assert follow(user_sbx, "mvn --offline validate") == (0, [["--overlay", str(user_sbx.home)]])
+
+
+def test_a_change_of_owner(sbx):
+    sbx.write("a")
+    assert follow(sbx, "chown 12345 a") == (0, [["--fake-root"]])
+    assert said(sbx.sh("chown 12345 missing")) == []
