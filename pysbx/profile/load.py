@@ -10,6 +10,7 @@ from pysbx.paths.typed import from_current_folder
 from pysbx.profile.builtin import Base
 from pysbx.profile.file_rules import FILE_KEYS, rules_for
 from pysbx.profile.files import Chain, profile_folder, read_chain, read_default_chain
+from pysbx.profile.host_services import with_gpus, with_ssh_agent
 from pysbx.profile.model import Environment, Glob, Limits, Profile, Rule
 from pysbx.profile.network import settle_network
 from pysbx.profile.options import Setting, check_settings
@@ -52,16 +53,20 @@ def _find_workspace(named: PathLike | None) -> Resolved:
 
 
 def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
-    tiers = [*chain.tiers, check_settings(options)]
+    tiers = [*map(_with_home_expanded, chain.tiers), check_settings(options)]
     settings = [setting for tier in tiers for setting in tier]
     named = {setting.key: setting.value for setting in settings}
     last: dict[str, Any] = {**dict.fromkeys(chain.base.switches, True), **named}
     private_tmp = last.get("private_tmp", chain.base.private_tmp)
     view, base = settle_view(settings, found.path), chain.base
+    if last.get("allow_ssh_agent"):
+        base, tiers = with_ssh_agent(base, tiers)
     environment = _environment(tiers, last.get("clear_env", False))
     if view.rootfs:
         base = base._replace(rules=tuple(rules_beside_an_image(list(base.rules), found.path)))
         environment = environment_in_an_image(environment, last.get("fake_root", False))
+    if last.get("gpu"):
+        base = with_gpus(base)
     rules, globs = _file_rules(base, tiers, found.path, private_tmp)
     limits = Limits(*map(last.get, Limits._fields))
     if base.is_agent and not view.rootfs:
@@ -89,7 +94,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         limits=limits,
         backend=last.get("backend", "bwrap"),
         bwrap=last.get("bwrap", "auto"),
-        notes=chain.base.notes,
+        notes=base.notes,
         fake_root=last.get("fake_root", False),
         view=view,
         git_write=last.get("git_write", False),
@@ -148,6 +153,21 @@ def _trusted_links(workspace: Resolved) -> tuple[tuple[str, str], ...]:
     if shell_folder.startswith("/") and os.path.realpath(shell_folder) == workspace.path:
         links += resolve(shell_folder).links
     return links
+
+
+def _with_home_expanded(tier: list[Setting]) -> list[Setting]:
+    """Expand `~` in a file's variables, as a shell would have on the command line."""
+
+    def expanded(name: str, value: str) -> tuple[str, str]:
+        parts = value.split(":") if name.endswith(("PATH", "DIRS")) else [value]
+        return name, ":".join(
+            os.path.expanduser(part) if part[:2] in ("~", "~/") else part for part in parts
+        )
+
+    return [
+        each._replace(value=expanded(*each.value)) if each.key == "set_env" else each
+        for each in tier
+    ]
 
 
 def _environment(tiers: list[list[Setting]], clear: bool) -> Environment:

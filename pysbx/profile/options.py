@@ -164,6 +164,8 @@ _NETWORK = (
            "show an inside port on the host's loopback", True),
     Option("allow_sockets", ("--allow-socket",), _text, "PATH",
            "grant a Unix socket of the host, or '*' for all", True),
+    Option("allow_ssh_agent", ("--allow-ssh-agent", "--no-allow-ssh-agent"), _switch, None,
+           "let ssh use the keys of your ssh-agent, or do not"),
 )
 _ENVIRONMENT = (
     Option("set_env", ("--set-env",), _assignment, "NAME=VALUE", "set a variable", True),
@@ -185,6 +187,7 @@ _LIMITS = (
 )
 _HOST = (
     Option("allow_ptrace", ("--allow-ptrace",), _switch, None, "let debuggers work"),
+    Option("gpu", ("--gpu", "--no-gpu"), _switch, None, "grant this host's GPUs, or do not"),
     Option("backend", ("--backend",), _one_of("bwrap", "landlock", "auto"), "bwrap|landlock|auto",
            "what enforces the file rules (default: bwrap)"),
     Option("bwrap", ("--bwrap",), _one_of("auto", "system", "bundled"), "auto|system|bundled",

@@ -13,8 +13,9 @@ from pysbx.plan.build import Plan
 from pysbx.plan.files.git.layout import common_folder, folders_above, git_folder_of
 from pysbx.plan.files.policy import may_change
 from pysbx.plan.spec import LaunchSpec
+from pysbx.profile.home import home_folder
 from pysbx.report.complaints import Complaint
-from pysbx.report.places import home_folder, is_only_data, is_too_wide, may_be_secret
+from pysbx.report.places import is_only_data, is_too_wide, may_be_secret
 from pysbx.report.remedies import both, remedy
 
 _FIRST_KERNEL_WITH_OVERLAYS = (5, 11)

@@ -4,6 +4,7 @@ import os
 import re
 
 from pysbx.paths.resolve import is_within, parent_of
+from pysbx.profile.home import home_folder
 from pysbx.profile.secrets import is_secret_store
 
 _SYSTEM_FOLDERS = (
@@ -20,10 +21,6 @@ _NAMES_OF_SECRETS = (
     r"|[^/]*\.(pem|key|p12|pfx|jks|kdbx)|g?shadow-?)$|/\.?(secrets?|credentials?)\b"
 )
 _MAX_CHILDREN = 2000
-
-
-def home_folder() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
 
 
 def is_too_wide(folder: str) -> bool:

@@ -1,9 +1,11 @@
 """The option that would allow a blocked action, for a shell and for `Sandbox(...)`."""
 
+import os
 import re
 
 from pysbx._records import Denial, Remedy
 from pysbx._text import as_option
+from pysbx.profile.host_services import ssh_agent_socket
 from pysbx.profile.options import BY_KEY
 
 # Whoever can connect to one of these can run commands outside the sandbox.
@@ -29,7 +31,10 @@ def both(first: Remedy, second: Remedy) -> Remedy:
 def socket_denial(layer: str, path: str, inferred: bool = False) -> Denial:
     """Return the denial of a connection to a socket file of the host."""
     fix, reason = None, ""
-    if re.search(_WAYS_OUT, path):
+    agent = ssh_agent_socket()
+    if agent and path in (agent, os.path.realpath(agent)):
+        fix = remedy("allow_ssh_agent")
+    elif re.search(_WAYS_OUT, path):
         reason = "its server runs commands outside the sandbox"
     elif re.search(_KEEPERS_OF_SECRETS, path):
         reason = "its server holds secrets"

@@ -3,11 +3,14 @@
 No wall reports these: inside, the name, the socket or the device is simply not there.
 """
 
+import os
 import re
 
 from pysbx._records import Denial
 from pysbx.plan.backends import LANDLOCK
 from pysbx.plan.build import Plan
+from pysbx.profile.host_services import gpu_paths, ssh_agent_socket
+from pysbx.profile.model import ALL_SOCKETS
 from pysbx.profile.network import is_named
 from pysbx.report.remedies import both, remedy
 
@@ -23,10 +26,18 @@ _NAMED_HOSTS = (
     rf"(?:fetch|download|transfer|request|access|ndexes).{{0,200}}?https?://(?:[^\s/@]+@)?{_NAME}",
 )
 _LOCAL_NAMES = (".internal", ".local", ".localhost", ".localdomain")
+_NO_AGENT = (
+    r"rror connecting to agent|connection to your authentication agent|Couldn't get agent socket"
+    r"|Permission denied \(publickey"
+)
+_NO_GPU = (
+    r"NVIDIA-SMI has failed|o (CUDA|HIP|ROCm)[- ](capable|GPUs)|Found no NVIDIA driver"
+    r"|(CUDA_ERROR|hipError)_?(NO_DEVICE|NoDevice)|/dev/(nvidia|kfd|dri|dxg|accel)"
+)
 
 
 def infer_service_denials(plan: Plan, text: str) -> list[Denial]:
-    found = (_unknown_host(plan, text),)
+    found = (_closed_agent(plan, text), _closed_gpu(plan, text), _unknown_host(plan, text))
     return [denial for denial in found if denial]
 
 
@@ -46,3 +57,22 @@ def _unknown_host(plan: Plan, text: str) -> Denial | None:
     if is_named(mode):
         fix = both(remedy("network", "proxy"), fix)
     return Denial._of("network", "resolve", host, fix, True)
+
+
+def _closed_agent(plan: Plan, text: str) -> Denial | None:
+    if not re.search(_NO_AGENT, text) or not (path := ssh_agent_socket()):
+        return None
+    granted = plan.profile.network.allow_sockets
+    is_visible = plan.files.access(os.path.realpath(path)) in ("read", "write")
+    is_open = path in granted or (is_visible and (plan.filter is None or ALL_SOCKETS in granted))
+    layer = "landlock" if is_visible else "view"
+    return None if is_open else Denial._of(layer, "connect", path, remedy("allow_ssh_agent"), True)
+
+
+def _closed_gpu(plan: Plan, text: str) -> Denial | None:
+    paths = gpu_paths() if re.search(_NO_GPU, text) else []
+    ruled = {rule.path for rule in plan.profile.rules}  # granted already, or denied
+    closed = [path for path in paths if path not in ruled and plan.files.access(path) != "write"]
+    if not closed:
+        return None
+    return Denial._of(plan.backend.file_wall, "open", closed[0], remedy("gpu"), True)

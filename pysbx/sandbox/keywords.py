@@ -33,7 +33,9 @@ class PolicyKeywords(TypedDict, total=False):
     allow_ports: Iterable[int] | None
     publish_ports: Iterable[int] | None
     allow_sockets: _Paths
+    allow_ssh_agent: bool | None
     allow_ptrace: bool | None
+    gpu: bool | None
     set_env: Mapping[str, str] | Iterable[str] | None
     unset_env: Iterable[str] | None
     keep_env: Iterable[str] | None
