@@ -30,7 +30,8 @@ class _Guess(NamedTuple):
 
     def open_source(self, mount: Mount) -> int:
         if mount.source is None:
-            return calls.memory_file(self.substitutes[mount.target])
+            is_substitute = mount.kind == "substitute"
+            return calls.memory_file(self.substitutes[mount.target] if is_substitute else b"")
         return calls.open_exact(mount.source)
 
 

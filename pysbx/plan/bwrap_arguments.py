@@ -18,6 +18,7 @@ _WITHOUT_SOURCE = {
     "empty": ("--tmpfs",),
     "mask-folder": ("--perms", "0000", "--tmpfs"),
     "mask-passage": ("--perms", "0111", "--tmpfs"),
+    "spot": ("--dir",),
     "passage": ("--perms", "0111", "--dir"),
 }
 _READABLE_FILE, _READABLE_FOLDER = "1444", "1555"  # csrc/stage_two/view.h has the same
@@ -44,6 +45,8 @@ def mount_arguments(
             arguments += ["--perms", mode, "--ro-bind-data", str(number_of(mount))]
         elif mount.kind in MASKS and mount.target in view.readable_masks:
             arguments += ["--perms", _READABLE_FOLDER, "--tmpfs"]
+        elif mount.kind == "spot-file":
+            arguments += ["--file", str(number_of(mount))]
         elif mount.kind == "link":
             arguments += ["--symlink", str(mount.source)]
         else:

@@ -25,6 +25,12 @@ class Assembly:
         self._tmp = tmp
         self._fresh_proc = fresh_proc
         self._frames = sorted(policy.frames)
+        self._batches: dict[str, str] = {}  # where the folder that holds each one is staged
+        self._batched: dict[str, str] = {}
+        if policy.access("/") == "hidden":
+            from pysbx.plan.files.batches import batch_folders
+
+            self._batched = batch_folders(policy)
 
     @property
     def by_bwrap(self) -> list[Mount]:
@@ -66,6 +72,11 @@ class Assembly:
             if not (is_late or is_writable or path == "/"):
                 self._in_place.append(Mount("read", mount.source, path, is_covered=True))
             self._move(self._overlay(layered.real) + layered.below, path, "write")
+        elif folder := self._batched.get(path):
+            if folder not in self._batches:
+                self._batches[folder] = self._stage(Mount("read", folder, folder))
+            self._in_place.append(Mount("spot" if entry.is_folder else "spot-file", None, path))
+            self._move(self._batches[folder] + path[len(folder) :], path, "read")
         elif self._tmp and mount == Mount("tmpfs", None, "/tmp") and not is_boundary:
             # An earlier command may have left links there, which bwrap would follow.
             self._in_place.append(mount)

@@ -19,6 +19,8 @@ MountKind = Literal[
     "mask-passage",  # a masked folder that can still be walked through, to a grant below it
     "passage",  # a folder inside a masked one, on the way to a grant
     "passage-file",  # a file there, for a grant to be mounted on
+    "spot",  # a folder in bwrap's own empty root, for stage two to mount a grant on
+    "spot-file",  # a file there
     "link",  # a symlink, whose text is the source
     "protect",  # the target, read-only, inside something writable
     "reopen",  # a grant inside a mask or a protected path. Its source is inside the sandbox too
@@ -35,7 +37,7 @@ STAGING = "/dev/.pysbx-staging"
 STORE = f"{STAGING}/store"
 
 BINDS = ("read", "write", "device", "beneath")
-WITH_DESCRIPTOR = (*BINDS, "mask-file", "substitute")
+WITH_DESCRIPTOR = (*BINDS, "mask-file", "substitute", "spot-file")
 MASKS = ("mask-file", "mask-folder", "mask-passage")
 
 
