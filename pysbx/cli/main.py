@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 
 from pysbx._errors import SandboxError
-from pysbx._startup import finish_imports
 from pysbx._typing import NoReturn
 from pysbx.cli.output import EXIT_FAILED, say, status_of, watching_mounts
+from pysbx.cli.parser import Arguments, parse
 
 
 def main() -> NoReturn:
@@ -21,9 +21,10 @@ def launcher_main() -> NoReturn:
 
 
 def _pysbx(words: list[str]) -> int:
-    from pysbx.cli.parser import parse
+    return act(parse(words))
 
-    arguments = parse(words)
+
+def act(arguments: Arguments) -> int:
     if arguments.action in ("draft", "clean"):
         from pysbx.cli.drafts.command import main
 
@@ -66,8 +67,6 @@ def _pysbx(words: list[str]) -> int:
 
     from pysbx.cli.run import run
 
-    if arguments.session is not None:
-        finish_imports()
     return run(
         profile,
         arguments.command,
@@ -86,8 +85,13 @@ def _launcher(words: list[str]) -> int:
 
 def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
     _fill_closed_streams()
+    # Python's own shutdown takes milliseconds, and may import what the command has written.
+    os._exit(status_of_call(lambda: action(sys.argv[1:])))
+
+
+def status_of_call(call: Callable[[], int]) -> int:
     try:
-        status = action(sys.argv[1:])
+        status = call()
         if sys.stdout:
             sys.stdout.flush()
     except SandboxError as error:
@@ -100,8 +104,7 @@ def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
     except OSError as error:
         say(f"{error.strerror}: {error.filename}" if error.filename else str(error))
         status = EXIT_FAILED
-    # Python's own shutdown takes milliseconds, and may import what the command has written.
-    os._exit(status)
+    return status
 
 
 def _fill_closed_streams() -> None:

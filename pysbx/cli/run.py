@@ -1,11 +1,10 @@
 """`pysbx run`."""
 
 import errno
-import gc
 import os
-import sys
 
 from pysbx._errors import SHORTAGES, SandboxError, shortage
+from pysbx._startup import ban_imports
 from pysbx.cli.output import NotExecutableError, NotFoundError, say, watching_mounts
 from pysbx.plan.backends import LANDLOCK
 from pysbx.profile.model import Profile
@@ -91,10 +90,7 @@ def _foreground(profile: Profile, session: str | None) -> Foreground:
 def run_command(
     foreground: Foreground, command: list[str], directory: str | None, timeout: float | None
 ) -> None:
-    # From here on, a module on the path may be one that the command has written.
-    sys.meta_path.clear()
-    gc.freeze()
-    gc.enable()
+    ban_imports()
     try:
         foreground.run(command, directory, timeout)
     except OSError as error:

@@ -11,17 +11,12 @@ from functools import partial
 
 from pysbx._errors import ProfileError, SandboxError, shortage
 from pysbx._records import Denial
-from pysbx._typing import TYPE_CHECKING
-from pysbx.net import late_imports
 from pysbx.net.clients import Clients, Handler
 from pysbx.net.loop import NEVER, READ, Loop, Slots
 from pysbx.net.published import BACKLOG, listen_on_free_port, listen_on_port
 from pysbx.net.relay import relay
 from pysbx.net.stream import Stream, dial, family_of, open_stream
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, NetworkPlan
-
-if TYPE_CHECKING:
-    from pysbx.net.proxy import Proxy
 
 _DESCRIPTOR_BYTES = 4
 _PORTS = range(1, 2**16)
@@ -41,10 +36,7 @@ class Gateway:
 
     def __init__(self, plan: NetworkPlan, on_denial: Callable[[Denial], None]) -> None:
         self._plan = plan
-        self._on_denial = on_denial
         self._lock = threading.Lock()
-        self._proxy: Proxy | None = None
-        self._proxy_lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._closed = False
         self._dialer: socket.socket | None = None
@@ -58,8 +50,10 @@ class Gateway:
             owned.callback(self._loop.close)
             self._clients = Clients(self._loop)
             self._dialer_turn = Slots(self._loop, 1)
-            if plan.proxy and not late_imports.can_wait(plan.writable):
-                self._load_proxy()
+            if plan.proxy:
+                from pysbx.net.proxy import Proxy
+
+                self._proxy = Proxy(self._loop, plan.proxy, on_denial)
             for port in plan.publish_ports:
                 for listener in listen_on_port(port):
                     handler = partial(self._forward_in, port)
@@ -82,7 +76,7 @@ class Gateway:
                 if listener is not None:
                     listener.listen(BACKLOG)
                     to = planned.leads_to
-                    handler = partial(self._forward_out, to) if to else self._serve_proxy
+                    handler = partial(self._forward_out, to) if to else self._proxy.serve
                     self._entrances.append((listener, handler))
             if self._entrances:
                 self._start_thread(self._entrances)
@@ -97,7 +91,7 @@ class Gateway:
             )
         from pysbx.profile.domains import check_pattern
 
-        self._load_proxy().allow(check_pattern(pattern, deny=False))
+        self._proxy.allow(check_pattern(pattern, deny=False))
 
     def publish(self, port: int) -> int:
         """Return a port of the host's loopback that leads to this one. Any thread may call this."""
@@ -140,16 +134,6 @@ class Gateway:
                 self._thread = None
             self._owned.close()
 
-    def _load_proxy(self) -> "Proxy":
-        with self._proxy_lock:
-            if self._proxy is None:
-                assert self._plan.proxy
-                with late_imports.permitted(self._plan.writable):
-                    from pysbx.net.proxy import Proxy
-
-                self._proxy = Proxy(self._loop, self._plan.proxy, self._on_denial)
-            return self._proxy
-
     def _require_open(self) -> None:
         if self._closed:
             raise SandboxError("the sandbox is closed.", fix="start another", kind="closed")
@@ -178,9 +162,6 @@ class Gateway:
     async def _open(self, entrances: Sequence[_Entrance]) -> None:
         for listener, handler in entrances:
             self._loop.spawn(self._clients.admit_from(listener, handler))
-
-    async def _serve_proxy(self, client: Stream) -> None:
-        await self._load_proxy().serve(client)
 
     async def _forward_out(self, endpoint: Endpoint, client: Stream) -> None:
         with await dial(self._loop, endpoint.hosts, endpoint.port, NEVER) as server:

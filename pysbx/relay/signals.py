@@ -7,6 +7,7 @@ import signal
 TO_GROUP = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 TO_COMMAND = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 OF_JOB_CONTROL = (signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH)
+PASSED_ON = (*TO_GROUP, *TO_COMMAND, *OF_JOB_CONTROL)
 
 
 def stop_self(number: int, whole_group: bool) -> None:
@@ -24,7 +25,7 @@ class Signals:
         self._wakeup = signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
         self._handlers = {
             number: signal.signal(number, lambda *_: None)
-            for number in (*TO_GROUP, *TO_COMMAND, *OF_JOB_CONTROL)
+            for number in PASSED_ON
             if signal.getsignal(number) not in (signal.SIG_IGN, None)
         }
 
