@@ -82,7 +82,7 @@ def _way_to_write(spec: LaunchSpec, place: Resolved, complaint: Complaint) -> Wa
             return Way(reason=entry.origin)
         grant = rule_path
     if is_within(grant, workspace) and not is_too_wide(workspace):
-        if "/." not in grant[len(workspace) :]:
+        if not re.search(r"/\.|hook", grant[len(workspace) :]):
             return _granting(plan, grant)
         # A grant of the whole leaves the protections on, where one of a protected path would not.
         is_writable = files.access(workspace) == "write"

@@ -18,7 +18,7 @@ _VARIABLES_OF_CODE = r"(?i)CACHE|(PATH|_HOME|_PREFIX|_ROOT|GOROOT|_ENV|_STORE\w*
 _MARKS_OF_AN_INSTALLATION = ("pyvenv.cfg", "conda-meta")
 _NAMES_OF_SECRETS = (
     r"(?i)/(\.env(\.(?!example|sample|template)[^/]*)?|id_(rsa|dsa|ecdsa|ed25519)\w*"
-    r"|[^/]*\.(pem|key|p12|pfx|jks|kdbx)|g?shadow-?)$|/\.?(secrets?|credentials?)\b"
+    r"|[^/]*\.(pem|key|p12|pfx|jks|kdbx)|g?shadow-?|krb5cc\w*)$|/\.?(secrets?|credentials?)\b"
 )
 _MAX_CHILDREN = 2000
 

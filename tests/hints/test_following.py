@@ -1,6 +1,8 @@
 """Each hint is safe, and a job that follows it passes."""
 
+import json
 import shutil
+import socket
 
 import pytest
 from hosts.simulated import KERNEL_ABI, LANDLOCK, inject_abi, under_bwrap
@@ -146,6 +148,66 @@ def test_maven_which_complains_on_stdout_and_names_no_cause(user_sbx):
     user_sbx.write("pom.xml", f"<project>{parts}<version>1</version></project>")
     user_sbx.env["MAVEN_OPTS"] = f"-Duser.home={user_sbx.home} -XX:TieredStopAtLevel=1"
     assert follow(user_sbx, "mvn --offline validate") == (0, [["--overlay", str(user_sbx.home)]])
+
+
+@pytest.mark.parametrize("place", ["top", "subfolder", "worktree", "draft", "read-only"])
+def test_git_is_offered_git_write(user_sbx, place):
+    ws = user_sbx.workspace
+    user_sbx.write("sub/a")
+    user_sbx.host("sh", "-ec", "git init -q; git add -A; git commit -qm first", check=True)
+    user_sbx.git("worktree", "add", "-q", user_sbx.outside / "linked")
+    options = {
+        "subfolder": ["-C", ws / "sub"],
+        "worktree": ["-C", user_sbx.outside / "linked"],
+        "draft": ["--draft", "try"],
+        "read-only": ["-p", "read-only"],
+    }.get(place, [])
+    offered = [*["--write", str(ws)] * (place == "read-only"), "--git-write"]
+    assert follow(user_sbx, "git commit -qm second --allow-empty", *options) == (0, [offered])
+    assert ("second" in user_sbx.git("log", "--all").stdout) == (place != "draft")
+
+
+def test_a_new_repository_is_offered_git_write_and_another_nothing(user_sbx):
+    assert follow(user_sbx, "git init -q") == (0, [["--git-write"]])
+    assert (user_sbx.workspace / ".git/HEAD").exists()
+    user_sbx.git("init", "-q", user_sbx.outside)
+    assert follow(user_sbx, "git -C ../out commit -m other --allow-empty") == (128, [])
+
+
+def test_under_the_agent_profile(user_sbx):
+    root, top = user_sbx.root, f"/{user_sbx.root.name}"
+    for name in (".env", ".vscode/tasks.json", user_sbx.home / ".ssh/id_rsa"):
+        user_sbx.write(name, "TOKEN=1")
+    report = user_sbx.report("-p", "agent", "sh", "-c", "touch .env .vscode/a ~/.ssh/a ~/fine")
+    assert [denial["hint"] for denial in report["denials"]] == [None] * 3
+    script = f"touch ../out/a && mkdir -p {top} && touch ../beside ~/fine && ! grep -s T .env"
+    followed = [["--write", f"{root}/out"], ["--tmpfs", top], ["--overlay", str(root)]]
+    assert follow(user_sbx, script, "-p", "agent") == (0, followed)
+    assert not (root / "beside").exists()
+
+
+def test_a_socket_that_leads_out_is_not_offered(user_sbx):
+    paths = [str(user_sbx.outside / name) for name in ("docker.sock", "app.sock")]
+    inject_abi(user_sbx, min(KERNEL_ABI, 6))  # where the refusal itself names the socket
+    probes = [f"socket.socket(socket.AF_UNIX).connect({path!r})" for path in paths]
+    with socket.socket(socket.AF_UNIX) as first, socket.socket(socket.AF_UNIX) as second:
+        for server, path in zip((first, second), paths, strict=True):
+            server.bind(path)
+            server.listen()
+        report = user_sbx.root / "report.json"
+        assert user_sbx.attempt(probes, "--report", report) == ["EACCES"] * 2
+    denials = json.loads(report.read_text())["denials"]
+    assert [each["remedy"] for each in denials] == [{}, {"allow_sockets": paths[1:]}]
+
+
+def test_python_gets_the_same_remedies_and_describe_offers_none(user_sbx):
+    done = user_sbx.api("""
+        box = pysbx.Sandbox()
+        [denial] = box.run("mkdir ~/.foo", shell=True, capture_output=True).denials
+        pysbx.run("mkdir ~/.foo", shell=True, check=True, **denial.remedy)
+        print(denial.remedy, "--" in box.describe())
+    """)
+    assert done.stdout == f"{ {'overlays': [str(user_sbx.home)]} } False\n"
 
 
 def test_a_change_of_owner(sbx):
