@@ -119,7 +119,8 @@ def test_harmless_settings_come_back_and_the_rest_of_the_file_stays(repo):
         git update-ref refs/remotes/origin/main HEAD; git branch -qu origin/main
         git config core.pager evil
     """)  # fmt: skip
-    assert done.stderr.count("\n") == 1
+    assert done.stderr.count("\n") == 2
+    assert "added the remote origin" in done.stderr
     assert "core.pager" in done.stderr
     assert config.read_text().startswith(before)
     assert "evil" not in config.read_text()

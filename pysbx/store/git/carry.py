@@ -4,6 +4,7 @@ Each step can be done again, so a carry that is killed, or that meets a lock, is
 Objects come before all that names them.
 """
 
+import errno
 import os
 import re
 import time
@@ -23,6 +24,7 @@ from pysbx.store.git.refs import RealRefs, Refs
 from pysbx.store.tree import Tree
 
 _MAX_ALERTS = 20
+_BECAUSE_OF_THE_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR)  # no use in trying again
 _MAX_CONFIG = 2**22
 # Caches and leftovers of git's own, which nobody misses.
 _UNMISSED = (
@@ -30,6 +32,7 @@ _UNMISSED = (
     r"|MERGE_RR|modules|lfs|packed-refs\.new|index\.stash\.[0-9]+|next-index-.*|[A-Z_]+_EDITMSG"
     r"|EDIT_DESCRIPTION|BISECT_RUN|logs/.*|refs/prefetch/.*"
 )
+_CHECK_REMOTE = "Your own pushes and pulls may now go there."
 _NOT_LISTED = "only objects, refs, logs, the index and harmless settings come back"
 
 
@@ -48,6 +51,7 @@ class Carry:
 
     def __init__(self, common: str, own: str, guarded: list[str], changes: Changes) -> None:
         self.alerts: list[Alert] = []
+        self.objects_left = 0  # that nothing names, and that cannot come back
         self.cleaned: dict[str, bytes] = {}  # the real content of files that came back in part
         self._real, self._own, self._guarded = RealFolder(common), own, guarded
         self._changes = changes
@@ -55,7 +59,7 @@ class Carry:
         self._indexes: dict[bytes | None, index.Index] = {}
         self._real_index: index.Index | None = None  # as it was before this carry
 
-    def run(self, copy: Tree) -> None:
+    def run(self, copy: Tree, objects_left_before: int) -> None:
         if self._real.read("HEAD") is None and not self._create():
             return
         self._hash_size = size = settings.hash_size_of(self._real.read("config") or b"")
@@ -70,9 +74,9 @@ class Carry:
             self._carry_progress()
             self._carry_settings()
             self._carry_index()
-            left = self._intake.take_loose() + carry_large_files(copy, self._real)
-        if left and not self.alerts:
-            self.drop("objects", f"{left} of them are damaged, or not safe to check out", True)
+            self.objects_left = self._intake.take_loose() + carry_large_files(copy, self._real)
+        if self.objects_left > objects_left_before and not self.alerts:
+            self.drop("objects", "some are damaged, or are not safe to check out", in_part=True)
         for path in sorted([*self._left, *self._changes.odd]):
             if not re.fullmatch(_UNMISSED, path.removeprefix(self._own)):
                 self.drop(path, _NOT_LISTED)
@@ -95,6 +99,10 @@ class Carry:
             yield
         except RefusedError as refusal:
             self.drop(path, refusal.why)
+        except OSError as error:
+            if error.errno not in _BECAUSE_OF_THE_NAME:
+                raise
+            self.drop(path, "its name is too long, or another file is in the way")
 
     def _after(self, path: str) -> bytes | None:
         return self._changes.new.get(path, self._changes.base.get(path))
@@ -153,7 +161,11 @@ class Carry:
                         self._intake.check_switch(old_commit, commit)
                 if not self._refs.move(name, old, new):
                     self._note_conflict(name, new)
-        self._carry_logs(after)
+        for path, log in self._changes.new.items():
+            name = path.removeprefix(self._own).removeprefix("logs/")
+            if log and refs.is_allowed(name) and path == after.log_of(name):
+                with self._or_drop(path):
+                    self._carry_log(name, log, after)
 
     def _note_conflict(self, name: str, new: bytes | None) -> None:
         is_contained = name != "HEAD" and self._refs.leads_on(new, self._refs.value(name))
@@ -164,31 +176,27 @@ class Carry:
             message += f" The command's version is kept as {self._refs.keep(new)}."
         self._alert("conflict", f"{self._real.path}/{self._refs.path_of(name)}", message)
 
-    def _carry_logs(self, after: Refs) -> None:
-        """Add to the real logs. Only the stash's can lose lines, since it is the list of stashes."""
-        for path, log in self._changes.new.items():
-            name = path.removeprefix(self._own).removeprefix("logs/")
-            if not (log and refs.is_allowed(name) and path == after.log_of(name)):
-                continue
-            value = self._refs.value(name)
-            is_in_step = name == "HEAD" or (value is not None and value == after.value(name))
-            if is_in_step and name == "refs/stash" and self._changes.is_stash_log_current:
-                with self._real.locked(name), self._real.locked(path) as lock:
-                    if self._refs.value(name) == value:
-                        lock.commit(b"".join(self._refs.sound_lines(log.split(b"\n"))))
-            elif is_in_step and (lines := self._refs.new_log_lines(name, log)):
-                self._real.append(path, b"".join(lines))
-            elif name == "refs/stash" and not is_in_step:
-                for line in self._refs.new_log_lines(name, log):
-                    if any(forms.from_hex(stash := line.split()[1])):
-                        self._refs.keep(stash)
+    def _carry_log(self, name: str, log: bytes, after: Refs) -> None:
+        """Add to a real log. Only the stash's can lose lines, as it is the list of stashes."""
+        path, value = after.log_of(name), self._refs.value(name)
+        is_in_step = name == "HEAD" or (value is not None and value == after.value(name))
+        if is_in_step and name == "refs/stash" and self._changes.is_stash_log_current:
+            lines = self._refs.sound_lines(log.split(b"\n"))
+            with self._real.locked(name), self._real.locked(path) as lock:
+                if self._refs.value(name) == value:
+                    lock.commit(b"".join(lines))
+        elif is_in_step and (lines := self._refs.new_log_lines(name, log)):
+            self._real.append(path, b"".join(lines))
+        elif name == "refs/stash" and not is_in_step:
+            for line in self._refs.new_log_lines(name, log):
+                if any(forms.from_hex(stash := line.split()[1])):
+                    self._refs.keep(stash)
 
     def _carry_progress(self) -> None:
         for path, new in list(self._left.items()):
             name = path.removeprefix(self._own)
-            if not progress.is_listed(name) or (path == name) != (
-                name[:5] == "info/" or not self._own
-            ):
+            place = name if name.startswith("info/") else self._own + name
+            if not progress.is_listed(name) or path != place:
                 continue
             del self._left[path]
             with self._or_drop(path):
@@ -209,9 +217,12 @@ class Carry:
                 raise RefusedError("it has more than 4 MiB")
             with self._real.locked("config") as lock:
                 base, now = self._changes.base.get("config", b""), self._real.read("config") or b""
-                merged, dropped = settings.merge_settings(base, new, now)
+                merged, dropped, remotes = settings.merge_settings(base, new, now)
                 if merged != now:
                     lock.commit(merged)
+            for name, url in remotes:
+                message = f"the command has added the remote {printable(name)}, {printable(url)}."
+                self._alert("remote", f"{self._real.path}/config", f"{message} {_CHECK_REMOTE}")
             for key, name in dropped:
                 shown = printable((key.replace(".", f".{name}.", 1) if name else key)[:100])
                 self.drop("config", f"{shown} is not known to be harmless", in_part=True)

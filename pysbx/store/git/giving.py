@@ -14,6 +14,7 @@ from pysbx.store.tree import CHANGE, Tree, parent, remove_tree
 MAX_FILE = 2**29  # bytes
 
 _SKELETON = ("", "objects", "objects/info", "objects/pack", "refs", "refs/heads", "refs/tags")
+_FOLDER_MODE = 0o755
 _OFTEN_EMPTY = ("hooks", "info")
 _STARTS_EMPTY = ("lfs", "rr-cache")  # git writes in these, so a read-only one would stop it
 
@@ -73,8 +74,8 @@ class Giver:
                 continue
             if folder not in wanted.folders and folder not in _SKELETON:
                 self._remove(folder)
-            elif node.mode & CHANGE != CHANGE:
-                self._copy.set_folder_mode(folder, CHANGE)
+            elif stat.S_IMODE(node.mode) != _FOLDER_MODE:
+                self._copy.set_folder_mode(folder, _FOLDER_MODE)
 
     def _give(self, path: str, stamp: Stamp | None) -> bool:
         """Give a path the real file, or with no stamp remove it. Say whether that is done."""
@@ -189,7 +190,7 @@ class Giver:
             return False
         folder, name = self._copy.place(path, CHANGE)
         with suppress(FileExistsError):
-            os.mkdir(name, 0o755, dir_fd=folder)
+            os.mkdir(name, _FOLDER_MODE, dir_fd=folder)
         return True
 
     def _prune(self, path: str) -> None:

@@ -35,13 +35,10 @@ class Hazards:
         self._guarded = tuple([f"{path}/".casefold() for path in guarded])
         self._staged = staged
 
-    def check_gitlink(self, path: bytes, mode: int, _: bytes) -> None:
-        if mode == GITLINK and (self._staged(path) or (0,))[0] != GITLINK:
-            raise RefusedError(f"it makes {_shown(path)} a submodule, in which git would run")
-
     def check(self, path: bytes, mode: int, name: bytes) -> None:
         if mode == GITLINK:
-            self.check_gitlink(path, mode, name)
+            if (self._staged(path) or (0,))[0] != GITLINK:
+                raise RefusedError(f"it makes {_shown(path)} a submodule, in which git would run")
         elif self._guarded:
             folded = f"{os.fsdecode(path)}/".casefold()
             is_on_the_way = mode == LINK and any(each.startswith(folded) for each in self._guarded)
@@ -138,9 +135,9 @@ class Intake:
             self._store(name, tree)
 
     def check_switch(self, old: bytes | None, new: bytes) -> None:
-        """Refuse to check out a commit, even an old one, that has a submodule which `old` lacks."""
+        """Refuse to check out a commit, even an old one, that has a hazard which `old` lacks."""
         before = [self.commit(old).tree] if old else []
-        self.take_tree(self.commit(new).tree, b"", before, self.hazards.check_gitlink)
+        self.take_tree(self.commit(new).tree, b"", before, self.hazards.check)
 
     def commit(self, name: bytes) -> Commit:
         if name not in self._commits:

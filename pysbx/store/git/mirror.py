@@ -12,12 +12,21 @@ from pysbx._records import Alert
 from pysbx.store.fields import read_fields, write_fields
 from pysbx.store.git.carry import Carry, Changes
 from pysbx.store.git.giving import MAX_FILE, Giver, is_log, remove_any
-from pysbx.store.git.listing import ALTERNATES, Listing, Watch, is_unchanged, list_folder, stamp_of
+from pysbx.store.git.listing import (
+    ALTERNATES,
+    Listing,
+    Stamp,
+    Watch,
+    is_unchanged,
+    list_folder,
+    stamp_of,
+)
 from pysbx.store.git.memory import STALE, Memory, load, save
 from pysbx.store.layout import new_name
 from pysbx.store.tree import CHANGE, Tree
 
 _NOTES = ("copy", "memory", "watch", "about", "guarded")
+_ATTEMPTS = 3
 _MAX_CHANGED = 2**30  # bytes, of all files but the objects
 # The next command finds the real one of these, whatever has become of the last one's change.
 _ALWAYS_THE_REAL_ONE = ("HEAD", "refs", "packed-refs", "logs", "index", "config", "shallow")
@@ -30,6 +39,7 @@ class Mirror:
         self.folder, self.copy = folder, f"{folder}/copy"
         self.alerts: list[Alert] = []
         self._common, self._own = common, own
+        self._objects_left = 0  # that an alert has spoken of already
         self._copy_watch: Watch = []
         self._real_watch: Watch = []
         self._is_clean = False  # the copy has nothing of any command's
@@ -112,6 +122,10 @@ class Mirror:
             self._copy_watch, self._is_clean = found.watch(), giver.is_done
         self._save_watch()
 
+    def _packs(self) -> list[Stamp]:
+        folders = filter(os.path.lexists, [f"{e}/objects/pack" for e in (self._common, self.copy)])
+        return [stamp_of(os.lstat(folder)) for folder in folders]
+
     def _save_watch(self) -> None:
         save(f"{self.folder}/watch", [self._copy_watch, self._real_watch, self._is_clean])
 
@@ -123,16 +137,25 @@ class Mirror:
             stamp = stamp_of(os.lstat(f"{self._common}/{log}"))
         index_time = listing.files.get(f"{self._own}index", STALE)[3]
         changes = Changes(memory.base, new, odd, index_time, stamp == memory.in_real.get(log))
-        carry = Carry(self._common, self._own, read_fields(f"{self.folder}/guarded"), changes)
+        guarded = read_fields(f"{self.folder}/guarded")
         # Otherwise `rm -rf .git` would count as the removal of every branch.
         vital = {ALTERNATES, "HEAD", "config"} & memory.in_copy.keys()
-        try:
-            if vital and not (vital <= listing.files.keys() and "refs" in listing.folders):
+        is_whole = not vital or (vital <= listing.files.keys() and "refs" in listing.folders)
+        for _ in range(_ATTEMPTS):
+            carry, packs = Carry(self._common, self._own, guarded, changes), self._packs()
+            if not is_whole:
                 carry.drop("", "the command has removed parts that every repository has")
+                self.alerts += carry.alerts
                 return
-            carry.run(tree)
-        finally:
-            self.alerts += carry.alerts
+            try:
+                carry.run(tree, self._objects_left)
+            finally:
+                self.alerts += [each for each in carry.alerts if each.kind != "dropped"]
+            # While git repacks, an object can be missed both where it was and where it goes.
+            if not carry.alerts or packs == self._packs():
+                break
+        self.alerts += [each for each in carry.alerts if each.kind == "dropped"]
+        self._objects_left = carry.objects_left
         for path in [*contents, *odd]:
             base = contents[path] if path in contents else memory.base.get(path)
             memory.note(path, listing.files.get(path), None if is_log(path, self._own) else base)

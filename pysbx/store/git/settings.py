@@ -3,6 +3,7 @@
 import os
 import re
 
+from pysbx._typing import NamedTuple
 from pysbx.plan.files.git.config import Setting, parse_config
 from pysbx.store.git.forms import is_ref_name
 from pysbx.store.git.objects import RefusedError
@@ -11,7 +12,7 @@ _SWITCH = r"true|false|yes|no|on|off|0|1"
 _TEXT = r"[^\0-\x1f\x7f]{0,1000}"
 _NAME = r"\w[\w.-]{0,99}"
 _REF = r"\w[\w./*+@-]{0,500}"
-_HOST = r"(?:\w[\w.%+~-]*@)?\w[\w.-]*"
+_HOST = r"(?:\w[\w.+~-]{0,99}@)?\w[\w.-]{0,252}"
 # A folder is no remote to bring back: the host's next push would run that folder's hooks.
 _URL = rf"(?:(?:https?|ssh|git)://{_HOST}(?::[0-9]+)?/|{_HOST}:(?!//|-))[\w./~%+@-]{{1,1000}}"
 
@@ -38,8 +39,14 @@ _OF_A_BRANCH = {
 Key = tuple[str, str]  # as a Setting's first two fields
 
 
-def merge_settings(base: bytes, new: bytes, real: bytes) -> tuple[bytes, list[Key]]:
-    """Return the real configuration with the harmless changes, and the keys of the others.
+class Merged(NamedTuple):
+    config: bytes
+    dropped: list[Key]
+    new_remotes: list[tuple[str, str]]  # each name and address
+
+
+def merge_settings(base: bytes, new: bytes, real: bytes) -> Merged:
+    """Return the real configuration with the command's harmless changes.
 
     Where both sides have changed a key, the real value stays.
     """
@@ -64,7 +71,11 @@ def merge_settings(base: bytes, new: bytes, real: bytes) -> tuple[bytes, list[Ke
         if (key == "remote.url" and name in added)
         or _is_harmless(key, name, values, remotes | added)
     }
-    return _edited(real, accepted) if accepted else real, [k for k in wanted if k not in accepted]
+    return Merged(
+        _edited(real, accepted) if accepted else real,
+        [key for key in wanted if key not in accepted],
+        [(name, url) for name in sorted(added) for url in changes["remote.url", name]],
+    )
 
 
 def _is_harmless(key: str, name: str, values: list[str], remotes: set[str]) -> bool:

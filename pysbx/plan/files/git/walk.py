@@ -11,6 +11,7 @@ from pysbx.plan.files.git.guard import Guard, has_content, may_exist
 from pysbx.plan.files.git.layout import Repository
 from pysbx.plan.files.git.named import Named, protect_linked_hooks
 from pysbx.plan.files.git.reading import MAX_PLACES, Allowance, read_pointer, real_path, too_much
+from pysbx.profile.git_write import GitCopy
 
 _MAX_CONFIG_BYTES = 4 * 2**20
 _MAX_INDEX_BYTES = 512 * 2**20
@@ -28,6 +29,8 @@ def protect_repositories(guard: Guard, roots: list[str]) -> None:
     workspace = guard.builder.profile.workspace
     if repository := layout.repository_in_environment(workspace):
         walk.visit(repository)
+    if isinstance(git := guard.builder.profile.git, GitCopy) and git.is_new:
+        walk.visit(Repository(git.common, workspace))  # the user's settings will hold for it too
     looked_at = set()
     for root in sorted(roots, key=lambda root: root != workspace):
         for folder in (root, *layout.folders_above(root)):

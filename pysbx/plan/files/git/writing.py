@@ -60,8 +60,8 @@ def _plan(profile: Profile, files: FilePolicy, has_view: bool) -> GitCopy | NoGi
         return NoGitCopy(f"{shown} is not in the sandbox's view")
     if rule_path == common and entry.source == "rule" and host.surrounding(common) == "write":
         return NoGitCopy(f"{shown} is read-only ({entry.origin})", "drop that rule")
-    for path, inner in files.changes:
-        if path != target and is_within(path, target) and inner.access != "hidden":
+    for path in [*dict(files.changes), *files.awaited]:
+        if path != target and is_within(path, target):
             return NoGitCopy(f"{printable(path)} has a rule of its own", "drop that rule")
     if found.is_new and os.path.islink(common):
         return NoGitCopy(f"another sandbox keeps {shown} from being made", "wait for its end")
