@@ -34,7 +34,7 @@ def batch_folders(policy: FilePolicy) -> dict[str, str]:
         is_in_the_root = entry.access == "read" and policy.deciding(parent_of(path))[0] == "/"
         if is_in_the_root and path not in above_writable:
             by_top.setdefault(path.split("/")[1], []).append(path)
-    folders = {}
+    folders: dict[str, str] = {}
     for top, paths in by_top.items():
         if len(paths) >= SMALLEST_BATCH and top not in _NEVER:
             folders |= dict.fromkeys(paths, os.path.commonpath(paths))
