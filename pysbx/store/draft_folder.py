@@ -9,9 +9,11 @@ import time
 
 from pysbx._errors import ProfileError, SandboxError
 from pysbx.store.baseline import Baseline
-from pysbx.store.fields import read_fields, remove_file, write_fields
+from pysbx.store.fields import as_number, is_inside, read_fields, remove_file, write_fields
 from pysbx.store.layout import Run, Store, is_still_at, try_lock, unlock
 from pysbx.store.tree import CHANGE, Tree, join
+
+TEMPORARY_PREFIX = ".pysbx-apply-"
 
 _MAX_NAME = 100
 
@@ -109,7 +111,8 @@ class DraftFolder:
             return
         with self.real_tree() as real:
             for path in [join(folder, noted[0]) for folder in noted[1:]]:
-                if node := real.node(path):
+                is_ours = path.rpartition("/")[2].startswith(TEMPORARY_PREFIX) and is_inside(path)
+                if is_ours and (node := real.node(path)):
                     fd, name = real.place(path, CHANGE)
                     (os.rmdir if node.is_folder else os.unlink)(name, dir_fd=fd)
         remove_file(f"{self.path}/applying")
@@ -128,7 +131,8 @@ class DraftFolder:
             if os.path.exists(f"{self.path}/{part}.modes"):
                 with self.upper_tree(part):
                     pass
-        for start in map(int, read_fields(f"{self.path}/started")):
+        for field in read_fields(f"{self.path}/started")[:1]:
+            start = as_number(field) or 0  # since when the host may have changed any file
             baseline = self.baseline()
             if baseline.may_lack_paths(self.upper, start):
                 with self.upper_tree() as upper, self.real_tree() as real:

@@ -1,4 +1,8 @@
-"""The store's own small files: lists of texts, each ended by a NUL, so that any file name fits."""
+"""The store's own small files: lists of texts, each ended by a NUL, so that any file name fits.
+
+They are not synced, so a power cut can leave one cut short or full of NULs. Each reader checks what
+it reads, and falls back on the meaning that loses nothing.
+"""
 
 import os
 import sys
@@ -26,6 +30,17 @@ def read_fields(path: str) -> list[str]:
             return os.fsdecode(file.read()).split("\0")[:-1]
     except FileNotFoundError:
         return []
+
+
+def as_number(field: str, base: int = 10) -> int | None:
+    is_number = 0 < len(field) < 20 and not field.strip("0123456789"[:base])
+    return int(field, base) if is_number else None
+
+
+def is_inside(path: str) -> bool:
+    """Say whether a field is a plain relative path, or the empty one that means the top."""
+    names = path.split("/") if path else []
+    return all(name not in ("", ".", "..") and len(os.fsencode(name)) < 256 for name in names)
 
 
 def write_fields(path: str, fields: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pysbx._errors import SandboxError
 from pysbx.store.baseline import MAX_PATH
 from pysbx.store.draft_folder import DraftFolder, draft_names
-from pysbx.store.fields import read_fields
+from pysbx.store.fields import as_number, read_fields
 from pysbx.store.layout import Store, unlock
 from pysbx.store.tree import Tree, join
 
@@ -25,10 +25,9 @@ def list_drafts(store: Store, workspace: str) -> list[Summary]:
     for name in draft_names(store, workspace):
         draft = DraftFolder(store, workspace, name)
         with suppress(FileNotFoundError):  # it has just been discarded
-            for created in read_fields(f"{draft.path}/about")[1:2]:
-                rootfs = next(iter(read_fields(f"{draft.path}/rootfs")), None)
-                summary = Summary(name, int(created) / 1e9, _size(draft), _is_in_use(draft), rootfs)
-                summaries.append(summary)
+            created = as_number("".join(read_fields(f"{draft.path}/about")[1:2])) or 0
+            rootfs = next(iter(read_fields(f"{draft.path}/rootfs")), None)
+            summaries.append(Summary(name, created / 1e9, _size(draft), _is_in_use(draft), rootfs))
     return summaries
 
 

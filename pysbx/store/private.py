@@ -24,7 +24,11 @@ class PrivateLayer:
 
     def finished(self) -> tuple[str, ...]:
         """Return the finished layers, topmost first."""
-        return tuple([f"{self.folder}/{name}" for name in read_fields(f"{self.folder}/stack")])
+        return tuple([f"{self.folder}/{name}" for name in self._stack()])
+
+    def _stack(self) -> list[str]:
+        names = dict.fromkeys(read_fields(f"{self.folder}/stack"))
+        return [name for name in names if name.isalnum() and os.path.isdir(f"{self.folder}/{name}")]
 
     def begin(self, run: str) -> tuple[str, tuple[str, ...]]:
         """Make a run's upper layer, and return it with the layers to mount beneath it."""
@@ -73,7 +77,7 @@ class PrivateLayer:
 
         After any one step the stack shows the same files, so a kill loses nothing.
         """
-        stack = read_fields(f"{self.folder}/stack")
+        stack = self._stack()
         mounted: set[str] = set()
         for run in self._runs():
             uses = f"{self.folder}/{run}.uses"

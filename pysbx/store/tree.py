@@ -7,7 +7,7 @@ import stat
 from pysbx._native.calls import O_PATH
 from pysbx._typing import NamedTuple, Self
 from pysbx.paths.placeholder_kinds import FOLDER_MODE, LINK_TEXT, is_placeholder
-from pysbx.store.fields import encode, read_fields, remove_file
+from pysbx.store.fields import as_number, encode, is_inside, read_fields, remove_file
 
 OPAQUE = "user.overlay.opaque"  # on a folder that hides the folders beneath it
 ORIGIN = "user.overlay.origin"  # on whatever the kernel copied up
@@ -63,8 +63,10 @@ class Tree:
         self._journal = journal
         self._due: dict[str, tuple[int, int]] = {}  # the mode for now, and the mode to end with
         noted = read_fields(journal) if journal else []
-        for path, interim, final in zip(noted[::3], noted[1::3], noted[2::3], strict=False):
-            self._due[path] = (int(interim, 8), int(final, 8))
+        for path, *modes in zip(noted[::3], noted[1::3], noted[2::3], strict=False):
+            interim, final = (as_number(mode, 8) for mode in modes)
+            if is_inside(path) and interim is not None and final is not None:
+                self._due[path] = (interim, final & 0o7777)
         self._path = ""
         self._fd = os.open(root, _FOLDER)
         self._chain = [os.fstat(self._fd)]

@@ -9,6 +9,7 @@ from pysbx._errors import SandboxError
 from pysbx._text import printable
 from pysbx.store.changes import PLAIN_BITS, SET_ID, Difference
 from pysbx.store.copying import copy_content, link, user_attributes
+from pysbx.store.draft_folder import TEMPORARY_PREFIX
 from pysbx.store.fields import remove_file, write_fields
 from pysbx.store.layout import new_name
 from pysbx.store.review import Review
@@ -38,7 +39,7 @@ class Writer:
         self._review = review
         self._upper, self._real = review.upper, review.real
         self._steps = steps
-        self._temporary = f".pysbx-apply-{new_name()}"
+        self._temporary = TEMPORARY_PREFIX + new_name()
         self._progress = progress
         self._done = 0
         self._total = sum(_STEP + (e.new.size if e.new and e.new.is_file else 0) for e in steps)
