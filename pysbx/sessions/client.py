@@ -24,13 +24,16 @@ class Client:
         with self._lock:
             try:
                 wire.send(self._connection, request, fds)
-                (error, value), received = wire.receive(self._connection)
+                answer, received = wire.receive(self._connection)
             except OSError:
                 self._connection.close()  # a late answer would pass for the next one
                 raise sandbox_ended() from None
-        if error:
-            raise wire.unpack_error(error)
-        return value, received
+        match answer:
+            case None, value:
+                return value, received
+            case error, None:
+                raise wire.unpack_error(error)
+        raise wire.unreadable()
 
     def stop(self) -> None:
         """End the session, and wait until everything in it has ended."""

@@ -14,7 +14,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from pysbx._errors import SandboxError
 from pysbx._native.calls import memory_file, new_flag, raise_flag
@@ -137,9 +136,9 @@ class Server:
         client = self._clients[fd]
         try:
             if client.knows_secret:
-                (request, *arguments), fds = wire.receive(client.connection)
+                request, fds = wire.receive(client.connection)
                 self._pipes.update(fds)
-                self._answer(client, request, arguments)
+                self._answer(client, request)
             elif hmac.compare_digest(client.connection.recv(_CHUNK), self._secret):
                 client.knows_secret = True
             else:
@@ -150,42 +149,43 @@ class Server:
         if client.is_attached:
             self._last_used = time.monotonic()
 
-    def _answer(self, client: _Client, request: str, arguments: list[Any]) -> None:
+    def _answer(self, client: _Client, request: object) -> None:
         fds = []
-        if request == "attach":
+        if request == ("attach",):
             client.is_attached, fds = True, [self._spec_fd, self._channel]
         try:
-            answer = None, self._carry_out(client, request, arguments)
+            answer = None, self._carry_out(client, request)
         except SandboxError as error:
             answer = wire.pack_error(error), None  # type: ignore[assignment]
         wire.send(client.connection, answer, fds)
 
-    def _carry_out(self, client: _Client, request: str, arguments: list[Any]) -> object:
+    def _carry_out(self, client: _Client, request: object) -> object:
+        """Return the answer to a request. One of another name or form gets None."""
         session, gateway = self._session, self._session.gateway
         match request:
-            case "attach":
+            case ["attach"]:
                 return __version__, bool(gateway), bool(session.cgroup)
-            case "describe":
+            case ["describe"]:
                 workspace = session.plan.profile.workspace
                 return {"pid": session.owner, "workspace": workspace, "started": self._started_at}
-            case "stop":
+            case ["stop"]:
                 session.signal_stage_two(signal.SIGCONT)
                 self._is_stopping = True
-            case "denials":
+            case ["denials"]:
                 found = [client.denials.popleft() for _ in range(len(client.denials))]
                 return [(tuple(denial), vars(denial)) for denial in found]
-            case "alerts":
+            case ["alerts"]:
                 return [tuple(alert) for alert in session.new_alerts()]
-            case "require_rules":
+            case ["require_rules"]:
                 session.require_rules()
-            case "signal":
-                session.signal_stage_two(*arguments)
-            case "breaches" if session.cgroup:
+            case ["signal", int(number)] if 0 < number < signal.NSIG:
+                session.signal_stage_two(number)
+            case ["breaches"] if session.cgroup:
                 return session.cgroup.breaches()
-            case "allow_domain" if gateway:
-                gateway.allow_domain(*arguments)
-            case "publish" if gateway:
-                return gateway.publish(*arguments)
+            case ["allow_domain", str(pattern)] if gateway:
+                gateway.allow_domain(pattern)
+            case ["publish", int(port)] if gateway:
+                return gateway.publish(port)
         return None
 
     def _note_denial(self, denial: Denial) -> None:

@@ -29,6 +29,7 @@ _MAX_PACKET = 2**14
 _IN_A_FILE = b"\0"  # in place of a longer packet, which is then the last descriptor
 _MAX_DESCRIPTORS = 3
 _OLDEST_PYTHONS_MARSHAL, _PICKLE_PROTOCOL = 4, 5
+_PLAIN_DATA = ("pysbx.paths.", "pysbx.profile.", "pysbx.plan.", __name__)
 _BACKENDS = {
     each.name: each for each in vars(backends).values() if isinstance(each, backends.Backend)
 }
@@ -55,16 +56,21 @@ def _send_packet(connection: _socket.socket, packet: bytes, fds: Sequence[int]) 
 
 
 def receive(connection: _socket.socket) -> tuple[Any, list[int]]:
-    """Return a message and its descriptors. Raise ConnectionError if the peer has gone."""
+    """Return a message and its descriptors. Raise ConnectionError at the end, or at garbage."""
     room = _socket.CMSG_LEN(4 * _MAX_DESCRIPTORS)
     packet, control, _, _ = connection.recvmsg(_MAX_PACKET, room, _socket.MSG_CMSG_CLOEXEC)
     if not packet:
         raise ConnectionResetError
     fds = [fd for _, _, content in control for (fd,) in struct.iter_unpack("i", content)]
-    if packet == _IN_A_FILE:
+    if packet == _IN_A_FILE and fds:
         with open(fds.pop(), "rb") as file:
             packet = file.read()
-    return marshal.loads(packet), fds
+    try:
+        return marshal.loads(packet), fds
+    except Exception:  # bad bytes can raise nearly any kind
+        for fd in fds:
+            os.close(fd)
+        raise ConnectionAbortedError from None
 
 
 def pack_error(error: SandboxError) -> PackedError:
@@ -72,9 +78,19 @@ def pack_error(error: SandboxError) -> PackedError:
 
 
 def unpack_error(packed: Any) -> SandboxError:
-    kind, cause, fix, details = packed
     chosen = {"profile": ProfileError, "backend": ProfileError, "closed": SandboxClosedError}
-    return chosen.get(kind, SandboxError)(cause, fix=fix, kind=kind, details=details)
+    match packed:
+        case str(kind), str(cause), str(fix), tuple(details) if {*map(type, details)} <= {str}:
+            named: Any = kind
+            return chosen.get(kind, SandboxError)(cause, fix=fix, kind=named, details=details)
+    return unreadable()
+
+
+def unreadable() -> SandboxError:
+    return SandboxError(
+        "the session sent something that this pysbx cannot read.",
+        fix="stop it with the pysbx that started it",
+    )
 
 
 def freeze(value: object) -> bytes:
@@ -85,7 +101,10 @@ def freeze(value: object) -> bytes:
 
 
 def thaw(frozen: bytes) -> Any:
-    return _Unpickler(io.BytesIO(frozen)).load()
+    try:
+        return _Unpickler(io.BytesIO(frozen)).load()
+    except Exception as error:  # as when pysbx was upgraded in place, and a class has changed
+        raise unreadable() from error
 
 
 class _Pickler(_pickle.Pickler):
@@ -101,10 +120,10 @@ class _Pickler(_pickle.Pickler):
 
 class _Unpickler(_pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
-        found = super().find_class(module, name) if module.startswith("pysbx.") else None
-        is_data = isinstance(found, type) and found.__module__ == module
+        found = super().find_class(module, name) if module.startswith(_PLAIN_DATA) else None
+        is_data = isinstance(found, type) and found.__module__ == module != __name__
         if not (is_data or found in (_read_only, _backend, _asks_the_owner)):
-            raise SandboxError(f"the session sent {module}.{name}, which is no part of a plan.")
+            raise _pickle.UnpicklingError(f"{module}.{name} is no part of a plan")
         return found
 
 
