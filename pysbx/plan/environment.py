@@ -17,6 +17,7 @@ Variables = dict[bytes, bytes]
 
 class EnvironmentPlan(NamedTuple):
     inherit: bool
+    only_patterns: tuple[tuple[bytes, ...], ...]
     unset_patterns: tuple[bytes, ...]
     unset: tuple[bytes, ...]
     assign: Mapping[bytes, bytes]
@@ -35,6 +36,11 @@ class EnvironmentPlan(NamedTuple):
                 variables[b"PWD"] = os.fsencode(directory)
         if self.secrets:
             self.secrets.remove_from(variables)
+        for patterns in self.only_patterns:
+            import fnmatch
+
+            passing = {name for each in patterns for name in fnmatch.filter(variables, each)}
+            variables = {name: value for name, value in variables.items() if name in passing}
         for pattern in self.unset_patterns:
             import fnmatch
 
@@ -69,6 +75,7 @@ def plan_environment(profile: Profile, network: NetworkPlan, policy: FilePolicy)
                 append[name] = f"{append.get(name, '')} {value}".lstrip()
     return EnvironmentPlan(
         not wanted.clear,
+        tuple(tuple(map(os.fsencode, patterns)) for patterns in wanted.only),
         tuple(map(os.fsencode, wanted.unset)),
         tuple(map(os.fsencode, network.unset_env)),
         _encoded({**assign, **network.set_env, "PYSBX_SANDBOX": "1"}),

@@ -23,6 +23,9 @@ class Base(NamedTuple):
     notes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()  # the options that are on, unless a tier turns them off
     is_agent: bool = False
+    # Other tools' settings can ask for these, and no option can. See `Profile` and `Environment`.
+    protected: tuple[Rule, ...] = ()
+    only_env: tuple[tuple[str, ...], ...] = ()
 
 
 def builtin_base(name: str, workspace: str) -> Base:

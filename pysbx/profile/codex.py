@@ -1,125 +1,42 @@
 """Codex's permission-profile JSON, and its --managed-network value."""
 
-from __future__ import annotations
-
-import json
 import os
 
-from pysbx._errors import BadValueError, ProfileError
-from pysbx._text import suggestion
-from pysbx._typing import TYPE_CHECKING, Any
-from pysbx.paths.typed import file_name_text
 from pysbx.profile.builtin import Base, system_rules, tmpdir_rules
 from pysbx.profile.file_rules import deny_rules
 from pysbx.profile.model import ALL_SOCKETS, Access, Glob, Network, Rule
-
-if TYPE_CHECKING:
-    from typing import TypeVar
-
-    _T = TypeVar("_T")
+from pysbx.profile.nodes import Node, parse_json
 
 _ACCESS: dict[str, Access] = {"read": "read", "write": "write", "deny": "deny", "none": "deny"}
 # On one path the later rule wins, and in Codex deny beats write, which beats read.
 _PRECEDENCE = ("read", "write", "deny")
-_KINDS = (
-    *("root", "minimal", "project_roots", "current_working_directory"),
-    *("tmpdir", "slash_tmp", "unknown"),
-)
-_JSON_TYPES = {
-    dict: "an object",
-    list: "a list",
-    str: "text",
-    bool: "true or false",
-    int: "a number",
-}
-
-
-class _Node:
-    """A JSON value that knows where it is, so that an error can name the field."""
-
-    def __init__(self, value: Any, source: str, place: str = "") -> None:
-        self.value = value
-        self.source = source
-        self.place = place
-
-    def __getitem__(self, key: str) -> _Node:
-        return _Node(self.to(dict).get(key), self.source, f"{self.place}.{key}".lstrip("."))
-
-    @property
-    def origin(self) -> str:
-        return f"{self.place} in {self.source}" if self.place else self.source
-
-    def error(self, cause: str, fix: str = "") -> ProfileError:
-        return ProfileError(f"{self.origin}: {cause}.", fix=fix)
-
-    def to(self, wanted: type[_T], default: _T | None = None) -> _T:
-        value = default if self.value is None else self.value
-        if type(value) is not wanted:
-            raise self.error(
-                "it is missing" if value is None else f"it takes {_JSON_TYPES[wanted]}"
-            )
-        return value
-
-    def items(self) -> list[_Node]:
-        values = enumerate(self.to(list, []))
-        return [_Node(value, self.source, f"{self.place}[{index}]") for index, value in values]
-
-    def one_of(self, *words: str) -> str:
-        word = self.to(str)
-        if word not in words:
-            raise self.error(f"{word!r:.60} is not a valid value", suggestion(word, words))
-        return word
-
-    def only_keys(self, *keys: str) -> None:
-        for key in self.to(dict, {}):
-            if key not in keys:
-                raise self.error(f"unknown key {key!r:.60}", suggestion(key, keys))
-
-    def path_text(self) -> str:
-        text = self.to(str)
-        try:
-            return file_name_text(text)
-        except BadValueError as problem:
-            raise self.error(str(problem), problem.fix) from None
-
-
-def _parse(text: str, source: str) -> _Node:
-    try:
-        return _Node(json.loads(text, object_pairs_hook=_without_repeats), source)
-    except (ValueError, RecursionError) as error:
-        raise ProfileError(f"{source} is not valid JSON: {error}.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The later of two `entries` would silently drop the denies of the earlier."""
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key!r:.60} appears twice")
-        members[key] = value
-    return members
+PLACES = ("root", "minimal", "tmpdir", "slash_tmp")
+_KINDS = (*PLACES, "project_roots", "current_working_directory", "unknown")
 
 
 def codex_base(text: str, workspace: str, source: str) -> Base:
-    profile = _parse(text, source)
+    return launcher_base(parse_json(text, source), workspace)
+
+
+def launcher_base(profile: Node, workspace: str) -> Base:
     if "type" not in profile.to(dict):
         return _untagged(profile, workspace)
     kind = profile["type"].one_of("managed", "external", "disabled")
     online = kind == "disabled" or profile["network"].one_of("restricted", "enabled") == "enabled"
     files = profile["file_system"]
-    reader = _EntryReader(workspace)
+    reader = EntryReader(workspace)
     if kind != "managed" or files["type"].one_of("restricted", "unrestricted") == "unrestricted":
-        reader.add_root("write", source)
+        reader.add_root("write", profile.origin)
         return reader.finish(None, online)
     files["entries"].to(list)
     for entry in files["entries"].items():
         reader.add_entry(entry)
-    return reader.finish(_depth(files), online)
+    return reader.finish(scan_depth(files["glob_scan_max_depth"]), online)
 
 
-def _untagged(profile: _Node, workspace: str) -> Base:
+def _untagged(profile: Node, workspace: str) -> Base:
     profile.only_keys("file_system", "network")
-    reader = _EntryReader(workspace)
+    reader = EntryReader(workspace)
     depth = None
     if (files := profile["file_system"]).value is not None:
         files.only_keys("read", "write", "entries", "glob_scan_max_depth")
@@ -128,13 +45,16 @@ def _untagged(profile: _Node, workspace: str) -> Base:
                 reader.add_literal(path, _ACCESS[word], path.origin)
         for entry in files["entries"].items():
             reader.add_entry(entry)
-        depth = _depth(files)
+        depth = scan_depth(files["glob_scan_max_depth"])
     network = profile["network"]
     return reader.finish(depth, network.value is not None and network["enabled"].to(bool, False))
 
 
-def _depth(files: _Node) -> int | None:
-    depth = files["glob_scan_max_depth"]
+def access_of(word: Node) -> Access:
+    return _ACCESS[word.one_of(*_ACCESS)]
+
+
+def scan_depth(depth: Node) -> int | None:
     if depth.value is None:
         return None
     if depth.to(int) < 1:
@@ -142,7 +62,9 @@ def _depth(files: _Node) -> int | None:
     return min(depth.to(int), 2**31 - 1)
 
 
-class _EntryReader:
+class EntryReader:
+    """Collects file rules, and settles them by Codex's precedence."""
+
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
         self._rules: list[Rule] = []
@@ -167,8 +89,8 @@ class _EntryReader:
             notes=tuple(self._notes),
         )
 
-    def add_entry(self, entry: _Node) -> None:
-        access = _ACCESS[entry["access"].one_of(*_ACCESS)]
+    def add_entry(self, entry: Node) -> None:
+        access = access_of(entry["access"])
         if entry["missing_path_behavior"].value is not None:
             entry["missing_path_behavior"].one_of("skip")
         path = entry["path"]
@@ -184,28 +106,25 @@ class _EntryReader:
         self._rules.append(Rule("/", access, origin))
         self._full_disk |= access == "write"
 
-    def add_literal(self, path: _Node, access: Access, origin: str) -> None:
+    def add_literal(self, path: Node, access: Access, origin: str) -> None:
         text = path.path_text()
         if text[:1].isalpha() and text[1:3] in (":\\", ":/"):
             self._notes.append(f"{origin} names a Windows path, which means nothing here")
         elif text.startswith("/"):
-            self._rules.append(Rule(os.path.normpath(text), access, origin))
+            self.add_path(text, access, origin)
         else:
             raise path.error(f"{text!r:.100} is not an absolute path")
 
-    def _add_pattern(self, pattern: _Node, access: Access, origin: str) -> None:
-        text = pattern.path_text()
-        if access != "deny":
-            self._notes.append(f"{origin} has no effect, as in Codex: only a deny takes patterns")
-        elif not text or text.startswith("codex-project-roots://"):
-            raise pattern.error(f"{text!r:.100} names no path", "write a path pattern")
-        else:
-            rules, globs = deny_rules(text, self._workspace, origin)
-            self._rules += rules
-            self._globs += globs
+    def add_path(self, path: str, access: Access, origin: str) -> None:
+        self._rules.append(Rule(os.path.normpath(path), access, origin))
 
-    def _add_special(self, value: _Node, access: Access, origin: str) -> None:
-        kind = value["kind"].one_of(*_KINDS)
+    def deny_matches(self, pattern: str, base: str, origin: str) -> None:
+        rules, globs = deny_rules(pattern, base, origin)
+        self._rules += rules
+        self._globs += globs
+
+    def add_place(self, kind: str, access: Access, origin: str) -> None:
+        """Add one of the PLACES."""
         if kind == "root":
             self.add_root(access, origin)
         elif kind == "minimal" and access == "deny":
@@ -214,12 +133,25 @@ class _EntryReader:
             self._system_rules = system_rules(origin)
         elif kind == "tmpdir":
             self._rules += [rule._replace(access=access) for rule in tmpdir_rules(origin)]
-        elif kind == "slash_tmp":
+        else:
             self._rules.append(Rule("/tmp", access, origin, temporary=True))
+
+    def _add_pattern(self, pattern: Node, access: Access, origin: str) -> None:
+        text = pattern.path_text()
+        if access != "deny":
+            self._notes.append(f"{origin} has no effect, as in Codex: only a deny takes patterns")
+        elif not text or text.startswith("codex-project-roots://"):
+            raise pattern.error(f"{text!r:.100} names no path", "write a path pattern")
+        else:
+            self.deny_matches(text, self._workspace, origin)
+
+    def _add_special(self, value: Node, access: Access, origin: str) -> None:
+        kind = value["kind"].one_of(*_KINDS)
+        if kind in PLACES:
+            self.add_place(kind, access, origin)
         elif kind != "unknown":
             below = "" if value["subpath"].value is None else value["subpath"].path_text()
-            path = os.path.normpath(os.path.join(self._workspace, below))
-            self._rules.append(Rule(path, access, origin))
+            self.add_path(os.path.join(self._workspace, below), access, origin)
         elif access == "deny":
             name = value["path"].to(str)
             raise value.error(f"cannot deny the unknown place {name!r:.60}", "deny it by its path")
@@ -228,7 +160,7 @@ class _EntryReader:
 
 
 def managed_network(text: str) -> Network:
-    settings = _parse(text, "--managed-network")
+    settings = parse_json(text, "--managed-network")
     ports = tuple(port.to(int) for port in settings["loopbackPorts"].items())
     all_sockets = settings["dangerouslyAllowAllUnixSockets"].to(bool, False)
     return Network("proxy", allow_sockets=(ALL_SOCKETS,) if all_sockets else (), proxy_ports=ports)

@@ -10,7 +10,7 @@ from pysbx._typing import Any, NamedTuple
 from pysbx.paths.typed import absolute, file_name_text, from_current_folder
 from pysbx.profile import builtin
 from pysbx.profile.builtin import Base
-from pysbx.profile.options import Setting, check_settings
+from pysbx.profile.options import BY_KEY, Setting, check_settings
 
 DEFAULT_VARIABLE = "PYSBX_PROFILE"
 MAX_PROFILE_BYTES = 2**20
@@ -120,13 +120,23 @@ class _Ancestry:
     def _read_file(self, path: str, real: str) -> None:
         text = _read_text(path)
         if path.lower().endswith(".json"):
-            from pysbx.profile.codex import codex_base
+            from pysbx.profile.foreign.formats import read_json
 
-            self._bases[path] = codex_base(text, self._workspace, path)
+            self._add_foreign(path, *read_json(text, self._workspace, path))
             return
         table = _parse_toml(text, path)
+        if table and table.keys().isdisjoint(("extends", *BY_KEY)):
+            from pysbx.profile.foreign.formats import read_toml
+
+            if foreign := read_toml(table, self._workspace, path):
+                self._add_foreign(path, *foreign)
+                return
         parents = _parents(table.pop("extends", "workspace"), path)
         self._open[real] = _OpenFile(path, iter(parents), check_settings(table.items(), path))
+
+    def _add_foreign(self, path: str, base: Base, settings: list[Setting]) -> None:
+        self._bases[path] = base
+        self._tiers.append(settings)
 
     def _one_base(self) -> Base:
         if "agent" in self._bases:

@@ -61,7 +61,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     view, base = settle_view(settings, found.path), chain.base
     if last.get("allow_ssh_agent"):
         base, tiers = with_ssh_agent(base, tiers)
-    environment = _environment(tiers, last.get("clear_env", False))
+    environment = _environment(tiers, last.get("clear_env", False))._replace(only=base.only_env)
     if view.rootfs:
         base = base._replace(rules=tuple(rules_beside_an_image(list(base.rules), found.path)))
         environment = environment_in_an_image(environment, last.get("fake_root", False))
@@ -87,6 +87,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         glob_depth=last.get("glob_depth", chain.base.glob_depth),
         protect_metadata=last.get("protect_metadata", True),
         private_tmp=private_tmp,
+        protected=base.protected,
         control_files=(profile_folder(), *chain.files),
         network=settle_network(chain.base, tiers, found.path),
         allow_ptrace=last.get("allow_ptrace", False),

@@ -48,6 +48,7 @@ class Environment(NamedTuple):
     unset: tuple[str, ...] = ()
     clear: bool = False
     keep: tuple[str, ...] = ()  # the patterns of the names that `hide_secrets` spares
+    only: tuple[tuple[str, ...], ...] = ()  # a name passes if it matches a pattern of each list
 
 
 class Limits(NamedTuple):
@@ -145,3 +146,4 @@ class Profile(NamedTuple):
     # The keys that only a built-in profile asked for. A host that lacks one starts without it.
     optional: frozenset[str] = frozenset()
     is_agent: bool = False  # it is built on the agent profile
+    protected: tuple[Rule, ...] = ()  # read-only where they would be writable; they show nothing

@@ -1,10 +1,7 @@
 """The same profiles through Codex's launcher and through ours."""
 
 import json
-import os
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from codex.profiles import (
@@ -19,7 +16,7 @@ from codex.profiles import (
     special,
 )
 from support.driver import SYSTEM_PYTHON
-from support.install import REPOSITORY
+from support.peers import install_codex
 
 FILES = (
     *("ws/file", "ws/top.env", "ws/a/deep.env", "ws/a/b/deeper.env", "ws/docs/page"),
@@ -56,17 +53,7 @@ print(json.dumps(found))
 @pytest.fixture(scope="module")
 def codex(install):
     """Codex's launcher, where any user can run it."""
-    vendors = list(REPOSITORY.glob(".tools/npm/node_modules/@openai/codex-linux-*/vendor/*"))
-    assert vendors, "Codex is not installed: run make tools"
-    folder = Path(tempfile.mkdtemp(dir=install.folder))
-    folder.chmod(0o755)
-    for name in ("bin/codex", "codex-resources/bwrap", "codex-package.json"):
-        (folder / name).parent.mkdir(exist_ok=True)
-        try:
-            os.link(vendors[0] / name, folder / name)
-        except OSError:
-            shutil.copy2(vendors[0] / name, folder / name)
-    (folder / "bin/codex-linux-sandbox").symlink_to("codex")
+    folder = install_codex(install)
     yield folder / "bin/codex-linux-sandbox"
     shutil.rmtree(folder)
 

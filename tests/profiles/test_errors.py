@@ -19,7 +19,6 @@ BAD_FILES = [
     ("denny = []", "FILE: unknown key 'denny'.\ndid you mean deny?"),
     ("allow-domains = []", "did you mean allow_domains?"),
     ("Extends = 'minimal'", "did you mean extends?"),
-    ("[permissions.dev]", "FILE: unknown key 'permissions'."),
     ("workspace = '/'", "pass -C or workspace="),
     ("network = 'loopbak'",
      "network in FILE: 'loopbak' is not a valid value.\ndid you mean loopback?"),

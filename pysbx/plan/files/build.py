@@ -42,6 +42,8 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             builder.require_way_into_workspace()
         else:
             _grant_what_any_program_needs(policy)
+        for rule in profile.protected:
+            builder.protect(rule.path, rule.origin, "rule")
         repositories = _scan_and_hide(builder) if profile.hide_secrets or profile.is_agent else []
         _show_what_the_network_needs(builder)
         if profile.protect_metadata:
