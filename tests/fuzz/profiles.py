@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import atheris
+from mutators import between_quotes
 
 with atheris.instrument_imports(include=["pysbx.profile"]):
     import pysbx.profile.codex
@@ -28,15 +29,5 @@ def test_one_input(data):
         assert load(path, codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")) == profile
 
 
-# Most random edits break the syntax, so every other one edits only the text between two quotes.
-def mutate(data, max_size, seed):
-    pieces = data.split(b'"')
-    if seed % 2 or len(pieces) < 3:
-        return atheris.Mutate(data, max_size)
-    chosen = seed // 2 % (len(pieces) // 2) * 2 + 1
-    pieces[chosen] = atheris.Mutate(pieces[chosen] or b" ", len(pieces[chosen]) + 20)
-    return b'"'.join(pieces)[:max_size]
-
-
-atheris.Setup(sys.argv, test_one_input, custom_mutator=mutate)
+atheris.Setup(sys.argv, test_one_input, custom_mutator=between_quotes)
 atheris.Fuzz()

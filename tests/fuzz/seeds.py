@@ -1,8 +1,11 @@
 """Where each fuzzer starts, and words for it to splice in."""
 
 import json
+import marshal
 
+from pysbx.profile.model import Network, Rule
 from pysbx.profile.options import BY_KEY
+from pysbx.sessions.wire import freeze
 
 
 def _codex(*paths):
@@ -31,7 +34,67 @@ _FIRST_BIT = (1).to_bytes(4) + (2).to_bytes(4) + (1 << 33).to_bytes(8) + (1).to_
 _LINK = b"link" + (60).to_bytes(4) + b"s" * 20 + bytes(12) + _FIRST_BIT
 _ENTRIES = ((0o100644, b"a/file"), (0o160000, b"a/sub"))
 
+_SMALL_FILES = (b"about", b"started", b"applying", b"files.modes", b"real.modes", b"stack")
+_REQUESTS = (("attach",), ("denials",), ("signal", 18), ("allow_domain", "a.test"), ("publish", 80))
+_ANSWERS = ((None, {"pid": 1}), (("profile", "cause", "fix", ("more",)), None))
+_CODEX_CONFIGS = b"""
+default_permissions = "a"
+features.network_proxy = true
+[permissions.a]
+extends = "b"
+filesystem = {":workspace_roots" = {"**/*.env" = "deny"}, "~/a" = "write", ":tmpdir" = "read"}
+[permissions.b]
+extends = ":workspace"
+workspace_roots = {"a" = true}
+---
+default_permissions = "a"
+[permissions.a.network]
+enabled = true
+mode = "full"
+domains = {"a.test:1" = "deny"}
+unix_sockets = {"/a" = "allow"}
+---
+sandbox_mode = "workspace-write"
+sandbox_workspace_write.writable_roots = ["~/a"]
+shell_environment_policy = {exclude = ["a*"], include_only = ["B?"], set = {"B1" = "c"}}
+---
+projects."/a".trust_level = "trusted"
+"""
+_LISTS = {"allowWrite": [".", "a/b"], "denyWrite": ["a", "d*"], "denyRead": ["docs", "**.key"]}
+_CLAUDE_RULES = ["Read(.env)", "Edit(/a/**)", "Read(//a/b)", "WebFetch(domain:*.a.test)", "Bash"]
+
 INPUTS = {
+    "foreign": [
+        *_CODEX_CONFIGS.split(b"---"),
+        *(
+            json.dumps(settings).encode()
+            for settings in (
+                {"filesystem": {**_LISTS, "allowRead": ["docs/page"]}, "network": {}},
+                {"network": {"deniedDomains": ["*:22"], "deniedResolvedAddresses": ["10.0.0.0/8"],
+                             "allowedDomains": ["a.test"], "allowUnixSockets": ["/a"]},
+                 "credentials": {"files": [{"path": "~/a", "mode": "mask"}],
+                                 "envVars": [{"name": "A", "mode": "deny"}]}},
+                {"sandbox": {"enabled": True, "filesystem": _LISTS},
+                 "permissions": {"allow": _CLAUDE_RULES, "deny": _CLAUDE_RULES,
+                                 "additionalDirectories": ["../a"]}},
+            )
+        ),
+    ],
+    "drafts": [
+        b"f\tfile\tone|three\nf\tnew/a\tx\nm\tnew\t500\nw\tfolder/inner\nl\tlink\t1\nF\ta/b\tc",
+        b"o\tfolder\nw\tdenied\nl\tread\nf\t.git/hooks/x\np\tpipe\ns\t.aws\nd\tfile\nW\tfile",
+        b"f\tnew\n!\tstarted\t1\0\n!\tabout\t/a\0001\0\n!\tbaseline\tnew\0folder 755\0new/\0x\0",
+        b"d\tnew\n!\tfiles.modes\tnew\000755\000500\0\n!\treal.modes\tfile\000644\000600\0",
+        # What a power cut leaves of a file, and paths that lead out.
+        b"F\ta\n" + b"".join(b"!\t%s\t\0\0\0\0\n" % name for name in _SMALL_FILES),
+        b"!\tapplying\tfile\0../out\0\n!\treal.modes\t../out/file\000644\000600\0",
+    ],
+    "sessions": [
+        *(b"\0" + marshal.dumps(request, 4) for request in _REQUESTS),
+        *(b"\1" + marshal.dumps(answer, 4) for answer in _ANSWERS),
+        b"\2" + freeze([Rule("/", "read", "a"), Network("proxy", on_connect=print)]),
+        b"\2cpysbx.cli.main\nmain\n.",
+    ],
     "git_files": [
         b'[core]\n\thooksPath = "a b"\\\n/c ; d\n[includeIf "gitdir:\\"x"] path=~/e\r\n[a.b]c',
         b"[alias]\nx = !env A=b sh -c './y \\\"$HOME/z\\\"' | python3 w.py\n[gpg]\nprogram=a/b",
@@ -81,6 +144,32 @@ INPUTS = {
 }  # fmt: skip
 
 WORDS = {
+    "foreign": [
+        "**/",
+        "/**",
+        "../",
+        "~",
+        "//",
+        ":root",
+        ":tmpdir",
+        "deny",
+        "\\u0000",
+        "\\ud800",
+        "[",
+    ],
+    "drafts": [
+        "\nf\t",
+        "\nl\t",
+        "\no\t",
+        "\nw\t",
+        "\nm\t",
+        "folder/",
+        ".git",
+        "a.env",
+        "../out",
+        "\0",
+    ],
+    "sessions": ["stop", "alerts", "breaches", "describe", "pysbx.plan.spec", "pysbx.__main__"],
     "git_files": ["[pager]\n", "\\\n", "\r\n", "sh -c ", "$HOME/", "~", "link", "~~", "\ufeff"],
     "globs": ["**/", "[!", "[a-z]", "{a,b}", "\\", "é", "\u0301", "😀", "../"],
     "profiles": [*BY_KEY, "\\u0000", "\\ud800", "\\n", "~", "é", "²", "inf", "1979-05-27", "null"],

@@ -62,9 +62,14 @@ def test_a_parser_in_c(fuzz, tmp_path, source):
     fuzz(name, [tmp_path / name], runs=10_000)
 
 
-@pytest.mark.parametrize("name", ["profiles", "proxy", "git_files"])
+PYTHON_RUNS = {"profiles": 3000, "proxy": 3000, "git_files": 3000}
+PYTHON_RUNS |= {"foreign": 600, "sessions": 2000, "drafts": 60}
+
+
+@pytest.mark.parametrize("name", PYTHON_RUNS)
 def test_a_parser_in_python(fuzz, name):
-    fuzz(name, [sys.executable, TARGETS / f"{name}.py"], runs=3000, PYTHONPATH=str(REPOSITORY))
+    program = [sys.executable, TARGETS / f"{name}.py"]
+    fuzz(name, program, runs=PYTHON_RUNS[name], PYTHONPATH=str(REPOSITORY))
 
 
 def test_patterns_and_the_scanner(fuzz, tmp_path):
