@@ -10,6 +10,7 @@ from pysbx.plan.backends import LANDLOCK
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
 from pysbx.report.advice import Hint, about_limits
+from pysbx.report.cautions import cautions
 from pysbx.report.complaints import plain_text
 from pysbx.report.hints import ENDED_PROCESSES, hints_for
 
@@ -43,6 +44,7 @@ def run(
         with foreground:
             if profile.backend == "auto" and foreground.session.plan.backend is LANDLOCK:
                 say("bwrap cannot start here, so Landlock enforces the policy")
+            say(*cautions(foreground.session.spec, with_lacks=when != "never"))
             foreground.taps_stdout |= when == "always" or _complains_on_stdout(command)
             foreground.linger_ms = _LINGER_MS * (when != "never" or report is not None)
             run_command(foreground, command, None, timeout)

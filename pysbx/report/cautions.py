@@ -10,8 +10,9 @@ from pysbx.report.layers import SENTENCES
 _TOLD = ("no-home-layer", "no-lasting-tmp")
 
 
-def cautions(spec: LaunchSpec) -> list[str]:
-    lacks = [SENTENCES[gap.code].format(*gap.facts) for gap in spec.gaps if gap.code in _TOLD]
+def cautions(spec: LaunchSpec, with_lacks: bool) -> list[str]:
+    gaps = spec.gaps if with_lacks and spec.plan.profile.is_agent else ()
+    lacks = [SENTENCES[gap.code].format(*gap.facts) for gap in gaps if gap.code in _TOLD]
     return [f"warning: {line}" for line in home_warning(spec.plan)] + lacks
 
 
