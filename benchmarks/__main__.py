@@ -64,7 +64,7 @@ def _measure(options: argparse.Namespace, console: Console, log: IO[bytes]) -> l
     jobs = []
     for name in dict.fromkeys(options.measures or MEASURES):
         jobs.append((name, options.account))
-        if MEASURES[name].also_as_root and os.getuid() == 0 and not options.user:
+        if MEASURES[name].also_as_root and os.getuid() == 0 and not (options.user or options.quick):
             jobs.append((name, pwd.getpwuid(0)))
 
     outcomes = []

@@ -10,7 +10,7 @@ from pathlib import Path
 import pysbx
 from benchmarks import launchers
 from benchmarks.rounds import Contender, ContenderError, Sampler, timed
-from benchmarks.scene import Scene, git, plant_files, succeed
+from benchmarks.scene import Scene, git, plant_files, source_paths, succeed
 from benchmarks.transfer import GB, MB, _fresh_peak
 from pysbx import Draft
 
@@ -21,8 +21,11 @@ _NAME = "benchmark"
 
 
 def _tree_with_draft(scene: Scene) -> list[str]:
-    """Fill the workspace, change files all over it in a draft, and return their paths."""
-    paths = plant_files(scene.workspace, FILES)
+    """Make a large tree the workspace, change files all over it in a draft, and return those."""
+    paths, scene.workspace = source_paths(FILES), scene.shared / "tree"
+    if not scene.workspace.exists():
+        (scene.workspace / ".git").mkdir(parents=True)
+        plant_files(scene.workspace, paths)
     changed = sorted(paths[:: FILES // CHANGED])
     succeed(launchers.cold(scene.workspace, draft=_NAME), _appending(changed))
     _require_listed(Draft(_NAME, workspace=scene.workspace), changed)
@@ -68,16 +71,21 @@ def fork(scene: Scene) -> dict[str, Contender]:
 
 def changes(scene: Scene) -> dict[str, Contender]:
     changed = _tree_with_draft(scene)
-    checkout = shutil.copytree(scene.workspace, scene.folder / "checkout")
 
-    git(checkout, "init", "--quiet")
-    git(checkout, "add", "--all")
-    git(checkout, "commit", "--quiet", "--message", "Add the tree")
-    subprocess.run(_appending(changed), cwd=checkout, check=True)
+    # git gets the same tree, and a commit that differs from it in the same files. It needs only
+    # the names of the objects, and to write 100,000 of them would take longer than the measure.
+    in_tree = partial(git, scene.workspace, f"--git-dir={scene.folder}/git", "--work-tree=.")
+    in_tree("init", "--quiet")
+    listing = "\n".join(source_paths(FILES))
+    in_tree("update-index", "--add", "--info-only", "--stdin", input=listing)
+    others = "".join(f"100644 {'1' * 40}\t{path}\n" for path in changed)
+    in_tree("update-index", "--index-info", input=others)
+    tree = in_tree("write-tree", "--missing-ok").strip()
+    in_tree("update-ref", "HEAD", in_tree("commit-tree", "-m", "Add the tree", tree).strip())
 
     def status() -> Sampler:
-        ask = partial(git, checkout, "status", "--porcelain")
-        if sorted(line[3:] for line in ask().splitlines()) != changed:
+        ask = partial(in_tree, "status", "--porcelain")
+        if sorted(line[3:] for line in ask().splitlines() if line[:2] != "??") != changed:
             raise ContenderError("it did not list exactly the changed files")
         return timed(ask)
 

@@ -27,7 +27,9 @@ def take(
     if account.pw_uid != os.getuid():
         switch = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
     report: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory(dir=prefix.parent) as folder:
+    (shared := prefix.with_name(f"user-{account.pw_uid}")).mkdir(exist_ok=True)
+    os.chown(shared, account.pw_uid, -1)
+    with tempfile.TemporaryDirectory(dir=shared) as folder:
         os.chown(folder, account.pw_uid, -1)
         with subprocess.Popen(
             [prefix / "bin/python", "-m", "benchmarks.worker", name, str(rounds)],

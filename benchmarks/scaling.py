@@ -1,20 +1,19 @@
 """The contenders in the measures of how a launch grows with its policy and its checkout."""
 
 import os
-import subprocess
 from functools import partial
 from pathlib import Path
 
 from benchmarks import launchers
 from benchmarks.enforcement import Probe
 from benchmarks.rounds import Contender
-from benchmarks.scene import Scene, git, plant_files
+from benchmarks.scene import Scene, git, plant_files, source_paths
 
 CHECKOUT_FILES = 20_000
 
 
 def agent(scene: Scene) -> dict[str, Contender]:
-    plant_files(scene.workspace, CHECKOUT_FILES)
+    plant_files(scene.workspace, source_paths(CHECKOUT_FILES))
     git(scene.workspace, "init", "--quiet")
     git(scene.workspace, "add", "--all")
     git(scene.workspace, "commit", "--quiet", "--message", "Add the tree")
@@ -104,6 +103,5 @@ def _add_submodules(workspace: Path, count: int) -> Path:
         listing += f'[submodule "{name}"]\n\tpath = {name}\n\turl = https://example.org/{name}\n'
         gitlinks += f"160000 {'1' * 40}\t{name}\n"
     (workspace / ".gitmodules").write_text(listing)
-    command = ["git", "update-index", "--index-info"]
-    subprocess.run(command, input=gitlinks, text=True, cwd=workspace, check=True)
+    git(workspace, "update-index", "--index-info", input=gitlinks)
     return folder

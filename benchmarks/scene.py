@@ -25,32 +25,36 @@ def timing(command: list[str]) -> Callable[[Launcher], Sampler]:
     return lambda launcher: timed(lambda: succeed(launcher, command))
 
 
-def plant_files(root: Path, count: int) -> list[str]:
-    """Fill a folder with small source files, three folders deep, and return their paths in it."""
-    paths = []
-    for number in range(count):
-        if number % _FILES_PER_FOLDER == 0:
-            folder = f"package{number // 10_000}/part{number // 500}/folder{number}"
-            os.makedirs(root / folder)
-        paths.append(f"{folder}/module_{number}.py")
-        with open(f"{root}/{paths[-1]}", "wb", buffering=0) as file:
+def source_paths(count: int) -> list[str]:
+    """Return the paths of a tree of source files, three folders deep."""
+    return [
+        f"package{each // 10_000}/part{each // 500}/folder{each // _FILES_PER_FOLDER}/m{each}.py"
+        for each in range(count)
+    ]
+
+
+def plant_files(root: Path, paths: list[str]) -> None:
+    for folder in {os.path.dirname(path) for path in paths}:
+        os.makedirs(root / folder, exist_ok=True)
+    for number, path in enumerate(paths):
+        with open(f"{root}/{path}", "wb", buffering=0) as file:
             file.write(b"number = %d\n" % number)
-    return paths
 
 
-def git(checkout: Path, *words: str) -> str:
+def git(checkout: Path, *words: str, input: str = "") -> str:
     settings = (
         *("user.name=benchmark", "user.email=benchmark@example.org", "gc.auto=0"),
         "core.bigFileThreshold=1",  # so that `add` writes one pack, and no loose objects
     )
     options = [word for setting in settings for word in ("-c", setting)]
-    return subprocess.check_output(["git", *options, *words], cwd=checkout, text=True)
+    return subprocess.check_output(["git", *options, *words], cwd=checkout, input=input, text=True)
 
 
 class Scene(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder = folder
+        self.shared = folder.parent  # which lasts from one measure to the next
         self.workspace = self.new_workspace("workspace")
         self.server = self._start_server()
         self.other_server = self._start_server()
