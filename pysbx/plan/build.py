@@ -7,7 +7,7 @@ from pysbx._errors import ProfileError
 from pysbx._typing import NamedTuple
 from pysbx.plan import landlock
 from pysbx.plan.backends import FOR_UNRESTRICTED_FILES, Backend
-from pysbx.plan.environment import EnvironmentPlan, plan_environment
+from pysbx.plan.environment import GIT_IGNORE, EnvironmentPlan, plan_environment
 from pysbx.plan.files.build import plan_files
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.host import Host
@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     directory: str  # where a command starts, unless it names a place
     connector_grants: tuple[str, ...] = ()  # the granted sockets, if Landlock cannot grant them
     git: GitCopy | NoGitCopy | None = None  # for --git-write, unless git needs nothing
+    git_ignore: bytes = b""  # what stands in for the user's ignore file, if anything must
 
     @property
     def own_network(self) -> bool:
@@ -52,6 +53,8 @@ class Plan(NamedTuple):
         if self.profile.fake_root and self.profile.view.rootfs:
             # apt downloads as another user, and stops when it finds that it has not become one.
             substitutes[APT_CONFIG] = b'APT::Sandbox::User "root";\n'
+        if self.git_ignore:
+            substitutes[GIT_IGNORE] = self.git_ignore
         return substitutes
 
     @property
@@ -90,6 +93,11 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
     environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
     network = plan_network(profile.network, environ, is_readable, files)
     own_tasks = 2 if filter_mode and filter_mode.connector else 1  # stage two and its thread
+    git_ignore = b""
+    if backend.has_view and any(entry.shown is not None for _, entry in files.changes):
+        from pysbx.plan.files.git.ignoring import ignore_file
+
+        git_ignore = ignore_file(profile.workspace, files.host)
     plan = Plan(
         profile,
         host,
@@ -98,10 +106,11 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         ruleset,
         filter_mode,
         network,
-        plan_environment(profile, network, files),
+        plan_environment(profile, network, files, bool(git_ignore)),
         plan_limits(profile.limits, host.real_root, backend.has_view, own_tasks),
         starting_directory(files, files.workspace),
         connector_grants,
+        git_ignore=git_ignore,
     )
     if profile.git_write:
         from pysbx.plan.files.git.writing import plan_git_write

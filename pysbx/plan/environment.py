@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Variables = dict[bytes, bytes]
 
+GIT_IGNORE = "/dev/.gitignore"
+
 
 class EnvironmentPlan(NamedTuple):
     inherit: bool
@@ -56,23 +58,25 @@ class EnvironmentPlan(NamedTuple):
         return variables
 
 
-def plan_environment(profile: Profile, network: NetworkPlan, policy: FilePolicy) -> EnvironmentPlan:
+def plan_environment(
+    profile: Profile, network: NetworkPlan, policy: FilePolicy, hides_from_git: bool = False
+) -> EnvironmentPlan:
     wanted = profile.environment
     append = dict(network.append_env)
     if options := java_options(profile.limits):
         append["JAVA_TOOL_OPTIONS"] = f"{append.get('JAVA_TOOL_OPTIONS', '')} {options}".lstrip()
     assign = {name: value for name, value in wanted.set if name not in network.unset_env}
-    if profile.is_agent:
+    if hides_from_git:
+        append["GIT_CONFIG_PARAMETERS"] = f"'core.excludesfile={GIT_IGNORE}'"
+    # A layer is another file system, at whose edge git would stop looking for the repository.
+    if profile.view.has_layers and not os.path.exists(f"{profile.workspace}/.git/HEAD"):
+        assign.setdefault("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")
+    if profile.is_agent and not profile.view.rootfs:
         from pysbx.profile import home
 
-        caches = os.path.realpath(
-            os.environ.get("XDG_CACHE_HOME") or f"{home.home_folder()}/.cache"
-        )
-        if policy.access(caches) != "write" and not profile.view.rootfs:
-            moved = {name: f"{home.CACHES}/{part}" for name, part in home.CACHE_VARIABLES.items()}
-            assign = moved | assign
-            for name, value in home.MAVEN_CACHE.items():
-                append[name] = f"{append.get(name, '')} {value}".lstrip()
+        if policy.access(home.cache_folder()) != "write":
+            assign = home.moved_caches() | assign
+            append["MAVEN_OPTS"] = f"{append.get('MAVEN_OPTS', '')} {home.MAVEN_CACHE}".lstrip()
     return EnvironmentPlan(
         not wanted.clear,
         tuple(tuple(map(os.fsencode, patterns)) for patterns in wanted.only),

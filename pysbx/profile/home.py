@@ -25,13 +25,21 @@ CACHE_VARIABLES = {
     "CCACHE_DIR": "ccache",
     "GRADLE_USER_HOME": "gradle",
 }
-MAVEN_CACHE = {"MAVEN_OPTS": f"-Dmaven.repo.local={CACHES}/maven"}
+MAVEN_CACHE = f"-Dmaven.repo.local={CACHES}/maven"
 
 _SETTINGS_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "RUSTUP_HOME", "PNPM_HOME")
 
 
 def home_folder() -> str:
     return os.path.realpath(os.path.join("/", os.path.expanduser("~")))
+
+
+def cache_folder() -> str:
+    return os.path.realpath(os.environ.get("XDG_CACHE_HOME") or f"{home_folder()}/.cache")
+
+
+def moved_caches() -> dict[str, str]:
+    return {name: f"{CACHES}/{part}" for name, part in CACHE_VARIABLES.items()}
 
 
 def folders_to_layer(view: PrivateView, rules: list[Rule], workspace: str) -> tuple[str, ...]:

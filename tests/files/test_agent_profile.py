@@ -137,3 +137,16 @@ def test_from_the_home_folder_there_is_a_warning_and_under_agent_a_protection(sb
     assert sbx.attempt(writes, cwd=sbx.home) == ["ok"] * 3
     assert sbx.attempt(writes, *AGENT, cwd=sbx.home) == ["EROFS", "EROFS", "ok"]
     assert ".zshrc has appeared" in sbx.sh("echo a > .zshrc", *AGENT, cwd=sbx.home).stderr
+
+
+def test_a_repository_in_the_home_folder_is_found_and_no_commit_vanishes_into_the_layer(user_sbx):
+    sbx = user_sbx
+    top = sbx.write(sbx.home / "top/sub/file").parent.parent
+    script = f"git init -q; git add .; git commit -qm one; git worktree add -q {sbx.outside}/linked"
+    sbx.host("sh", "-ec", script, cwd=top, check=True)
+    commit = "git commit -q --allow-empty -m two"
+    for folder in (top / "sub", sbx.outside / "linked"):
+        assert "Read-only" in sbx.sh(commit, *AGENT, "--no-git-write", cwd=folder).stderr
+        sbx.sh(commit, *AGENT, cwd=folder, check=True)
+        assert sbx.git("log", "--format=%s", cwd=folder).stdout == "two\none\n"
+    assert sbx.attempt("open('../other', 'w')", *AGENT, cwd=top / "sub") == "EROFS"

@@ -124,12 +124,23 @@ def test_git_sees_no_tracked_file_as_emptied_and_templates_stay_readable(user_sb
     sbx.write("web/.env.skipped", SECRET)
     sbx.write(".env", SECRET)
     options = ("--hide-secrets", "-w", ".git")
-    assert sbx.sh("git status --short", *options).stdout == "?? .env\n"
+    assert sbx.sh("git status --short", *options).stdout == ""
     assert search(sbx, "setting", *options) == {*tracked[:3], "venv/.env/pyvenv.cfg"}
 
     sbx.write("web/.env.edited", SECRET)
-    sbx.sh("git add .env; git commit -qam two; git commit -qm two", *options)
+    sbx.sh("git add -f .env; git commit -qam two; git commit -qm two", *options)
     assert sbx.git("show", "HEAD:web/.env.edited").stdout == "A=setting\n"
     # Having made git track it, a command still cannot read it.
     reads = [f"assert not open({name!r}).read()" for name in (".env", *tracked[:1:-1])]
     assert sbx.attempt(reads, *options) == ["ok", "ok", "EACCES"]
+
+
+def test_git_adds_no_hidden_file_as_empty_and_still_ignores_what_the_user_does(user_sbx):
+    sbx = user_sbx
+    sbx.git("init", "-q")
+    sbx.write(sbx.home / ".config/git/ignore", "*.swp")
+    for name in (".env", "a [b]/.env.local", "code.py", "code.swp"):
+        sbx.write(name, SECRET)
+    script = "git add -A && git ls-files"
+    assert sbx.sh(script, "-p", "agent").stdout == "code.py\n"
+    assert sbx.sh(script, "-w", ".git").stdout == ".env\na [b]/.env.local\ncode.py\n"

@@ -122,7 +122,9 @@ def test_what_is_absent_here_is_skipped_with_a_note(load, workspace):
 )
 def test_the_environment(load, monkeypatch, policy, names):
     profile = load(f"[shell_environment_policy]\n{policy}")
-    plan = plan_environment(profile, NetworkPlan((), (), {}, (), {}), plan_files(profile, has_view=True))
+    plan = plan_environment(
+        profile, NetworkPlan((), (), {}, (), {}), plan_files(profile, has_view=True)
+    )
     for name in ("MY_KEY", "aws_a", "[A]"):
         monkeypatch.setenv(name, "set after the profile was read")
     watched = {"HOME", "MY_KEY", "aws_a", "[A]", "AWS_B", "B", "C"}

@@ -6,6 +6,8 @@ from pysbx import _native
 from pysbx._errors import ProfileError
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files import own_files, protections
+from pysbx.plan.files.git import layout
+from pysbx.plan.files.git.reading import real_path
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy, OpenPolicy
 from pysbx.plan.files.rules import PolicyBuilder
 from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
@@ -44,6 +46,8 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             _grant_what_any_program_needs(policy)
         for rule in profile.protected:
             builder.protect(rule.path, rule.origin, "rule")
+        if profile.view.home_layers:
+            _keep_repository_out_of_layers(builder)
         repositories = _scan_and_hide(builder) if profile.hide_secrets or profile.is_agent else []
         _show_what_the_network_needs(builder)
         if profile.protect_metadata:
@@ -64,6 +68,22 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
     return policy
+
+
+def _keep_repository_out_of_layers(builder: PolicyBuilder) -> None:
+    """Make the parts of the workspace's repository that lie in the private home read-only.
+
+    Otherwise a commit, or a switch of branches from a subfolder, would seem to work and be lost.
+    """
+    workspace, layers = builder.profile.workspace, builder.profile.view.home_layers
+    folders = (workspace, *layout.folders_above(workspace))
+    checkout = next((each for each in folders if os.path.exists(f"{each}/.git")), None)
+    for path in (
+        (checkout, layout.common_folder(layout.git_folder_of(checkout))) if checkout else ()
+    ):
+        real = real_path(path)
+        if real not in layers and builder.policy.deciding(real)[0] in layers:
+            builder.protect(real, "it is part of the workspace's repository", "metadata")
 
 
 def _scan_and_hide(builder: PolicyBuilder) -> list[str]:
