@@ -12,6 +12,7 @@ PYTHONS := .tools/pythons/.created
 CODEX := .tools/npm/node_modules/.bin/codex
 SRT := .tools/npm/node_modules/.bin/srt
 OLD_BWRAP := .tools/old-bwrap/usr/bin/bwrap
+EVERYDAY := .tools/everyday/.fetched
 WHEELHOUSE := .tools/wheels/.downloaded
 
 # PACKAGE:COMMAND is satisfied by that command from any source.
@@ -22,9 +23,13 @@ TEST_PACKAGES := clang libclang-rt-dev curl git iproute2 less openssl procps rip
 CROSS_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
 KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
 	$(if $(filter aarch64,$(KERNELS)),qemu-system-arm)
+EVERYDAY_PACKAGES := ccache chromium cmake golang-go python3-pip redis-server maven junit5 \
+	libmaven-compiler-plugin-java libmaven-resources-plugin-java
+EVERYDAY_SLICE := uv-run npm pnpm vite-build vitest git-status git-rebase git-worktree
 
 .PHONY: build test test-pure integrations kernels fuzz cpython bench lint format wheel tools clean
 .PHONY: build-packages test-packages cross-packages kernel-packages
+.PHONY: everyday everyday-slice
 .NOTPARALLEL:
 
 build: $(PRODUCT)
@@ -50,6 +55,14 @@ fuzz: build $(VENV) test-packages
 cpython: build $(VENV) test-packages
 	@bash .ci/install-packages lib$(notdir $(realpath /usr/bin/python3))-testsuite
 	$(BIN)/python -m pytest -n $(JOBS) -rA tests/cpython/test_regression_suite.py
+
+everyday: build $(VENV) $(CODEX) $(SRT) $(OLD_BWRAP) $(addprefix $(EVERYDAY)-,uv node python rust)
+	@bash .ci/install-packages $(EVERYDAY_PACKAGES)
+	$(BIN)/python -m pytest tests/everyday $(PYTEST_ARGS)
+
+everyday-slice: build $(VENV) $(addprefix $(EVERYDAY)-,uv node)
+	$(BIN)/python -m pytest tests/everyday/test_jobs.py --jobs '$(EVERYDAY_SLICE)' \
+		-k 'not peer and not abi6' $(PYTEST_ARGS)
 
 bench: build $(VENV)
 	$(BIN)/python -m benchmarks
@@ -110,6 +123,10 @@ $(CODEX): | test-packages
 
 $(SRT): | $(CODEX)
 	npm install --no-audit --no-fund --prefix .tools/npm @anthropic-ai/sandbox-runtime@0.0.78
+
+$(EVERYDAY)-%: .ci/fetch-everyday | $(VENV) test-packages
+	bash .ci/fetch-everyday $(BIN)/python $(@D) $*
+	touch $@
 
 $(OLD_BWRAP):
 	bash .ci/fetch-old-bwrap .tools/old-bwrap
