@@ -45,8 +45,8 @@ def warm(workspace: Path, **policy: Unpack[PolicyKeywords]) -> Launcher:
     return lambda command: live.run(command).returncode
 
 
-def command_line(workspace: Path) -> Launcher:
-    return _program(workspace, PREFIX / "bin/pysbx", "run", "--")
+def command_line(workspace: Path, options: Sequence[str] = ()) -> Launcher:
+    return _program(workspace, PREFIX / "bin/pysbx", "run", *options, "--")
 
 
 def bare_bwrap(workspace: Path, protected: Sequence[str] = PROTECTED_NAMES) -> Launcher:

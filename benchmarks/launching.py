@@ -2,10 +2,13 @@
 
 import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from benchmarks import floors, launchers
 from benchmarks.enforcement import Launcher, Probe, unsandboxed
@@ -28,14 +31,28 @@ def launch(scene: Scene) -> dict[str, Contender]:
 
 
 def command_line(scene: Scene) -> dict[str, Contender]:
-    def python(code: str) -> Contender:
-        return lambda: timing([sys.executable, "-c", code])(unsandboxed(scene.workspace))
+    def run(*options: str) -> Callable[[Path], Launcher]:
+        return partial(launchers.command_line, options=options)
 
+    def python(code: str) -> Contender:
+        words = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]
+        return lambda: timing(words)(unsandboxed(scene.workspace))
+
+    stop = [launchers.PREFIX / "bin/pysbx", "session", "stop", "bench"]
+    scene.callback(lambda: subprocess.run(stop, stderr=subprocess.DEVNULL))
     return {
-        "pysbx run": scene.checked(launchers.command_line),
+        "pysbx run": scene.checked(run()),
+        "with --allow-domain": scene.checked(
+            run("--allow-domain", scene.server), probes=scene.domain_rules
+        ),
+        "with -p agent": scene.checked(run("-p", "agent"), workspace=scene.new_workspace("agent")),
+        # Apart, so that its placeholders do not spare the others their own.
+        "with --session": scene.checked(
+            run("--session", "bench"), workspace=scene.new_workspace("session")
+        ),
         "codex sandbox": scene.checked(launchers.codex_sandbox),
-        "an empty Python": python(""),
-        "floor: Python with argparse": python("import argparse"),
+        "floor: an empty Python": python(""),
+        "floor: with the standard modules": python("import _cffi_backend, contextlib, re, shlex"),
     }
 
 

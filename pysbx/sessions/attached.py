@@ -14,8 +14,8 @@ from pysbx._version import __version__
 from pysbx.launch.channel import Channel
 from pysbx.launch.pool import Pool
 from pysbx.report.layers import word_layers
-from pysbx.sessions import wire
 from pysbx.sessions.client import Client, connect
+from pysbx.sessions.frozen import thaw
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -76,7 +76,7 @@ class AttachedSession(Session):
                     f"the session {client.name} was started by pysbx {version}.",
                     fix=f"end it with `pysbx session stop {client.name}`",
                 )
-            self.spec = wire.thaw(os.pread(spec_fd, os.fstat(spec_fd).st_size, 0))
+            self.spec = thaw(os.pread(spec_fd, os.fstat(spec_fd).st_size, 0))
         except BaseException:
             self.channel.close()
             raise

@@ -1,5 +1,6 @@
 """The process that owns a session of the command line's."""
 
+import _socket
 import marshal
 import os
 import signal
@@ -11,6 +12,7 @@ from pysbx.launch.choice import open_session
 from pysbx.launch.pool import Pool
 from pysbx.profile import domains  # noqa: F401  # for allow_domain, as nothing is imported later
 from pysbx.sessions import wire
+from pysbx.sessions.frozen import thaw
 from pysbx.sessions.registry import NameTakenError
 from pysbx.sessions.server import Server
 
@@ -18,12 +20,14 @@ IDLE_VARIABLE = "PYSBX_SESSION_IDLE_SECONDS"
 _DEFAULT_IDLE_SECONDS = "3600"
 
 
-def main(name: str) -> None:
+def main(name: str, deputies: _socket.socket) -> None:
     """Read a profile from stdin, write an error or None to stdout, and serve."""
     server, failure = None, None
     try:
-        profile, idle_seconds = wire.thaw(sys.stdin.buffer.read()), _idle_seconds()
+        profile, idle_seconds = thaw(sys.stdin.buffer.read()), _idle_seconds()
         server = Server(name, lambda: Pool(open_session(profile, warm=True), keeps_idle=False))
+        deputies.setblocking(False)
+        server.deputies = deputies
     except NameTakenError:
         pass  # another call was first, and ours will join its session
     except SandboxError as error:

@@ -1,20 +1,24 @@
 """`pysbx run --session`: stand in for a command of a session, which is started on first use."""
 
+import _socket
 import marshal
+import os
+import signal
 import sys
 
-from pysbx._errors import DigestError, ProfileError, SandboxError
+from pysbx._errors import DigestError, ProfileError, SandboxError, sandbox_ended
 from pysbx._typing import Any
 from pysbx.launch.execution import Execution
 from pysbx.profile.model import Profile
 from pysbx.relay.foreground import Foreground
 from pysbx.relay.tap import PipeTap
-from pysbx.sessions import wire
+from pysbx.sessions import shortcut, wire
 from pysbx.sessions.attached import AttachedPool, join
+from pysbx.sessions.frozen import freeze
 
 _OWNER = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from pysbx.sessions.daemon import main; main(sys.argv[1])"
+    "from pysbx._startup import load; load('pysbx.cli.deputy').own(sys.argv[1])"
 )
 # These say where a policy was read from, or what this host has made of it, and not what it is.
 _CIRCUMSTANCES = {
@@ -24,6 +28,28 @@ _CIRCUMSTANCES = {
 }
 
 
+class Caller:
+    """The process that this one is a deputy of."""
+
+    has_handed_over = False
+
+    def __init__(self, line: _socket.socket) -> None:
+        self._line = line
+
+    def take_over(self) -> None:
+        """Wait until it passes its signals on. From then on it will not make the call itself."""
+        self._ask(shortcut.READY, os.getpid())
+        self.has_handed_over = True
+
+    def stop(self, number: int) -> None:
+        """Have it stop as if by this signal, and wait until it has been continued."""
+        self._ask(shortcut.STOP, number)
+
+    def _ask(self, word: str, number: int) -> None:
+        wire.send(self._line, (word, number))
+        wire.receive(self._line)
+
+
 class SessionForeground(Foreground):
     """A process that the command leaves running must not keep the caller's pipes open.
 
@@ -31,13 +57,32 @@ class SessionForeground(Foreground):
     """
 
     taps_stdout = True
+    caller: Caller | None = None  # set in a deputy
 
     def __init__(self, name: str, profile: Profile) -> None:
         self._name = name
         super().__init__(profile, tap=True)
 
+    def run(
+        self, arguments: list[str], directory: str | None = None, timeout: float | None = None
+    ) -> None:
+        if self.caller:
+            self.caller.take_over()
+        super().run(arguments, directory, timeout)
+
+    def _pass_on(self, execution: Execution, number: int) -> None:
+        if self.caller and number == signal.SIGTSTP:
+            execution.signal(signal.SIGSTOP, whole_group=True)
+            self.caller.stop(number)
+            execution.signal(signal.SIGCONT, whole_group=True)
+        else:
+            super()._pass_on(execution, number)
+
     def _new_execution(self, profile: Profile, files: list[int], pty: bool) -> Execution:
-        self._pool = _join_or_start(self._name, profile)
+        pool = join(self._name) if self.caller else _join_or_start(self._name, profile)
+        if not pool:
+            raise sandbox_ended()
+        self._pool = pool
         if differences := _differences(self._pool.session.plan.profile, profile):
             raise ProfileError(
                 f"the session {self._name} is running with another policy, which differs in "
@@ -73,7 +118,7 @@ def _start_owner(name: str, profile: Profile) -> None:
         start_new_session=True,
     )
     with owner.stdin:
-        owner.stdin.write(wire.freeze(profile))
+        owner.stdin.write(freeze(profile))
     with owner.stdout:
         answer = owner.stdout.read()
     owner.returncode = 0  # it is meant to outlive us

@@ -23,6 +23,7 @@ from pysbx.launch.blocking import poll
 from pysbx.launch.job import MAX_DENIALS
 from pysbx.launch.pool import Pool
 from pysbx.sessions import wire
+from pysbx.sessions.frozen import freeze
 from pysbx.sessions.peers import is_our_equal
 from pysbx.sessions.registry import Claim
 
@@ -38,6 +39,8 @@ class _Client:
 
 class Server:
     """It claims the name and then starts the sandbox, which ends when the serving does."""
+
+    deputies: _socket.socket | None = None  # where they wait for calls
 
     def __init__(self, name: str, open_pool: Callable[[], Pool]) -> None:
         self._clients: dict[int, _Client] = {}
@@ -61,7 +64,7 @@ class Server:
                 return fd
 
             self._secret_fd = kept(memory_file(self._proof + self._secret))
-            self._spec_fd = kept(memory_file(wire.freeze(session.spec)))
+            self._spec_fd = kept(memory_file(freeze(session.spec)))
             self._channel = kept(os.dup(session.channel.fileno()))
             self._stop_flag = kept(new_flag())
             self._owned = owned.pop_all()
@@ -137,7 +140,10 @@ class Server:
         try:
             if client.knows_secret:
                 request, fds = wire.receive(client.connection)
-                self._pipes.update(fds)
+                if request == ("delegate",):
+                    self._delegate(fds)
+                else:
+                    self._pipes.update(fds)
                 self._answer(client, request)
             elif hmac.compare_digest(client.connection.recv(_CHUNK), self._secret):
                 client.knows_secret = True
@@ -148,6 +154,14 @@ class Server:
             client.connection.close()
         if client.is_attached:
             self._last_used = time.monotonic()
+
+    def _delegate(self, fds: list[int]) -> None:
+        """Pass a caller's line on to a deputy. If there is none, the caller finds it closed."""
+        with suppress(OSError):
+            if self.deputies and len(fds) == 1:
+                wire.send(self.deputies, None, fds)
+        for fd in fds:
+            os.close(fd)
 
     def _answer(self, client: _Client, request: object) -> None:
         fds = []

@@ -5,21 +5,15 @@ secret, and the client answers with the second. So each shows that it can read t
 From then on a request is a word and its arguments, and an answer is an error or None, and a value.
 """
 
-import _pickle  # `pickle` adds only a slower copy, and imports
 import _socket
-import io
 import marshal
 import os
 import struct
 from collections.abc import Sequence
-from types import MappingProxyType
 
 from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
 from pysbx._native.calls import memory_file
 from pysbx._typing import Any
-from pysbx.plan import backends
-from pysbx.plan.network.model import ProxyPlan
-from pysbx.profile.model import Network
 
 FORMAT = 1
 SECRET_BYTES = 32
@@ -27,12 +21,8 @@ HELLO = struct.Struct(f"2i{SECRET_BYTES}s")  # FORMAT, the descriptor or -1, and
 
 _MAX_PACKET = 2**14
 _IN_A_FILE = b"\0"  # in place of a longer packet, which is then the last descriptor
-_MAX_DESCRIPTORS = 3
-_OLDEST_PYTHONS_MARSHAL, _PICKLE_PROTOCOL = 4, 5
-_PLAIN_DATA = ("pysbx.paths.", "pysbx.profile.", "pysbx.plan.", __name__)
-_BACKENDS = {
-    each.name: each for each in vars(backends).values() if isinstance(each, backends.Backend)
-}
+_MAX_DESCRIPTORS = 6
+_OLDEST_PYTHONS_MARSHAL = 4
 
 PackedError = tuple[str, str, str, tuple[str, ...]]
 
@@ -91,50 +81,3 @@ def unreadable() -> SandboxError:
         "the session sent something that this pysbx cannot read.",
         fix="stop it with the pysbx that started it",
     )
-
-
-def freeze(value: object) -> bytes:
-    """Return a profile or a launch's spec as bytes, without its `on_connect`."""
-    file = io.BytesIO()
-    _Pickler(file, _PICKLE_PROTOCOL).dump(value)
-    return file.getvalue()
-
-
-def thaw(frozen: bytes) -> Any:
-    try:
-        return _Unpickler(io.BytesIO(frozen)).load()
-    except Exception as error:  # as when pysbx was upgraded in place, and a class has changed
-        raise unreadable() from error
-
-
-class _Pickler(_pickle.Pickler):
-    def reducer_override(self, value: object) -> Any:
-        if isinstance(value, MappingProxyType):
-            return _read_only, (dict(value),)
-        if isinstance(value, backends.Backend):
-            return _backend, (value.name,)
-        if isinstance(value, Network | ProxyPlan) and value.on_connect:
-            return type(value), tuple(value._replace(on_connect=_asks_the_owner))
-        return NotImplemented
-
-
-class _Unpickler(_pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> object:
-        found = super().find_class(module, name) if module.startswith(_PLAIN_DATA) else None
-        is_data = isinstance(found, type) and found.__module__ == module != __name__
-        if not (is_data or found in (_read_only, _backend, _asks_the_owner)):
-            raise _pickle.UnpicklingError(f"{module}.{name} is no part of a plan")
-        return found
-
-
-def _read_only(mapping: dict[object, object]) -> object:
-    return MappingProxyType(mapping)
-
-
-def _backend(name: str) -> backends.Backend:
-    return _BACKENDS[name]
-
-
-def _asks_the_owner(host: str, port: int) -> bool:
-    """Stands for `on_connect` in a copy of a profile. Only the owner's proxy calls the real one."""
-    return False

@@ -244,11 +244,11 @@ def test_alerts_of_any_size_reach_a_client(user):
     assert done.stdout == "True\n"
 
 
-def test_a_call_in_a_session_imports_little_and_nothing_once_it_has_started(user):
+def test_a_call_that_makes_itself_imports_little_and_nothing_once_it_has_started(user):
     user.sh("true", *DEV, check=True)
-    _, imported, after = watch_imports(user, *DEV)
+    _, imported, after = watch_imports(user, *DEV, "--report", "report")
     assert "pysbx.sessions.attached" in imported
-    assert not imported & {"subprocess", "socket", "threading", "typing", "json", "pickle"}
+    assert not imported & {"subprocess", "socket", "threading", "typing", "pickle"}
     assert after == set()
 
 

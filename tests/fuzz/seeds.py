@@ -5,7 +5,7 @@ import marshal
 
 from pysbx.profile.model import Network, Rule
 from pysbx.profile.options import BY_KEY
-from pysbx.sessions.wire import freeze
+from pysbx.sessions.frozen import freeze
 
 
 def _codex(*paths):

@@ -19,6 +19,7 @@ from pysbx.profile.load import load_profile
 
 with atheris.instrument_imports(include=["pysbx.sessions"]):
     from pysbx.sessions import client, server, wire
+    from pysbx.sessions.frozen import thaw
 
 # A length field must not be believed at the cost of the host's memory.
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
@@ -83,7 +84,7 @@ def to_a_client(packet):
 def as_a_plan(frozen):
     loaded = set(sys.modules)
     with suppress(SandboxError):
-        wire.thaw(frozen)
+        thaw(frozen)
     plain = ("pysbx.plan", "pysbx.profile", "pysbx.paths", "pysbx._native")
     assert all(name.startswith(plain) for name in set(sys.modules) - loaded if "pysbx" in name)
 
