@@ -40,9 +40,15 @@ class Habit:
 
     def __init__(self) -> None:
         self.guess: _Guess | None = None
+        self._last: _Guess | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Habit, ()  # it says nothing of the host that a pickle goes to
+
+    def note(self, planned: _Guess | None) -> None:
+        """A wrong guess costs a whole bwrap, so after a change there is none until it has held."""
+        self.guess = planned if self._last in (None, planned) else None
+        self._last = planned
 
     def head_start(self, needs: Needs, streams: Sequence[int]) -> "HeadStart":
         return HeadStart(self, needs, streams)
@@ -63,7 +69,7 @@ class HeadStart:
 
     def take(self, spec: LaunchSpec) -> StageOne | None:
         """Return the waiting sandbox if it is the one that `spec` describes, or else end it."""
-        self._habit.guess = planned = _guess_from(spec)
+        self._habit.note(planned := _guess_from(spec))
         if self._waiting and self._guess == planned and self._has_sources_of(spec):
             taken, self._waiting = self._waiting, None
             return taken

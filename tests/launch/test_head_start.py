@@ -93,3 +93,10 @@ def test_a_system_bwrap_starts_early_only_if_it_is_unchanged(user_sbx, between, 
 def test_a_pickle_takes_no_guess_along(user_sbx):
     found = second_run(user_sbx, "echo ran", second="pickle.loads(pickle.dumps(box))")
     assert found == ("plan bwrap", "ran\n")
+
+
+@pytest.mark.parametrize(("runs", "steps"), [(1, "plan bwrap"), (2, "bwrap plan")])
+def test_after_a_wrong_guess_there_is_none_until_two_launches_agree(user_sbx, runs, steps):
+    later = f"[box.run(['true'], capture_output=True) for _ in range({runs})] and box"
+    found = second_run(user_sbx, "echo ran", "mkdir ../out/new", second=later, write="../out/new")
+    assert found == (steps, "ran\n")
