@@ -38,7 +38,7 @@ def command_line(scene: Scene) -> dict[str, Contender]:
         words = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]
         return lambda: timing(words)(unsandboxed(scene.workspace))
 
-    stop = [launchers.PREFIX / "bin/pysbx", "session", "stop", "bench"]
+    stop = [f"{launchers.PREFIX}/bin/pysbx", "session", "stop", "bench"]
     scene.callback(lambda: subprocess.run(stop, stderr=subprocess.DEVNULL))
     return {
         "pysbx run": scene.checked(run()),

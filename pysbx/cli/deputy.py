@@ -18,8 +18,10 @@ from pysbx import _native, _startup
 from pysbx.cli import main
 from pysbx.cli.parser import parse
 from pysbx.launch.channel import socket_pair
+from pysbx.profile.load import load_profile
 from pysbx.relay.signals import PASSED_ON
 from pysbx.sessions import daemon, shortcut, wire
+from pysbx.sessions.attached import AttachedPool, join
 from pysbx.sessions.foreground import Caller, SessionForeground
 
 # A deputy can import nothing, since commands have run by then. These cover what a call loads late.
@@ -73,17 +75,31 @@ def _keep_one_waiting(name: str, calls: _socket.socket) -> None:
         reader, writer = os.pipe()
         if os.fork() == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _rehearse()
+            pool = _join_ahead(name)  # the first one may be too early for that
             _, (line,) = wire.receive(calls)
             os.write(writer, b".")
             calls.close()
-            _serve(name, _socket.socket(fileno=line))
+            _serve(name, _socket.socket(fileno=line), pool or _join_ahead(name))
         os.close(writer)
         if not os.read(reader, 1):
             return
         os.close(reader)
 
 
-def _serve(name: str, line: _socket.socket) -> NoReturn:
+def _rehearse() -> None:
+    """Do the start of a call, so that the kernel copies those pages now and not during one."""
+    parse(["run", "--session", "name", "--", "true"])
+    load_profile("workspace", "/")
+
+
+def _join_ahead(name: str) -> AttachedPool | None:
+    if pool := join(name):
+        pool.stand_by()
+    return pool
+
+
+def _serve(name: str, line: _socket.socket, pool: AttachedPool | None) -> NoReturn:
     (circumstances, raw_words, variables), (*streams, folder, lifeline) = wire.receive(line)
     # When the caller ends, however it does, this pipe closes and SIGIO ends us.
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
@@ -92,7 +108,8 @@ def _serve(name: str, line: _socket.socket) -> NoReturn:
     arguments = parse(words)
     # A report's path may be one of the caller's descriptors, and a dropped profile gets a warning.
     is_plain = arguments.report is None and len(arguments.profiles or ()) < 2
-    if not (is_plain and arguments.session == name and circumstances == shortcut.circumstances()):
+    is_ours = arguments.session == name and circumstances == shortcut.circumstances()
+    if not (pool and is_plain and is_ours):
         os._exit(0)
 
     os.fchdir(folder)
@@ -101,7 +118,7 @@ def _serve(name: str, line: _socket.socket) -> NoReturn:
     for fd, target in zip(streams, shortcut.STREAMS, strict=True):
         os.dup2(fd, target)
         os.close(fd)
-    caller = SessionForeground.caller = Caller(line)
+    caller = SessionForeground.caller = Caller(line, pool)
 
     def call() -> int:
         try:

@@ -8,6 +8,7 @@ import signal
 from contextlib import suppress
 
 from pysbx._errors import SandboxClosedError, SandboxError
+from pysbx._interrupts import interruptibly
 from pysbx._records import Alert, Denial
 from pysbx._typing import TYPE_CHECKING, Any
 from pysbx._version import __version__
@@ -135,6 +136,12 @@ class AttachedPool(Pool):
         self._channels: list[Channel] = []
         super().__init__(session)
 
+    def stand_by(self) -> None:
+        """Wait for a caller without keeping the session alive, or using up its processes."""
+        self.session.client.ask("deputy")
+        if self.session.plan.profile.limits.max_processes:
+            self._dismiss_idle()
+
     def close(self) -> None:
         super().close()
         for channel in self._channels if self.session.owner == os.getpid() else ():
@@ -150,7 +157,7 @@ class AttachedPool(Pool):
 
 def join(name: str) -> AttachedPool | None:
     """Return the keepers of a session, or None if that is not running."""
-    if not (client := connect(name)):
+    if not (client := connect(name, interruptibly)):
         return None
     try:
         return AttachedPool(AttachedSession(client))

@@ -3,11 +3,10 @@
 import _socket
 import _thread
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from pysbx._errors import SandboxClosedError, SandboxError, sandbox_ended
-from pysbx._interrupts import interruptibly
 from pysbx._typing import Any
 from pysbx.sessions import registry, wire
 from pysbx.sessions.peers import is_our_equal, peer_of
@@ -46,12 +45,15 @@ class Client:
             self._connection.close()
 
 
-def connect(name: str) -> Client | None:
-    """Return a client of a session, or None if that is not running."""
+def connect(name: str, wait: Callable[..., bytes] = lambda read, size: read(size)) -> Client | None:
+    """Return a client of a session, or None if that is not running.
+
+    `wait` makes the one read that may take long, since the session may still be starting.
+    """
     if not (connection := registry.connect(registry.check_name(name))):
         return None
     try:
-        _prove_ourselves(name, connection)
+        _prove_ourselves(name, connection, wait)
     except BaseException as error:
         connection.close()
         if isinstance(error, ConnectionError):  # it has just ended
@@ -68,12 +70,12 @@ def no_such_session(name: str) -> SandboxClosedError:
     )
 
 
-def _prove_ourselves(name: str, connection: _socket.socket) -> None:
+def _prove_ourselves(name: str, connection: _socket.socket, wait: Callable[..., bytes]) -> None:
     refusal = SandboxError(
         f"the session {name} was started inside another sandbox or container than this process.",
         fix="use it from where it was started, or choose another name",
     )
-    if not (hello := interruptibly(connection.recv, wire.HELLO.size)):
+    if not (hello := wait(connection.recv, wire.HELLO.size)):
         raise ConnectionResetError
     wire_format, number, proof = wire.HELLO.unpack(hello.ljust(wire.HELLO.size))
     if wire_format != wire.FORMAT:

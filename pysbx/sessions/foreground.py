@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-from pysbx._errors import DigestError, ProfileError, SandboxError, sandbox_ended
+from pysbx._errors import DigestError, ProfileError, SandboxError
 from pysbx._typing import Any
 from pysbx.launch.execution import Execution
 from pysbx.profile.model import Profile
@@ -33,8 +33,9 @@ class Caller:
 
     has_handed_over = False
 
-    def __init__(self, line: _socket.socket) -> None:
+    def __init__(self, line: _socket.socket, pool: AttachedPool) -> None:
         self._line = line
+        self.pool = pool
 
     def take_over(self) -> None:
         """Wait until it passes its signals on. From then on it will not make the call itself."""
@@ -79,10 +80,7 @@ class SessionForeground(Foreground):
             super()._pass_on(execution, number)
 
     def _new_execution(self, profile: Profile, files: list[int], pty: bool) -> Execution:
-        pool = join(self._name) if self.caller else _join_or_start(self._name, profile)
-        if not pool:
-            raise sandbox_ended()
-        self._pool = pool
+        self._pool = self.caller.pool if self.caller else _join_or_start(self._name, profile)
         if differences := _differences(self._pool.session.plan.profile, profile):
             raise ProfileError(
                 f"the session {self._name} is running with another policy, which differs in "

@@ -34,6 +34,7 @@ class _Client:
     def __init__(self, connection: _socket.socket) -> None:
         self.connection = connection
         self.knows_secret = self.is_attached = False
+        self.is_deputy = False  # which attaches ahead of time: only its caller uses the session
         self.denials: deque[Denial] = deque(maxlen=MAX_DENIALS)  # that it has not been told of
 
 
@@ -75,13 +76,14 @@ class Server:
         listener = self._claim.listener.fileno()
         try:
             while not self._is_stopping:
-                is_used = any(client.is_attached for client in self._clients.values())
+                users = [client for client in self._clients.values() if not client.is_deputy]
+                is_used = any(client.is_attached for client in users)
                 moment = None if is_used or idle_seconds is None else self._last_used + idle_seconds
                 watched = (listener, self._channel, self._stop_flag, *self._clients, *self._pipes)
                 ready = poll(dict.fromkeys(watched, select.POLLIN), moment)
                 # A client that is still saying hello has come just in time.
                 is_idle = moment and time.monotonic() > moment and listener not in ready
-                if self._channel in ready or (is_idle and not self._clients):
+                if self._channel in ready or (is_idle and not users):
                     break
                 self._last_used += 0.1 if is_idle else 0
                 for fd in ready.keys() & self._pipes:
@@ -141,6 +143,7 @@ class Server:
             if client.knows_secret:
                 request, fds = wire.receive(client.connection)
                 if request == ("delegate",):
+                    client.is_attached = True
                     self._delegate(fds)
                 else:
                     self._pipes.update(fds)
@@ -152,7 +155,7 @@ class Server:
         except OSError:
             del self._clients[fd]
             client.connection.close()
-        if client.is_attached:
+        if client.is_attached and not client.is_deputy:
             self._last_used = time.monotonic()
 
     def _delegate(self, fds: list[int]) -> None:
@@ -179,6 +182,8 @@ class Server:
         match request:
             case ["attach"]:
                 return __version__, bool(gateway), bool(session.cgroup)
+            case ["deputy"]:
+                client.is_deputy = True
             case ["describe"]:
                 workspace = session.plan.profile.workspace
                 return {"pid": session.owner, "workspace": workspace, "started": self._started_at}

@@ -11,11 +11,10 @@ import signal
 from contextlib import suppress
 
 from pysbx._errors import SandboxError
-from pysbx._native.calls import O_PATH
 from pysbx._version import __version__
 from pysbx.relay.signals import OF_JOB_CONTROL, PASSED_ON, stop_self
 from pysbx.sessions import wire
-from pysbx.sessions.client import connect
+from pysbx.sessions.client import Client, connect
 
 # What a deputy says, each time with a number. It waits for an answer to the first two.
 READY = "ready"  # to start the command; with its pid
@@ -37,11 +36,15 @@ def hand_over(words: list[str]) -> None:
     if (name := _session_named_in(words)) is None:
         return
     owned: list[int] = []
+    client = None
     with suppress(OSError, SandboxError):
         # Only the processes of its own session can control a terminal. A closed stream raises.
-        if not any(os.isatty(fd) or not os.get_inheritable(fd) for fd in STREAMS):
-            owned += (os.open(".", O_PATH), *os.pipe())
-            _call(name, words, folder=owned[0], lifeline=owned[1])
+        is_possible = all(os.get_inheritable(fd) and not os.isatty(fd) for fd in STREAMS)
+        if is_possible and (client := connect(name)):  # which also keeps the session from idling
+            owned += (os.open(".", os.O_RDONLY), *os.pipe())
+            _call(client, words, folder=owned[0], lifeline=owned[1])
+    if client:
+        client.close()
     for fd in owned:
         os.close(fd)
 
@@ -56,17 +59,13 @@ def _session_named_in(words: list[str]) -> str | None:
     return None
 
 
-def _call(name: str, words: list[str], folder: int, lifeline: int) -> None:
+def _call(client: Client, words: list[str], folder: int, lifeline: int) -> None:
     line, far_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         try:
             call = circumstances(), [*map(os.fsencode, words)], dict(os.environb)
             wire.send(line, call, [*STREAMS, folder, lifeline])
-            if client := connect(name):
-                try:
-                    client.ask("delegate", fds=[far_end.fileno()])
-                finally:
-                    client.close()
+            client.ask("delegate", fds=[far_end.fileno()])
         finally:
             far_end.close()
         (_, pid), _ = wire.receive(line)

@@ -12,7 +12,6 @@ import struct
 from collections.abc import Sequence
 
 from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
-from pysbx._native.calls import memory_file
 from pysbx._typing import Any
 
 FORMAT = 1
@@ -32,6 +31,8 @@ def send(connection: _socket.socket, message: object, fds: Sequence[int] = ()) -
     if len(packet) <= _MAX_PACKET:
         _send_packet(connection, packet, fds)
         return
+    from pysbx._native.calls import memory_file  # which only the shortcut has not loaded yet
+
     file = memory_file(packet)
     try:
         _send_packet(connection, _IN_A_FILE, [*fds, file])

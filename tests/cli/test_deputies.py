@@ -40,7 +40,7 @@ def test_a_deputy_serves_a_rich_policy_with_each_callers_variables_and_folder(sb
     assert (done.returncode, done.stdout) == (1, "é 100000\n")
     assert "allow it with" in done.stderr
     assert "pysbx.sessions.shortcut" in before
-    assert not (before | after) & {"pysbx.cli.run", "re", "contextlib"}
+    assert not (before | after) & {"pysbx.cli.run", "re", "contextlib", "_pickle"}
 
 
 def test_what_a_deputy_declines_runs_once_all_the_same(sbx):
