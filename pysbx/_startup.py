@@ -146,6 +146,7 @@ _stand_ins = {module: _StandIn(module, names) for module, names in _STAND_INS.it
 _put_off: set[str] = set()
 
 _BUILTINS: dict[str, object] = {}  # those of every module that `load` leads to
+_finished: dict[str, object] = {}
 _PARENT = os.path.dirname(os.path.dirname(__file__))
 _SUFFIX = f".{sys.implementation.cache_tag}.pyc"
 _HEADER_BYTES = 16
@@ -156,6 +157,8 @@ _lock = RLock()  # so that no thread sees a module that another is still running
 def _import(
     name: str, scope: "Any" = None, _: object = None, names: "Sequence[str]" = (), level: int = 0
 ) -> object:
+    if names and name in _finished:
+        return _finished[name]
     if name in _stand_ins and (names or "." not in name):
         if not _STAND_INS[name]:
             _put_off.add(name)
@@ -195,6 +198,8 @@ def _own_module(name: str) -> "ModuleType":
             del sys.modules[name]
             raise
         setattr(parent, leaf, module)
+        if "__path__" not in vars(module):  # a package may be asked for further modules
+            _finished[name] = module
         return module
 
 
