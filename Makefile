@@ -19,7 +19,8 @@ WHEELHOUSE := .tools/wheels/.downloaded
 BUILD_PACKAGES := build-essential python3-dev python3-venv
 TEST_PACKAGES := clang libclang-rt-dev curl git iproute2 less openssl procps ripgrep socat vim zsh \
 	wget musl-tools nodejs:node npm:npm default-jdk-headless:javac postgresql \
-	openssh-client:ssh openssh-server:/usr/sbin/sshd fuse3 bindfs ntfs-3g debootstrap dpkg-dev
+	openssh-client:ssh openssh-server:/usr/sbin/sshd fuse3 bindfs ntfs-3g debootstrap dpkg-dev \
+	bash-completion
 CROSS_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
 KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
 	$(if $(filter aarch64,$(KERNELS)),qemu-system-arm)

@@ -2,7 +2,7 @@
 
 from pysbx._errors import BadValueError
 from pysbx._typing import NamedTuple
-from pysbx.profile.options import BY_TASK, Option, _one_of
+from pysbx.profile.options import BY_TASK, Option, one_of
 
 
 class Command(NamedTuple):
@@ -50,7 +50,7 @@ _POLICY = {
 _OF_RUN = (
     Option("timeout", ("--timeout",), _seconds, "SECONDS", "then send TERM, and KILL 2 s later"),
     option("--report", "FILE", "write the result as JSON"),
-    Option("hints", ("--hints",), _one_of("failure", "always", "never"), "failure|always|never",
+    Option("hints", ("--hints",), one_of("failure", "always", "never"), "failure|always|never",
            "when to say what was blocked (default: failure)"),
     option("--session", "NAME", "run in this warm sandbox, which starts on first use"),
 )

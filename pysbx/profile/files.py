@@ -34,6 +34,13 @@ def profile_folder() -> str:
     return os.path.join(config if config.startswith("/") else _default_config(), "pysbx")
 
 
+def stored_names() -> list[str]:
+    import glob
+
+    files = sorted(glob.glob("*.toml", root_dir=profile_folder()))
+    return [file.removesuffix(".toml") for file in files]
+
+
 def _default_config() -> str:
     return os.path.join("/", os.path.expanduser("~/.config"))
 
@@ -174,12 +181,9 @@ def _locate(name: str, origin: str, named_in: str | None) -> str:
     path = f"{folder}/{name}.toml"
     if os.path.lexists(path):
         return path
-    import glob
-
-    stored = [file.removesuffix(".toml") for file in sorted(glob.glob("*.toml", root_dir=folder))]
     raise ProfileError(
         f"{origin}: {name!r:.100} is neither a built-in profile nor a file in {folder}.",
-        fix=suggestion(name, [*builtin.NAMES, *stored]),
+        fix=suggestion(name, [*builtin.NAMES, *stored_names()]),
     )
 
 

@@ -86,7 +86,7 @@ def _cpus(value: object) -> float:
     raise BadValueError(f"it takes a number of processors, 0.01 or more, not {_shown(value)}")
 
 
-def _one_of(*words: str) -> Callable[[object], str]:
+def one_of(*words: str) -> Callable[[object], str]:
     def check(value: object) -> str:
         word = value.strip() if isinstance(value, str) else _shown(value)
         if word not in words:
@@ -152,7 +152,7 @@ _VIEWS = (
            "be uid 0 inside, with no privilege, or do not"),
 )
 _NETWORK = (
-    Option("network", ("--network",), _one_of("off", "loopback", "proxy", "on"),
+    Option("network", ("--network",), one_of("off", "loopback", "proxy", "on"),
            "off|loopback|proxy|on", "what the command can reach"),
     Option("allow_domains", ("--allow-domain",), _text, "DOMAIN",
            "let a host through the built-in proxy", True),
@@ -188,9 +188,9 @@ _LIMITS = (
 _HOST = (
     Option("allow_ptrace", ("--allow-ptrace",), _switch, None, "let debuggers work"),
     Option("gpu", ("--gpu", "--no-gpu"), _switch, None, "grant this host's GPUs, or do not"),
-    Option("backend", ("--backend",), _one_of("bwrap", "landlock", "auto"), "bwrap|landlock|auto",
+    Option("backend", ("--backend",), one_of("bwrap", "landlock", "auto"), "bwrap|landlock|auto",
            "what enforces the file rules (default: bwrap)"),
-    Option("bwrap", ("--bwrap",), _one_of("auto", "system", "bundled"), "auto|system|bundled",
+    Option("bwrap", ("--bwrap",), one_of("auto", "system", "bundled"), "auto|system|bundled",
            "which bwrap to use (default: auto)"),
 )
 # fmt: on

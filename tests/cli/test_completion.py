@@ -53,8 +53,14 @@ def test_every_option_of_the_policy_is_offered():
 
 
 COMPINIT = "autoload -U compinit; compinit -u -D"
+SAVED = "~/.local/share/bash-completion/completions"
+BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
 SHELLS = {
     "bash": ("bash --norc --noprofile -i", 'eval "$(pysbx completion bash)"'),
+    "bash-completion": (
+        "bash --norc --noprofile -i",
+        f"mkdir -p {SAVED}; pysbx completion bash > {SAVED}/pysbx; . {BASH_COMPLETION}",
+    ),
     "zsh": ("zsh -f -i", f'{COMPINIT}; eval "$(pysbx completion zsh)"'),
     "zsh-fpath": ("zsh -f -i", f"pysbx completion zsh > ~/_pysbx; fpath+=~; {COMPINIT}"),
 }
@@ -73,6 +79,7 @@ TABS = {
     "pysbx run --mount a:b -- sha256s": "sha256sum",
     "pysbx run cat fi": "file é",
 }
+INNER_TABS = {"pysbx run --network=off -- ls --almost": "--almost-all"}
 
 
 @pytest.mark.parametrize("shell", SHELLS)
@@ -89,7 +96,7 @@ def test_tab_in_a_real_shell(user_sbx, shell):
         console.start(*program.split())
         console.type(f"""{set_up}; last() {{ echo "<<${{@: -1}}>>"; }}; last ready\r""")
         console.expect("<<ready>>")
-        for typed, expected in TABS.items():
+        for typed, expected in (TABS | ({} if shell == "bash" else INNER_TABS)).items():
             console.type(f"{typed}\t\x01last \r")  # Ctrl-A goes to the start of the line
             word = re.search("<<(.*)>>", console.expect("<<.*>>"))[1]
             assert word.rstrip("/") == expected, typed

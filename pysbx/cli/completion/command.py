@@ -5,7 +5,6 @@ The first line of an answer says what the shell should offer if no candidate fit
 line is a candidate, which may be followed by a tab and its description.
 """
 
-import glob
 import os
 import shlex
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from pysbx._errors import SandboxError
 from pysbx.cli.commands import PYSBX
 from pysbx.cli.parser import Arguments, Reader
 from pysbx.profile import builtin
-from pysbx.profile.files import profile_folder
+from pysbx.profile.files import stored_names
 from pysbx.profile.options import Option
 
 _Answer = tuple[str, dict[str, str]]
@@ -81,8 +80,7 @@ def _names(kind: str, reader: Reader) -> dict[str, str]:
     names: Iterable[str] = ()
     with suppress(SandboxError, OSError):
         if kind == "profiles":
-            stored = sorted(glob.glob("*.toml", root_dir=profile_folder()))
-            names = (*builtin.NAMES, *(file.removesuffix(".toml") for file in stored))
+            names = (*builtin.NAMES, *stored_names())
         elif kind == "draft":
             from pysbx.store.draft import find_workspace, open_store
             from pysbx.store.draft_folder import draft_names
