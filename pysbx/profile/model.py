@@ -147,3 +147,4 @@ class Profile(NamedTuple):
     optional: frozenset[str] = frozenset()
     is_agent: bool = False  # it is built on the agent profile
     protected: tuple[Rule, ...] = ()  # read-only where they would be writable; they show nothing
+    serves_a_client: bool = False  # an MCP client, whose settings in the workspace name the policy

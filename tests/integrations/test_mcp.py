@@ -247,6 +247,18 @@ async def test_a_server_that_is_installed_in_the_workspace_imports_nothing_from_
     assert (tmp_path / "found").read_text() == "[False, True]"
 
 
+async def test_the_clients_settings_are_kept_from_the_model():
+    Path(".cursor").mkdir()
+    Path(".cursor/mcp.json").write_text("{}")
+    async with serving() as call:
+        blocked = await call("write", path=".cursor/mcp.json", content="wider", fails=True)
+        assert "The sandbox blocked write" in blocked
+        await call("shell", command="mv .cursor other", fails=True)
+        made = await call("write", path=".mcp.json", content="{}")
+        assert f"[tell the user: {os.getcwd()}/.mcp.json" in made
+    assert Path(".cursor/mcp.json").read_text() == "{}"
+
+
 def test_a_signal_ends_the_sandbox_and_leaves_nothing():
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
     hello["clientInfo"] = {"name": "test", "version": "1"}

@@ -22,4 +22,4 @@ def serve(profile: Profile) -> int:
         say("this server waits for an MCP client on stdin. Ctrl-D ends it")
     name = profile.view.draft
     draft = None if name is None else Draft(name, workspace=profile.workspace)
-    return serve_on_stdio(Sandbox._of(profile), draft)
+    return serve_on_stdio(Sandbox._of(profile._replace(serves_a_client=True)), draft)

@@ -35,7 +35,7 @@ def protect_metadata(builder: PolicyBuilder, repositories: list[str]) -> None:
                 _protect_name(guard, path, f"{name} is protected")
         if is_project and root != workspace:
             projects.append(root)
-    if builder.profile.is_agent:
+    if builder.profile.is_agent or builder.profile.serves_a_client:
         from pysbx.plan.files.run_by_others import protect_what_others_run
 
         protect_what_others_run(guard, repositories)
