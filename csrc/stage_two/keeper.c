@@ -41,6 +41,7 @@ struct job {
 
 struct keeper {
     struct sandbox sandbox;
+    struct records limits; /* found once, since the set-up may have thousands of records */
     struct pollfd watched[WATCHED];
     struct job job;
     struct feed feed;
@@ -134,7 +135,6 @@ static bool feed_stdin(struct keeper *keeper, struct request *request, const str
 
 static void start_job(struct keeper *keeper, struct request *request)
 {
-    const struct records *setup = keeper->sandbox.setup;
     __attribute__((cleanup(free_records))) struct records records = {0};
 
     if (read_command(request, &records) < 0 || !feed_stdin(keeper, request, &records) ||
@@ -144,7 +144,7 @@ static void start_job(struct keeper *keeper, struct request *request)
     }
     report_denials(true);
     pid_t pid = spawn(&(struct command){
-        setup, &records, request->fds, request->fd_count, keeper->terminal});
+        &keeper->limits, &records, request->fds, request->fd_count, keeper->terminal});
     if (pid < 0)
         return;
     keeper->job.pid = pid;
@@ -323,6 +323,7 @@ int run_keeper(struct sandbox sandbox)
 {
     struct keeper keeper = {
         .sandbox = sandbox,
+        .limits = span_of(sandbox.setup, LIMIT),
         .feed = {-1, -1, 0},
         .terminal = -1,
         .warm = find_record(sandbox.setup, WARM),

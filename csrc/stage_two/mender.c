@@ -42,6 +42,7 @@ static struct identity *pins, sandbox_dev;
 static struct memory *memories;
 static uint64_t next_round; /* 0 if nothing calls for one */
 static bool is_armed, is_leaving;
+static bool has_news; /* some memory may be other than QUIET */
 
 void brief_mender(int line, const struct view *seen, const struct identity *pinned, size_t count)
 {
@@ -152,6 +153,7 @@ static void tell(size_t i, enum news news, int error)
     if (has_room)
         send_news(record, news, error);
     memories[i].news = news == LOST ? GIVEN_UP : has_room ? TOLD : PENDING;
+    has_news = true;
 }
 
 static void plan_round(uint64_t moment)
@@ -266,6 +268,9 @@ static int time_left(void)
 /* The launcher is reading now, so this may wait for room. */
 static void send_pending_news(void)
 {
+    if (!has_news)
+        return;
+    has_news = false;
     for (size_t i = 0; i < setup.count; i++) {
         if (memories[i].news == PENDING)
             send_news(&setup.items[i], MENDED, 0);

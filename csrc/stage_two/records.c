@@ -120,6 +120,18 @@ const struct record *find_record(const struct records *records, enum record_kind
     return NULL;
 }
 
+struct records span_of(const struct records *records, enum record_kind kind)
+{
+    struct records span = {.items = records->items};
+
+    FOR_EACH(record, records, kind) {
+        if (span.count == 0)
+            span.items += record - records->items;
+        span.count = (size_t)(record - span.items) + 1;
+    }
+    return span;
+}
+
 int decode_hex(const char *text, unsigned char *bytes, size_t capacity)
 {
     static const char DIGITS[] = "0123456789abcdef";

@@ -58,5 +58,8 @@ void free_records(struct records *records);
 
 const struct record *find_record(const struct records *records, enum record_kind kind);
 
+/* Returns the shortest stretch of the records that has all those of one kind. It owns nothing. */
+struct records span_of(const struct records *records, enum record_kind kind);
+
 /* Returns the number of bytes, or -1 if `text` is not hexadecimal or does not fit. */
 int decode_hex(const char *text, unsigned char *bytes, size_t capacity);

@@ -96,7 +96,7 @@ static bool prepare(struct child *child)
         SEND(SBX_PID, 0);
     if (!list_streams(child) || !arrange_streams(child))
         return false;
-    FOR_EACH(limit, command->setup, LIMIT)
+    FOR_EACH(limit, command->limits, LIMIT)
         if (sbx_lower_limit((int)limit->number[0], limit->number[1], limit->number[2]) < 0)
             return false;
     sigemptyset(&none);

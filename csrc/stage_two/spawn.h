@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 struct command {
-    const struct records *setup, *records;
+    const struct records *limits, *records;
     const int *fds; /* one for each stream that comes FROM_LAUNCHER */
     size_t fd_count;
     int terminal;
