@@ -1,5 +1,6 @@
 """Compile the syscall table with the assembler in the C core."""
 
+from collections.abc import Iterator
 from functools import cache
 from itertools import count
 
@@ -19,7 +20,10 @@ def compile_filter(mode: FilterMode, machine: str, can_report: bool) -> bytes:
         raise HostError(f"pysbx has no seccomp filter for {machine}.", fix="use x86-64 or aarch64")
     labels, numbers = count(), numbers_on(machine)
     operations: list[Operation] = [(lib.SBX_LOAD_NUMBER, 0, 0)]
-    for rule in syscalls.syscall_rules(mode):
+    rules, first_rule = syscalls.syscall_rules(mode), next(labels)
+    ruled = {numbers[call] for rule in rules for call in rule.calls if call in numbers}
+    operations += [*_sift(sorted(ruled), first_rule, labels), (lib.SBX_LABEL, 0, first_rule)]
+    for rule in rules:
         is_quiet = rule.verdict == syscalls.REPORT and not can_report
         is_named, next_rule = next(labels), next(labels)
         named = [numbers[call] for call in rule.calls if call in numbers]
@@ -33,6 +37,24 @@ def compile_filter(mode: FilterMode, machine: str, can_report: bool) -> bytes:
             operations.append((lib.SBX_LOAD_NUMBER, 0, 0))
     operations.append((lib.SBX_RETURN, syscalls.ALLOW, 0))
     return assemble(AUDIT_ARCHITECTURES[machine], operations)
+
+
+def _sift(ruled: list[int], to: int, labels: Iterator[int], bit: int = 4) -> list[Operation]:
+    """Allow each call that no rule names, in a few steps, and send the others to a label.
+
+    To install a filter, the kernel runs it once for every call. Three of a number's bits pick the
+    short list that it is compared with, which halves that time.
+    """
+    if not bit:
+        jumps = [(lib.SBX_IF_EQUAL, number, to) for number in ruled]
+        return [*jumps, (lib.SBX_RETURN, syscalls.ALLOW, 0)]
+    has_bit = next(labels)
+    return [
+        (lib.SBX_IF_ANY_BIT, bit, has_bit),
+        *_sift([number for number in ruled if not number & bit], to, labels, bit // 2),
+        (lib.SBX_LABEL, 0, has_bit),
+        *_sift([number for number in ruled if number & bit], to, labels, bit // 2),
+    ]
 
 
 def _require(test: Test, holds: int, fails: int) -> list[Operation]:
