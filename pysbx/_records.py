@@ -37,7 +37,8 @@ class Alert(_Alert):
     """Something that no wall could prevent, and that a person should look at.
 
     `kind` is "lapse" if the host knocked a rule off its path for a while, and "planted" if the
-    command left something there that a program outside the sandbox may run.
+    command left something there that a program outside the sandbox may run. --git-write has
+    "dropped", "conflict", "waiting" and "remote", for what became of a change to the git folder.
     """
 
     kind: str

@@ -2,9 +2,10 @@
 
 from pysbx._errors import ProfileError
 from pysbx._typing import NamedTuple
-from pysbx.paths.resolve import resolve
+from pysbx.paths.resolve import is_within, resolve
 from pysbx.paths.typed import absolute
 from pysbx.plan.build import Plan
+from pysbx.profile.git_write import GitCopy
 from pysbx.profile.model import Access
 
 
@@ -25,5 +26,7 @@ def answer_for(plan: Plan, named: str) -> Answer:
         if link not in plan.files.links and plan.files.access(link) not in ("read", "write"):
             rule_path, entry = plan.files.deciding(link)
             return Answer(named, place.path, entry.access, rule_path, entry.origin)
+    if isinstance(plan.git, GitCopy) and is_within(place.path, plan.git.target):
+        return Answer(named, place.path, "private", plan.git.target, "--git-write")
     rule_path, entry = plan.files.deciding(place.path)
     return Answer(named, place.path, entry.access, rule_path, entry.origin)

@@ -6,6 +6,7 @@ from pysbx._text import printable
 from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
 from pysbx.profile.model import ALL_SOCKETS
+from pysbx.profile.git_write import GitCopy
 from pysbx.report.layers import word_layers
 
 _MAX_LISTED = 12
@@ -17,6 +18,7 @@ def describe(spec: LaunchSpec) -> str:
     if not spec.walls:
         return " ".join(["Files and the network are unrestricted.", *_limits(plan)])
     sentences = ["Commands run in a sandbox.", *_files(plan), *_layers(plan)]
+    sentences += git_sentences(plan)
     sentences += [*network_sentences(plan), *_limits(plan)]
     if spec.needs.warm:
         sentences.append("Background processes keep running between commands.")
@@ -25,6 +27,17 @@ def describe(spec: LaunchSpec) -> str:
     if lacks := [lack for layer in layers.values() for lack in layer.lacks]:
         sentences.append(f"On this host: {'; '.join(lacks)}.")
     return " ".join(sentences)
+
+
+def git_sentences(plan: Plan) -> list[str]:
+    if not isinstance(plan.git, GitCopy):
+        return []
+    when = "once the draft is applied" if plan.profile.view.has_draft else "when a command ends"
+    return [
+        f"git can commit, in a private copy of {printable(plan.git.target)}. Objects, refs, logs, "
+        f"the index and harmless settings reach the real one {when}; hooks, other settings and "
+        "new submodules do not."
+    ]
 
 
 def _listed(names: list[str]) -> str:
@@ -44,6 +57,8 @@ def _files(plan: Plan) -> list[str]:
         if entry.source == "rule" and entry.shown is not None:
             masked.append(path)
         elif entry.source not in ("glob", "secret", "view"):
+            if isinstance(plan.git, GitCopy) and path == plan.git.target:
+                continue
             is_kept = entry.access == "read" and policy.surrounding(path) == "write"
             paths["kept" if is_kept else entry.access].append(path)
             if policy.surrounding(path) == "deny":

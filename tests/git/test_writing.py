@@ -302,6 +302,13 @@ def test_where_it_cannot_work_the_option_is_refused_and_the_profile_says_so(repo
     assert repo.sh("git tag v1", "-p", "agent").returncode != 0
 
 
+def test_explain_and_describe_say_that_git_can_commit(repo):
+    (answer,) = repo.explain(OPTION, ".git/hooks/x")["paths"]
+    assert (answer["access"], answer["rule"]) == ("private", "--git-write")
+    assert "git can commit" in repo.api("print(pysbx.Sandbox('agent').describe())").stdout
+    assert not (repo.home / ".local/state/pysbx/git").exists()
+
+
 def test_a_denied_part_of_the_git_folder_stays_denied(repo):
     options = ("-p", "agent", "--deny", ".git/config")
     assert repo.sh("cat .git/config || cat /dev/.pysbx-git/*/config", *options).returncode != 0

@@ -9,14 +9,14 @@ from pysbx.plan.spec import LaunchSpec
 from pysbx.profile.model import Profile
 from pysbx.report.access import Answer, answer_for
 from pysbx.report.layers import word_layers
-from pysbx.report.words import network_sentences
+from pysbx.report.words import git_sentences, network_sentences
 
 
 def explain(profile: Profile, paths: list[str], as_json: bool) -> int:
     spec = preview(profile)
     plan = spec.plan
     answers = [answer_for(plan, path) for path in paths]
-    notes = [*network_sentences(plan), *plan.network.notes, *profile.notes]
+    notes = [*network_sentences(plan), *plan.network.notes, *git_sentences(plan), *profile.notes]
     if plan.environment.secrets and (names := plan.environment.secrets.names()):
         notes.append(f"These secret variables are removed: {', '.join(names)}.")
     if as_json:

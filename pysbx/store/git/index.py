@@ -5,6 +5,8 @@ they can make git see other entries, or commit another tree, than the ones that 
 """
 
 import re
+from bisect import bisect_left
+from operator import itemgetter
 
 from pysbx._typing import NamedTuple
 from pysbx.store.git import forms
@@ -14,10 +16,12 @@ from pysbx.store.git.objects import RefusedError, checksum
 
 _MODE_AT, _HASH_AT = 24, 40
 _EXTENDED = 0x40  # in the first byte of the flags
+_STAGE = 0x30  # there too
 _KNOWN_EXTENDED = 0x6000  # skip-worktree and intent-to-add
 _MAX_PATH = 4096
+_PADDING = [bytes(8 - length) for length in range(8)]
 
-Stages = tuple[bytes, ...]  # one path's entries, each up to its name
+Stages = tuple[bytes, ...]  # one path's entries, each as versions 2 and 3 store it
 
 
 class Index(NamedTuple):
@@ -38,7 +42,7 @@ def parse_index(content: bytes | None, hash_size: int) -> Index:
         if (at := start + flags_at) + 4 > end:
             raise malformed
         at += 4 if content[at] & _EXTENDED else 2
-        head, kept = content[start:at], b""
+        name_at, kept = at, b""
         if version == 4:  # the name is the previous one, less its last bytes, and then some more
             dropped, at = content[at], at + 1
             if dropped & 0x80:
@@ -47,8 +51,9 @@ def parse_index(content: bytes | None, hash_size: int) -> Index:
         if (stop := content.find(0, at, at + _MAX_PATH - len(kept))) < 0:
             raise malformed
         name = kept + content[at:stop]
-        entries[name] = (*entries[name][:3], head) if name in entries else (head,)
-        start = stop + 1 if version == 4 else start + (stop - start + 8 & ~7)
+        entry = content[start:name_at] + name + _PADDING[name_at - start + len(name) & 7]
+        entries[name] = (*entries[name][:3], entry) if name in entries else (entry,)
+        start = stop + 1 if version == 4 else start + len(entry)
     trees = b""
     while start + 8 <= end:
         signature, at = content[start : start + 4], start + 8
@@ -60,13 +65,13 @@ def parse_index(content: bytes | None, hash_size: int) -> Index:
     return Index(entries, trees)
 
 
-def mode_and_object(head: bytes, hash_size: int) -> tuple[int, bytes]:
-    return int.from_bytes(head[_MODE_AT : _MODE_AT + 4]), head[_HASH_AT : _HASH_AT + hash_size]
+def mode_and_object(entry: bytes, hash_size: int) -> tuple[int, bytes]:
+    return int.from_bytes(entry[_MODE_AT : _MODE_AT + 4]), entry[_HASH_AT : _HASH_AT + hash_size]
 
 
 def _meaning(stages: Stages) -> list[bytes]:
     """Return a path's entries without the times and sizes, which are only a cache."""
-    return [head[_MODE_AT : _MODE_AT + 4] + head[_HASH_AT:] for head in stages]
+    return [entry[_MODE_AT : _MODE_AT + 4] + entry[_HASH_AT:] for entry in stages]
 
 
 def checked_changes(
@@ -89,19 +94,20 @@ def checked_changes(
 def _check(path: bytes, before: Stages, after: Stages, intake: Intake) -> None:
     size = intake.hash_size
     was_gitlink, is_gitlink = (
-        any(mode_and_object(head, size)[0] == GITLINK for head in stages)
+        any(mode_and_object(entry, size)[0] == GITLINK for entry in stages)
         for stages in (before, after)
     )
     if was_gitlink and not is_gitlink:  # the next launch would no longer protect its .git
         raise RefusedError("it removes a submodule")
-    flags = [int.from_bytes(head[_HASH_AT + size :][:2]) for head in after]
+    flags = [int.from_bytes(entry[_HASH_AT + size :][:2]) for entry in after]
     stages = [each >> 12 & 3 for each in flags]
     has_its_length = all(each & 0xFFF == len(path) for each in flags)
     if not has_its_length or stages != sorted(set(stages)) or (0 in stages and stages != [0]):
         raise RefusedError("an entry is malformed")
-    for head in after:
-        mode, name = mode_and_object(head, size)
-        if int.from_bytes(head[_HASH_AT + size + 2 :]) & ~_KNOWN_EXTENDED:
+    for entry in after:
+        mode, name = mode_and_object(entry, size)
+        is_extended = entry[_HASH_AT + size] & _EXTENDED
+        if is_extended and int.from_bytes(entry[_HASH_AT + size + 2 :][:2]) & ~_KNOWN_EXTENDED:
             raise RefusedError("an entry is malformed")
         *folders, last = path.split(b"/")
         for part in folders:
@@ -126,20 +132,17 @@ def merge_index(
             changed.update([path] * (now != new))
         elif old != new:
             conflicts.append(path)
-    entries = {path: entries[path] for path in sorted(entries) if entries[path]}
-    if any(path in entries and path not in real.entries for path in changed):
-        _refuse_files_in_files(entries, hash_size)
+    paths = sorted(filter(entries.get, entries))
+    for path in filter(entries.get, changed):
+        _refuse_file_in_file(path, entries, paths, hash_size)
 
-    pieces, version = [], 2
-    for path, stages in entries.items():
-        for head in stages:
-            pieces.append(head + path + bytes(8 - (len(head) + len(path)) % 8))
-            if len(head) > _HASH_AT + hash_size + 2:
-                version = 3
+    pieces = [entry for path in paths for entry in entries[path]]
+    flags = set(map(itemgetter(_HASH_AT + hash_size), pieces))
+    version = 3 if any(each & _EXTENDED for each in flags) else 2
     header = b"DIRC" + version.to_bytes(4) + len(pieces).to_bytes(4)
     if trees := _without_stale_trees(real.trees, _folders_of(changed), hash_size):
         pieces.append(b"TREE" + len(trees).to_bytes(4) + trees)
-    if any(path.endswith(b"/") for path in entries):
+    if b"/\0" in b"\0".join([*paths, b""]):
         pieces.append(b"sdir" + bytes(4))
     content = header + b"".join(pieces)
     return content + checksum(hash_size, content), conflicts
@@ -153,9 +156,16 @@ def _folders_of(paths: set[bytes]) -> set[bytes]:
     return folders
 
 
-def _refuse_files_in_files(entries: dict[bytes, Stages], hash_size: int) -> None:
-    merged = {path for path, stages in entries.items() if not stages[0][_HASH_AT + hash_size] & 48}
-    if not merged.isdisjoint(_folders_of(merged)):
+def _refuse_file_in_file(
+    path: bytes, entries: dict[bytes, Stages], paths: list[bytes], hash_size: int
+) -> None:
+    """Refuse a path that is the folder of another, or lies below one. Only a conflict may."""
+
+    def is_merged(other: bytes) -> bool:
+        return any(not entry[_HASH_AT + hash_size] & _STAGE for entry in entries.get(other, ()))
+
+    below = paths[bisect_left(paths, path + b"/") : bisect_left(paths, path + b"0")]
+    if is_merged(path) and any(map(is_merged, [*_folders_of({path}), *below])):
         raise RefusedError("it has a file where it also has a folder")
 
 
