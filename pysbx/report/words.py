@@ -5,8 +5,8 @@ import os
 from pysbx._text import printable
 from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.model import ALL_SOCKETS
 from pysbx.profile.git_write import GitCopy
+from pysbx.profile.model import ALL_SOCKETS
 from pysbx.report.layers import word_layers
 
 _MAX_LISTED = 12

@@ -62,6 +62,9 @@ projects."/a".trust_level = "trusted"
 """
 _LISTS = {"allowWrite": [".", "a/b"], "denyWrite": ["a", "d*"], "denyRead": ["docs", "**.key"]}
 _CLAUDE_RULES = ["Read(.env)", "Edit(/a/**)", "Read(//a/b)", "WebFetch(domain:*.a.test)", "Bash"]
+_PERSON = b"a <b> 1 +0000"
+_HISTORY = b"OBJECT\nblob x~~OBJECT\ntree 100644 f\0#1~~OBJECT\ncommit tree @2\n"
+_HISTORY += b"author %s\ncommitter %s\n\nx~~" % (_PERSON, _PERSON)
 
 INPUTS = {
     "foreign": [
@@ -101,6 +104,17 @@ INPUTS = {
         _index(2, *_ENTRIES),
         _index(4, *_ENTRIES),
         _index(2, (0o160000, b""), extension=_LINK) + b"~~" + _index(2, *_ENTRIES),
+    ],
+    "git_writes": [
+        _HISTORY + b"refs/heads/main\n@3\n~~logs/HEAD\n@3 @3 " + _PERSON + b"\tx\n~~shallow\n@3\n",
+        _HISTORY + b"OBJECT\ntag object @3\ntype commit\ntag v\ntagger " + _PERSON + b"\n"
+        b"~~packed-refs\n@4 refs/tags/v\n^@3\n~~HEAD\n@3\n~~FETCH_HEAD\n@3\t\tx\n",
+        _HISTORY + b"rebase-merge/git-rebase-todo\npick @3 x\nexec y\n~~rebase-merge/onto\n@3\n",
+        _HISTORY + b"index\n" + _index(2, *_ENTRIES).replace(b"h" * 20, b"#1") + bytes(20),
+        _HISTORY + b"index\n" + _index(4, *_ENTRIES).replace(b"h" * 20, b"#1") + bytes(20),
+        b"PACK\n\x33|abc|\x66\x0c|\3\4\x90\3\1d~~refs/tags/a\n@0\n",
+        b'config\n[user]name=a\n[remote "o"]url=a:b\nfetch=refs/a:refs/remotes/o/a\n'
+        b'[branch "b"]remote=o',
     ],
     "records": [
         b"mask\0/a\0expect-bind\0/b\0001\00018446744073709551615\0000\0warm\0",
@@ -171,6 +185,7 @@ WORDS = {
     ],
     "sessions": ["stop", "alerts", "breaches", "describe", "pysbx.plan.spec", "pysbx.__main__"],
     "git_files": ["[pager]\n", "\\\n", "\r\n", "sh -c ", "$HOME/", "~", "link", "~~", "\ufeff"],
+    "git_writes": ["~~", "refs/heads/", "ref: ", "160000 ", "40000 ", "parent @3\n", "../", "#2"],
     "globs": ["**/", "[!", "[a-z]", "{a,b}", "\\", "é", "\u0301", "😀", "../"],
     "profiles": [*BY_KEY, "\\u0000", "\\ud800", "\\n", "~", "é", "²", "inf", "1979-05-27", "null"],
     "proxy": ["CONNECT", "HEAD", "HTTP/1.0", "Upgrade: a\r\n", "Content-Length: 1\r\n", "101", "@"],

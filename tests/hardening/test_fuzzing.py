@@ -72,6 +72,11 @@ def test_a_parser_in_python(fuzz, name):
     fuzz(name, program, runs=PYTHON_RUNS[name], PYTHONPATH=str(REPOSITORY))
 
 
+def test_what_comes_back_from_a_copy_of_the_git_folder(fuzz):
+    program = [sys.executable, TARGETS / "git_writes.py"]
+    fuzz("git_writes", program, runs=600, PYTHONPATH=str(REPOSITORY))
+
+
 def test_patterns_and_the_scanner(fuzz, tmp_path):
     package = shutil.copytree(REPOSITORY / "pysbx", tmp_path / "pysbx")
     scanner = package / "_native/_glob"
