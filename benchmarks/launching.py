@@ -64,6 +64,13 @@ def warm(scene: Scene) -> dict[str, Contender]:
             partial(floors.encoded_once, checks_rules=True)
         ),
         "subprocess.run": lambda: timing(TRUE)(unsandboxed(scene.workspace)),
+    }
+
+
+def warm_peers(scene: Scene) -> dict[str, Contender]:
+    """These fork the measuring process, which slows whatever it does next. So they are apart."""
+    return {
+        "pysbx": scene.checked(launchers.warm),
         "sandlock": scene.checked(launchers.sandlock),
         "nono-py": scene.checked(launchers.nono),
     }

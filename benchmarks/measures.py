@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import drafts, execution_layer, globs, launching, older_kernels, scaling, transfer
+from benchmarks import (
+    drafts,
+    execution_layer,
+    git_write,
+    globs,
+    launching,
+    older_kernels,
+    scaling,
+    transfer,
+)
 from benchmarks.figures import Target
 from benchmarks.rounds import Contender
 from benchmarks.scene import Scene
@@ -32,8 +41,11 @@ MEASURES = {
     "agent": Measure("The agent profile on 20,000 files", "ms", 40, scaling.agent, (
         Target("pysbx, agent", "÷", "Codex's launcher", "at most", 0.8),
     )),
+    "git-write": Measure("git on 20,000 files, in a sandbox", "ms", 15, git_write.commands),
     "warm": Measure('run(["true"]) in a warm sandbox', "ms", 300, launching.warm, (
         Target("pysbx", "÷", "subprocess.run", "at most", 1.1),
+    )),
+    "warm-peers": Measure("The same, beside Landlock libraries", "ms", 300, launching.warm_peers, (
         Target("pysbx", "÷", "sandlock", "below", 1),
         Target("pysbx", "÷", "nono-py", "below", 1),
     )),
