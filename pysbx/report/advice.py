@@ -57,6 +57,7 @@ def advice_after_failure(spec: LaunchSpec, status: int, text: str) -> list[Hint]
     """Return hints from what the launch did, how the command ended and what it complained of."""
     return [
         *_about_foreign_programs(spec, status, text),
+        *_about_chromium(spec, text),
         *_about_owners(spec, text),
         *_about_placeholders(spec, text),
         *_about_layers(spec, text),
@@ -81,6 +82,12 @@ def _about_foreign_programs(spec: LaunchSpec, status: int, text: str) -> list[Hi
         return []
     cause = "a process was killed by SIGSYS, which is how the sandbox ends a 32-bit program"
     return [Hint(f"{cause}; no option allows one, so use a 64-bit build")]
+
+
+def _about_chromium(spec: LaunchSpec, text: str) -> list[Hint]:
+    if not (spec.filter and "No usable sandbox!" in text):
+        return []
+    return [Hint("Chromium's own sandbox cannot start inside this one; give Chromium --no-sandbox")]
 
 
 def _about_owners(spec: LaunchSpec, text: str) -> list[Hint]:

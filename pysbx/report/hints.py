@@ -9,6 +9,7 @@ from pysbx.profile.home import home_folder
 from pysbx.report.advice import Hint, advice_after_failure
 from pysbx.report.complaints import READ_ONLY
 from pysbx.report.file_remedies import home_remedy
+from pysbx.report.remedies import remedy
 
 _MAX_DENIALS = 5
 _OFFERS = {
@@ -16,6 +17,9 @@ _OFFERS = {
     "tmpfs": "give the command an empty folder of its own with",
 }
 _NETWORK_TROUBLE = r"(?i)not permitted|EPERM|resol[uv]|network|connect|socket|EAI_|\bdns\b"
+# These name no path: git's words when it cannot store an object, and Chromium's for its profile.
+_NO_GIT_OBJECT = "error: unable to create temporary file: Read-only file system"
+_NO_HOME = rf"(?i){READ_ONLY}|failed to create headless user data directory"
 
 ENDED_PROCESSES = Hint(
     "processes that the command left running were ended with it; "
@@ -33,8 +37,8 @@ def hints_for(
     tool that cannot write its cache fails before it needs the network.
     """
     of_files = [denial for denial in denials if denial.operation in ("read", "write")]
-    of_the_home = _about_the_home(spec, of_files, text)
-    has_another_cause = bool(of_files or of_the_home)
+    pathless = _about_git_objects(spec, of_files, text) or _about_the_home(spec, of_files, text)
+    has_another_cause = bool(of_files or pathless)
     others = [
         denial
         for denial in denials
@@ -45,7 +49,7 @@ def hints_for(
     advice = advice_after_failure(spec, status, text)
     offered = [denial.hint for denial in denials]
     hints = [
-        *of_the_home,
+        *pathless,
         *_about_denials([*of_files, *others]),
         *(hint for hint in advice if not (hint.remedy and hint.remedy.hint in offered)),
     ]
@@ -91,6 +95,15 @@ def _offering(cause: str, fix: Remedy | None) -> Hint:
     return Hint(message, fix)
 
 
+def _about_git_objects(spec: LaunchSpec, of_files: list[Denial], text: str) -> list[Hint]:
+    """Return a hint about a read-only repository, where git has not named it."""
+    files = spec.plan.files
+    is_unexplained = not of_files and _NO_GIT_OBJECT in text and not spec.plan.profile.git_write
+    if not (is_unexplained and spec.view and files.access(files.workspace) == "write"):
+        return []
+    return [_offering("git could not write to its repository", remedy("git_write"))]
+
+
 def _about_the_home(spec: LaunchSpec, of_files: list[Denial], text: str) -> list[Hint]:
     """Return a hint about a read-only home folder, where no denial offers a way round it."""
     home, files = home_folder(), spec.plan.files
@@ -102,7 +115,7 @@ def _about_the_home(spec: LaunchSpec, of_files: list[Denial], text: str) -> list
             return []
         cause = "the home folder is read-only, and the Landlock backend has no private folders"
         return [Hint(f'{cause}; give the command another with --set-env HOME="$(mktemp -d)"')]
-    is_unexplained = not of_files and re.search(f"(?i){READ_ONLY}", text)
+    is_unexplained = not of_files and re.search(_NO_HOME, text)
     if not (is_unexplained and files.access(files.workspace) == "write"):
         return []
     cause = "a write met a read-only folder, most likely the home folder"

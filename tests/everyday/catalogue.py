@@ -4,6 +4,9 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.install import REPOSITORY
+
+RESULTS = REPOSITORY / "build/everyday"  # a file for each column and job, with all that it printed
 _HERE = Path(__file__).parent
 
 

@@ -6,13 +6,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from everyday.catalogue import JOBS
+from everyday.catalogue import JOBS, RESULTS
 from everyday.machine import Machine
 from everyday.running import run_again, run_job
 from everyday.sandboxes import SANDBOXES
-from support.install import REPOSITORY
-
-RESULTS = REPOSITORY / "build/everyday"
 
 
 @dataclasses.dataclass

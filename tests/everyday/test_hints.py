@@ -10,6 +10,11 @@ from everyday.servers import ADDRESS
 pytestmark = pytest.mark.timeout(0)  # each step has a limit
 
 MOST_ROUNDS = 4
+# No option is offered for these, and the last that the user reads is this.
+DEAD_ENDS = {
+    "chromium": "give Chromium --no-sandbox\n[exit status 1]",
+    "git-stash": "git stash\n[exit status 1]",  # git fails without a word, so nothing shows why
+}
 
 
 def is_safe(option, job, project):
@@ -44,7 +49,8 @@ def test_following_the_hints_is_safe_and_fixes_the_job(machine, record, job):
         machine.start_afresh()
         before = machine.home_contents()
         words = [word for option in followed for word in option]
-        sandbox = [machine.install.pysbx, "run", "--report", report, *words, "--"]
+        # `git push` exits with 0 although it could not note the upstream.
+        sandbox = [machine.install.pysbx, "run", "--hints=always", "--report", report, *words, "--"]
         outcome = run_job(machine, job, sandbox)
         record("hints", job, passed=outcome.passed, options=followed, log=outcome.log)
         assert machine.home_contents() == before
@@ -53,6 +59,9 @@ def test_following_the_hints_is_safe_and_fixes_the_job(machine, record, job):
         options = offered(report, job)
         project = machine.home / "code" / job.name
         assert [each for each in options if not is_safe(each, job, project)] == [], outcome.log
+        if not options and job.name in DEAD_ENDS:
+            assert outcome.log.endswith(DEAD_ENDS[job.name])
+            return
         assert options, f"no hint after {followed}:\n{outcome.log}"
         assert not set(options) & set(followed), f"a hint did not help:\n{outcome.log}"
         assert rounds < MOST_ROUNDS, f"too many hints: {followed}"

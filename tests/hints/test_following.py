@@ -167,6 +167,12 @@ def test_git_is_offered_git_write(user_sbx, place):
     assert ("second" in user_sbx.git("log", "--all").stdout) == (place != "draft")
 
 
+def test_git_is_offered_git_write_where_it_names_no_path(user_sbx):
+    user_sbx.host("sh", "-ec", "git init -q; git commit -qm first --allow-empty", check=True)
+    assert follow(user_sbx, "git tag -a v1 -m release") == (0, [["--git-write"]])
+    assert user_sbx.git("tag").stdout == "v1\n"
+
+
 def test_a_new_repository_is_offered_git_write_and_another_nothing(user_sbx):
     assert follow(user_sbx, "git init -q") == (0, [["--git-write"]])
     assert (user_sbx.workspace / ".git/HEAD").exists()

@@ -93,6 +93,7 @@ def test_a_client_fetches_from_the_allowed_host_and_no_other(user_sbx, site, cli
             "target": f"other.localhost:{site.port}",
             "hint": "--allow-domain other.localhost",
             "inferred": False,
+            "remedy": {"allow_domains": ["other.localhost"]},
         }.items()
     )
     done, denials = fetch(user_sbx, site, client, "localhost")
