@@ -138,6 +138,25 @@ def test_folders_that_the_host_lacks(sbx, profile):
     assert not os.path.lexists("/pysbx-logs")
 
 
+@pytest.mark.parametrize("profile", ["workspace", "read-only", "full-access"])
+def test_the_workspace_stays_in_an_empty_folder_above_it(sbx, profile):
+    for name in ("file", "key", sbx.outside / "file"):
+        sbx.write(name)
+    probes = {read("file"): "ok", read("key"): "EACCES", read(sbx.outside / "file"): "ENOENT"}
+    probes[create("new")] = "EROFS" if profile == "read-only" else "ok"
+    expect(sbx, ["-p", profile, "-d", "key", "--tmpfs", sbx.workspace.parent], probes)
+    assert (sbx.workspace / "new").exists() == (profile != "read-only")
+
+
+def test_a_new_folder_where_only_the_host_refuses_to_make_one(user_sbx):
+    key = user_sbx.write(user_sbx.outside / "key")
+    places = ["/pysbx-logs", "/usr/share/pysbx-logs"]
+    probes = {create(f"{place}/new"): "ok" for place in (*places, user_sbx.outside)}
+    probes |= {read(key): "EACCES", ls("/usr/share/doc"): "ok"}
+    expect(user_sbx, ["-p", "full-access", "-d", key, *(f"--tmpfs={at}" for at in places)], probes)
+    assert tree(user_sbx.outside) == ["key", "new"]
+
+
 @pytest.mark.parametrize("extra", [[], DRAFT, ["-p", "minimal"]], ids=["plain", "draft", "minimal"])
 def test_every_rule_holds_at_a_second_path(sbx, extra):
     for name in (".git/config", "a/.env", "key", "other"):

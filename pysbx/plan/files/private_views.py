@@ -17,6 +17,7 @@ from pysbx.profile.private_view import IMAGE_WORKSPACE
 
 # An image brings no usable copy of these.
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
+_SHOWN = ("read", "write")
 
 
 def plan_private_view(profile: Profile, plan_host: Callable[[Profile], OpenPolicy]) -> FilePolicy:
@@ -112,7 +113,7 @@ class _Projection:
             elif entry.access == "write" and read_only:
                 entry = entry._replace(access="read")
             policy.entries[move(path)] = entry
-            if entry.access in ("read", "write"):
+            if entry.access in _SHOWN:
                 self._note_backing(path, move(path), is_top=path == source)
         if source != target:
             policy.moved[target] = source
@@ -171,6 +172,10 @@ class _Projection:
             is_restriction = entry.access == "deny" or entry.source != "rule" or entry.placeholders
             if is_covered and is_restriction and policy.surrounding(path) == "private":
                 del policy.entries[path]
+        # So does the workspace, even if it had its access only from a rule further up.
+        workspace = policy.workspace
+        if policy.deciding(workspace)[0] == target and self._host.access(workspace) in _SHOWN:
+            self.show(self._host, workspace, workspace)
 
     def show_bind(self, bind: Bind, plan_host: Callable[[Profile], OpenPolicy]) -> None:
         place = resolve(bind.source)
@@ -244,7 +249,7 @@ class _Projection:
             missing = tuple(
                 target[: len(target) - len(place.path) + len(each)] for each in place.absent
             )
-        if missing and not policy.is_in_a_writable_mount(target):
+        if missing and not (policy.is_in_a_writable_mount(target) and self._can_make(missing[0])):
             self._frame(parent_of(missing[0]))
             missing = ()
         kind: PlaceholderKind = "folder" if is_folder else "socket"
@@ -253,13 +258,26 @@ class _Projection:
         policy.layered.pop(target, None)
         return target
 
+    def _can_make(self, path: str) -> bool:
+        """Say whether a mount point could be made in place. If not, nothing above it can move."""
+        policy = self.policy
+        is_the_hosts = not policy.is_layered(path) and policy.host_path(path) == path
+        return not is_the_hosts or policy.surrounding(path) != "write" or policy.can_replace(path)
+
     def _frame(self, folder: str) -> None:
         """Plan a read-only folder as the sandbox's own, with the host's entries inside it."""
-        if folder not in self.policy.frames:
-            with os.scandir(self.policy.host_path(folder)) as entries:
-                self.policy.frames[folder] = tuple(
-                    sorted(
-                        (each.name, os.readlink(each) if each.is_symlink() else "")
-                        for each in entries
-                    )
-                )
+        policy = self.policy
+        if folder in policy.frames:
+            return
+        with os.scandir(policy.host_path(folder)) as listing:
+            entries = sorted(listing, key=lambda each: each.name)
+        policy.frames[folder] = tuple(
+            (each.name, os.readlink(each) if each.is_symlink() else "") for each in entries
+        )
+        # The host may refuse a folder that the policy lets the command write, but not all in it.
+        for each in entries:
+            child = os.path.join(folder, each.name)
+            if policy.access(child) == "write" and not each.is_symlink():
+                grant = policy.deciding(child)[1]
+                policy.entries[child] = grant._replace(is_folder=each.is_dir())
+                policy.boundaries.add(child)
