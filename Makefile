@@ -60,6 +60,7 @@ cpython: build $(VENV) test-packages
 everyday: build $(VENV) $(CODEX) $(SRT) $(OLD_BWRAP) $(addprefix $(EVERYDAY)-,uv node python rust)
 	@bash .ci/install-packages $(EVERYDAY_PACKAGES)
 	$(BIN)/python -m pytest tests/everyday $(PYTEST_ARGS)
+	$(if $(PYTEST_ARGS),,PYTHONPATH=tests $(BIN)/python -m everyday.table)
 
 everyday-slice: build $(VENV) $(addprefix $(EVERYDAY)-,uv node)
 	$(BIN)/python -m pytest tests/everyday/test_jobs.py --jobs '$(EVERYDAY_SLICE)' \

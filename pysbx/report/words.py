@@ -33,11 +33,12 @@ def git_sentences(plan: Plan) -> list[str]:
     if not isinstance(plan.git, GitCopy):
         return []
     when = "once the draft is applied" if plan.profile.view.has_draft else "when a command ends"
-    return [
+    sentence = (
         f"git can commit, in a private copy of {printable(plan.git.target)}. Objects, refs, logs, "
         f"the index and harmless settings reach the real one {when}; hooks, other settings and "
         "new submodules do not."
-    ]
+    )
+    return [sentence]
 
 
 def _listed(names: list[str]) -> str:

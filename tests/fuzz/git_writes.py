@@ -44,7 +44,8 @@ def put_pack(folder, content):
 
 def files_of(data, copy):
     files, names = {}, [PACKED]
-    for part in data.split(b"~~"):
+    for template in data.split(b"~~"):
+        part = template
         for number, name in enumerate(names):
             part = part.replace(b"@%d" % number, name.hex().encode()).replace(b"#%d" % number, name)
         path, _, content = part.partition(b"\n")

@@ -113,8 +113,8 @@ INPUTS = {
         _HISTORY + b"index\n" + _index(2, *_ENTRIES).replace(b"h" * 20, b"#1") + bytes(20),
         _HISTORY + b"index\n" + _index(4, *_ENTRIES).replace(b"h" * 20, b"#1") + bytes(20),
         b"PACK\n\x33|abc|\x66\x0c|\3\4\x90\3\1d~~refs/tags/a\n@0\n",
-        b'config\n[user]name=a\n[remote "o"]url=a:b\nfetch=refs/a:refs/remotes/o/a\n'
-        b'[branch "b"]remote=o',
+        b'config\n[remote "o"]url=a:b\nfetch=refs/a:refs/remotes/o/a\n[branch "b"]remote=o',
+        b"config\n[user]name=a",
     ],
     "records": [
         b"mask\0/a\0expect-bind\0/b\0001\00018446744073709551615\0000\0warm\0",

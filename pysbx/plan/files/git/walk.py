@@ -59,7 +59,6 @@ class _Walk:
         for file in sources.user_files(self._workspace):
             self._protect_user_file(file)
             settings += self._read(file)
-        self._user_settings = settings
         self._user_named = Named(guard, settings)
 
     def visit_found(self, repository: Repository, is_root: bool) -> None:
