@@ -259,7 +259,7 @@ def test_a_kill_at_any_step_of_bringing_commits_back_loses_none(repo):
             if not (pid := os.fork()):
                 calls, rename = iter(range(step, 0, -1)), os.rename
                 def dying(source, *rest, **named):
-                    if "/ws/.git/" in source and next(calls) == 1:
+                    if "/ws/.git/" in os.path.realpath(source) and next(calls) == 1:
                         os.kill(os.getpid(), signal.SIGKILL)
                     rename(source, *rest, **named)
                 os.rename = dying

@@ -225,3 +225,47 @@ def test_large_files_come_back_if_they_have_their_hash(user_sbx):
     """)  # fmt: skip
     assert "objects was dropped" in done.stderr
     assert shell(user_sbx, "cat .git/lfs/objects/*/*/*") == "true\n"
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "written"),
+    [
+        ("logs/HEAD", "file", "logs/HEAD"),
+        ("logs/refs/heads/d", "", "logs/refs/heads/d/file"),
+        ("refs/heads/d", "", "refs/heads/d/file"),
+        ("info", "", "info/exclude"),
+    ],
+)
+def test_links_in_the_real_git_folder_are_not_followed(user_sbx, link, target, written):
+    """An earlier command may have made the repository."""
+    sbx = user_sbx
+    work = f"""
+        rm -rf .git/{link}; git switch -qc d/file; git commit -q --allow-empty -m payload
+        mkdir -p .git/info; echo payload >.git/info/exclude
+    """
+    sbx.write(sbx.outside / "file", "mine\n")
+    shell(sbx, f"{FIRST_COMMIT}rm -rf .git/{link}; ln -s {sbx.outside}/{target} .git/{link}")
+    done = inside(sbx, work)
+    assert shell(sbx, "ls; cat *", cwd=sbx.outside) == "file\nmine\n"
+    assert "was dropped" in done.stderr
+    shell(sbx, f"rm -rf .git sub; {FIRST_COMMIT}")
+    assert inside(sbx, work).stderr == ""
+    assert (sbx.workspace / ".git" / written).is_file()
+
+
+def test_a_draft_is_not_applied_to_a_repository_that_a_link_now_leads_to(user_sbx):
+    shell(user_sbx, FIRST_COMMIT)
+    inside(user_sbx, "git commit -q --allow-empty -m second", "--draft", "d")
+    shell(user_sbx, f"mv .git {user_sbx.outside}; ln -s {user_sbx.outside}/.git .git")
+    assert "symlink" in user_sbx.pysbx("draft", "apply", "d").stderr
+    assert subjects(user_sbx) == ["first"]
+    shell(user_sbx, f"rm .git; mv {user_sbx.outside}/.git .")
+    user_sbx.pysbx("draft", "apply", "d", check=True)
+    assert subjects(user_sbx) == ["second", "first"]
+
+
+def test_a_fifo_in_the_real_git_folder_blocks_nothing(user_sbx):
+    sbx = user_sbx
+    shell(sbx, f"{FIRST_COMMIT}cd .git; rm logs/HEAD; mkfifo ORIG_HEAD logs/HEAD")
+    inside(sbx, "rm .git/ORIG_HEAD .git/logs/HEAD; git reset -q; git commit --allow-empty -m new")
+    assert subjects(sbx, "main") == ["new", "first"]

@@ -60,7 +60,10 @@ class Carry:
         self._real_index: index.Index | None = None  # as it was before this carry
 
     def run(self, copy: Tree, objects_left_before: int) -> None:
-        if self._real.read("HEAD") is None and not self._create():
+        has_repository = self._real.read("HEAD") is not None
+        with self._or_drop(""):
+            has_repository = has_repository or self._create()
+        if not has_repository:
             return
         self._hash_size = size = settings.hash_size_of(self._real.read("config") or b"")
         with ExitStack() as owner:

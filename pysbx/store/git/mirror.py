@@ -4,6 +4,7 @@ The copy has git's small files. It borrows the objects from a read-only view of 
 an alternate. A command may be at work in it at any moment, so it is reached only through a Tree.
 """
 
+import errno
 import os
 import stat
 from contextlib import suppress
@@ -130,6 +131,8 @@ class Mirror:
         save(f"{self.folder}/watch", [self._copy_watch, self._real_watch, self._is_clean])
 
     def _carry(self, tree: Tree, memory: Memory, listing: Listing, changed: set[str]) -> None:
+        if os.path.realpath(self._common) != self._common:  # a draft can wait for a long time
+            raise OSError(errno.ELOOP, "A symlink has taken its place")
         contents, odd = _read_changes(tree, listing, changed)
         new = {path: each for path, each in contents.items() if each != memory.base.get(path)}
         log, stamp = "logs/refs/stash", None

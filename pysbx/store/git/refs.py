@@ -134,11 +134,8 @@ class RealRefs(Refs):
         while (above := parent(above)).count("/"):
             if self.value(above) is not None:
                 return True
-        below = os.walk(f"{self._real.path}/{self.path_of(name)}", topdown=False)
-        for folder, _, files in below:
-            if files:
-                return True
-            os.rmdir(folder)
+        if not self._real.clear(self.path_of(name)):
+            return True
         return any(each.startswith(f"{name}/") for each in self.packed())
 
     def _unpack(self, name: str) -> None:

@@ -28,6 +28,7 @@ NO_CAPABILITY = NoGitCopy(
 )
 
 _MAX_CONFIG = 2**22
+_MAIN_PARTS = ("objects", "lfs", "refs", "logs", "config", "packed-refs")
 
 
 def plan_git_write(
@@ -124,7 +125,7 @@ def _examine(checkout: str, git_folder: str) -> GitCopy | NoGitCopy:
     if os.stat(common).st_uid != os.geteuid() or not os.access(common, os.W_OK):
         return NoGitCopy(f"{shown} is read-only, or another user's")
     own = f"{git_folder[len(common) + 1 :]}/" if common != git_folder else ""
-    for name in ("objects", "refs", "logs", "config", "packed-refs", f"{own}HEAD", f"{own}index"):
+    for name in (*_MAIN_PARTS, f"{own}HEAD", f"{own}index"):
         if os.path.islink(f"{common}/{name}"):
             return NoGitCopy(f"{shown}/{printable(name)} is a symlink")
     if what := unsupported_format(config):
