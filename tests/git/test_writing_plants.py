@@ -269,3 +269,16 @@ def test_a_fifo_in_the_real_git_folder_blocks_nothing(user_sbx):
     shell(sbx, f"{FIRST_COMMIT}cd .git; rm logs/HEAD; mkfifo ORIG_HEAD logs/HEAD")
     inside(sbx, "rm .git/ORIG_HEAD .git/logs/HEAD; git reset -q; git commit --allow-empty -m new")
     assert subjects(sbx, "main") == ["new", "first"]
+
+
+def test_a_hook_of_another_checkout_cannot_be_changed_from_a_linked_worktree(user_sbx):
+    main = user_sbx.home / "main"
+    shell(user_sbx, f"""
+        mkdir {main}; cd {main}; {FIRST_COMMIT}ln -s ../../a .git/hooks/post-merge
+        git worktree add -q ../../ws -b side
+    """)  # fmt: skip
+    script = "echo two >>sub/b; git commit -qam plain; echo two >>a; git commit -qam hook"
+    assert "it changes a, which git takes code from" in inside(user_sbx, script).stderr
+    assert "hook" not in subjects(user_sbx, "--all", "--reflog")
+    assert inside(user_sbx, "git commit -qam granted", "-w", "a").stderr == ""
+    assert subjects(user_sbx) == ["granted", "first"]

@@ -48,7 +48,7 @@ class GitLease:
 
     def guard(self, policy: FilePolicy) -> None:
         """Note the paths of the checkout that git takes code from. A draft keeps all its runs'."""
-        paths = guarded_paths(self._repository.checkout, policy)
+        paths = guarded_paths(self._repository, policy)
         noted = read_fields(file := f"{self._mirror.folder}/guarded")
         if (wanted := sorted({*paths, *([] if self._carries else noted)})) != noted:
             write_fields(file, wanted)

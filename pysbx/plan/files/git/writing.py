@@ -69,11 +69,29 @@ def _plan(profile: Profile, files: FilePolicy, has_view: bool) -> GitCopy | NoGi
     return found._replace(target=target)
 
 
-def guarded_paths(checkout: str, host: FilePolicy) -> list[str]:
-    """Return the paths in a checkout, from its top, that the host's git takes code from."""
-    inside = [path for path in host.git_runs if is_within(parent_of(path), checkout)]
-    relative = [path[len(checkout) :].lstrip("/") for path in inside]
-    return [path for path in relative if path and "/.git/" not in f"/{path}/"]
+def guarded_paths(git: GitCopy, host: FilePolicy) -> list[str]:
+    """Return the paths from a checkout's top that the host's git takes code from.
+
+    Any checkout of the repository can be given a commit, so the others' count unless granted here.
+    """
+
+    def paths_in(checkout: str) -> set[str]:
+        inside = [path for path in host.git_runs if is_within(parent_of(path), checkout)]
+        relative = [path[len(checkout) :].lstrip("/") for path in inside]
+        return {path for path in relative if path and "/.git/" not in f"/{path}/"}
+
+    def is_granted(path: str) -> bool:
+        rule_path, entry = host.deciding(whole := os.path.join(git.checkout, path))
+        return rule_path == whole and entry.access == "write"
+
+    others = [each for _, each in layout.linked_worktrees(git.common)]
+    if git.own:
+        config = parse_config(read_start(f"{git.common}/config", _MAX_CONFIG))
+        named = [each.value for each in config if each.key == "core.worktree"]
+        others += [os.path.join(git.common, each) for each in named]
+        others += [parent_of(git.common)] * git.common.endswith("/.git")
+    theirs = {path for each in others for path in paths_in(real_path(each))}
+    return [*paths_in(git.checkout), *[path for path in theirs if not is_granted(path)]]
 
 
 def accepted_lack(profile: Profile, lack: NoGitCopy) -> NoGitCopy:
