@@ -239,6 +239,30 @@ def test_a_ref_that_the_host_has_moved_is_not_deleted(repo):
     assert shell(repo, "git branch --format='%(refname:short)'") == "idle/below\nmain\nmoved\n"
 
 
+def test_a_branch_stays_if_its_new_name_is_dropped(repo):
+    gitlink = "git update-index --add --cacheinfo 160000,$(git rev-parse @),lib; git commit -qm lib"
+    assert "was dropped" in inside(repo, f"{gitlink}; git branch -m new").stderr
+    assert subjects(repo) == ["first"]
+    assert inside(repo, "git branch -m new").stderr == ""
+    assert shell(repo, "git branch") == "* new\n"
+
+
+def test_a_branch_comes_back_even_if_the_switch_to_it_does_not(repo):
+    shell(repo, """
+        git switch -qc old; git update-index --add --cacheinfo 160000,$(git rev-parse @),lib
+        git commit -qm lib; git switch -q main
+    """)  # fmt: skip
+    done = inside(repo, "git switch -qc new old; git commit -q --allow-empty -m work")
+    assert "HEAD was dropped" in done.stderr
+    assert (subjects(repo), subjects(repo, "new")) == (["first"], ["work", "lib", "first"])
+
+
+def test_a_remotes_default_branch_comes_back_with_that_branch(repo):
+    script = "git update-ref refs/remotes/far/main @; git remote set-head far main"
+    assert inside(repo, script).stderr == ""
+    assert subjects(repo, "far") == ["first"]
+
+
 @pytest.mark.parametrize("finisher", [("run", OPTION, "--", "true"), ("clean",)])
 def test_a_killed_pysbx_loses_no_commit(repo, finisher):
     process = _paused(repo, "echo two >>a; git commit -qam second")

@@ -125,6 +125,12 @@ def _snapshot(sbx):
         "tree=$(git rev-parse HEAD^{tree}); echo $tree >.git/refs/heads/main",
         "echo ref: ../config >.git/refs/heads/main; echo ref: hooks/x >.git/HEAD",
         """printf "$(git rev-parse @) refs/%s\\n" ../x heads/$(seq -s '' 200) >.git/packed-refs""",
+        "git symbolic-ref refs/remotes/far/HEAD refs/remotes/far/none",
+        """echo $(git rev-parse @) refs/heads/$(seq -s / 70) >.git/packed-refs""",
+        "echo ref: refs/heads/a/$(seq -s '' 200) >.git/HEAD",
+        "git pack-refs --all; truncate -s 1G .git/packed-refs",
+        """printf '[remote "r%s"]url=a:b\\n' $(seq 99) >>.git/config""",
+        """printf '[branch "b%s"]description=%09999d\\n' $(seq 400) >>.git/config""",
         "head -c 99 /dev/urandom >>.git/logs/HEAD; head -c 50 /dev/zero >.git/index",
     ],
 )
@@ -191,7 +197,20 @@ tips = {
     "person": commit(good, "nobody"),
     "modules": commit(tree(("100644 .gitmodules", put("blob", b'[submodule "a"]url=-x')))),
     "bomb": commit(bomb),
+    "dot-git-and-junk": put("commit", b"tree %s\\nauthor a <a> 1 +0000\\ncommitter a <a> 1 +0000\\n"
+        % put("tree", b"100644 .git\\xff\\0" + bytes.fromhex(blob)).encode()),
+    "short-name": commit(tree(("120000 gi7e~100", blob))),
+    "attributes": commit(tree(("100644 .gitattributes", put("blob", b"x" * 2048)))),
+    "no-name": commit(tree(("100644 .gitmodules", put("blob", b'[submodule ""]url=x')))),
 }
+for name, url in enumerate(["https:///a", "https://u@/a", "http::a.b/c", "../:a", "./..//a"]):
+    modules = put("blob", b'[submodule "a"]url=' + url.encode())
+    tips[f"url{name}"] = commit(tree(("100644 .gitmodules", modules)))
+modules = put("blob", b'[submodule "a"]\\nurl=../a.git\\nurl=https://u@example.org/a\\nurl=a:b')
+attributes = put("blob", b"x" * 2047 + b"\\n")
+tips["good-dots"] = commit(
+    tree(("100644 .gitattributes", attributes), ("100644 .gitmodules", modules))
+)
 for name, tip in tips.items():
     open(f".git/refs/heads/{name}", "w").write(tip + "\\n")
 """
@@ -201,7 +220,8 @@ def test_forged_and_malformed_objects_stay_out(user_sbx):
     shell(user_sbx, FIRST_COMMIT)
     before = _snapshot(user_sbx)
     assert "does not have that hash" in user_sbx.python(FORGE, OPTION, check=True).stderr
-    assert shell(user_sbx, "git branch --format='%(refname:short)'") == "good\ngood-old\nmain\n"
+    branches = shell(user_sbx, "git branch --format='%(refname:short)'").split()
+    assert branches == ["good", "good-dots", "good-old", "main"]
     assert shell(user_sbx, "git show good-old:f") == "one\n"
     assert before.items() <= _snapshot(user_sbx).items()
     assert_sound(user_sbx)

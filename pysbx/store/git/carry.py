@@ -145,16 +145,24 @@ class Carry:
             del self._left[path]
         moves = {name: (before.value(name), after.value(name)) for name in names}
         real_head = self._refs.value("HEAD")
-        checked_out = {"HEAD", refs.target_of(real_head), refs.target_of(after.value("HEAD"))}
+        checked_out = {"HEAD", refs.target_of(real_head)}
         old_commit = self._refs.object_of(real_head)
-        # Removals make room for new names, and HEAD must find its branch there.
-        for name in sorted(moves, key=lambda name: (name == "HEAD", bool(moves[name][1]), name)):
+        lacks_a_branch = not all(
+            self._refs.is_fit(name, new)
+            for name, (old, new) in moves.items()
+            if new and not old and name.startswith("refs/heads/")
+        )
+        # Removals make room for new names, and each HEAD must find its branch there.
+        last = {name for name in moves if name.rpartition("/")[2] == "HEAD"}
+        for name in sorted(moves, key=lambda name: (name in last, bool(moves[name][1]), name)):
             old, new = moves[name]
             if old == new or re.fullmatch(_UNMISSED, name):
                 continue
             with self._or_drop(before.path_of(name)):
                 if not refs.is_allowed(name) or (name == "HEAD" and new is None):
                     raise RefusedError("no such ref comes back")
+                if new is None and lacks_a_branch and name.startswith("refs/heads/"):
+                    raise RefusedError("it may have been renamed to a branch that was dropped")
                 if new is not None:
                     self._refs.check(name, new)
                     commit = self._refs.object_of(new)
@@ -221,6 +229,10 @@ class Carry:
             with self._real.locked("config") as lock:
                 base, now = self._changes.base.get("config", b""), self._real.read("config") or b""
                 merged, dropped, remotes = settings.merge_settings(base, new, now)
+                if len(merged) > max(len(now), _MAX_CONFIG // 4):  # or no launch could read it
+                    raise RefusedError("it would have more than 1 MiB")
+                if len(remotes) > _MAX_ALERTS:
+                    raise RefusedError("it adds too many remotes")
                 if merged != now:
                     lock.commit(merged)
             for name, url in remotes:
@@ -237,8 +249,8 @@ class Carry:
         with self._or_drop(path):
             base = self._index(self._changes.base.get(path))
             changes, refusals = index.checked_changes(base, self._index(new), self._intake)
-            for refusal in refusals:
-                self.drop(path, refusal.why, in_part=True)
+            for why in refusals:
+                self.drop(path, why, in_part=True)
             if not changes:
                 return
             with self._real.locked(path) as lock:

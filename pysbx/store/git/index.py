@@ -19,6 +19,8 @@ _EXTENDED = 0x40  # in the first byte of the flags
 _STAGE = 0x30  # there too
 _KNOWN_EXTENDED = 0x6000  # skip-worktree and intent-to-add
 _MAX_PATH = 4096
+_MAX_UNFOLDED = 2**29  # bytes in memory; in version 4, an entry of 64 can stand for 4,096
+_BYTES_PER_ENTRY = 200  # that Python adds
 _PADDING = [bytes(8 - length) for length in range(8)]
 
 Stages = tuple[bytes, ...]  # one path's entries, each as versions 2 and 3 store it
@@ -38,6 +40,7 @@ def parse_index(content: bytes | None, hash_size: int) -> Index:
         raise malformed
     entries: dict[bytes, Stages] = {}
     start, flags_at, name = 12, _HASH_AT + hash_size, b""
+    room = _MAX_UNFOLDED
     for _ in range(int.from_bytes(content[8:12])):
         if (at := start + flags_at) + 4 > end:
             raise malformed
@@ -52,6 +55,8 @@ def parse_index(content: bytes | None, hash_size: int) -> Index:
             raise malformed
         name = kept + content[at:stop]
         entry = content[start:name_at] + name + _PADDING[name_at - start + len(name) & 7]
+        if (room := room - 2 * len(name) - _BYTES_PER_ENTRY) < 0:
+            raise RefusedError("it has too many entries")
         entries[name] = (*entries[name][:3], entry) if name in entries else (entry,)
         start = stop + 1 if version == 4 else start + len(entry)
     trees = b""
@@ -76,7 +81,7 @@ def _meaning(stages: Stages) -> list[bytes]:
 
 def checked_changes(
     base: Index, new: Index, intake: Intake
-) -> tuple[dict[bytes, Stages], list[RefusedError]]:
+) -> tuple[dict[bytes, Stages], list[str]]:
     """Return the entries that have changed and may come back, and why the others may not."""
     changes, refusals = {}, []
     touched = {path for path, _ in base.entries.items() ^ new.entries.items()}
@@ -87,7 +92,7 @@ def checked_changes(
                 _check(path, before, after, intake)
             changes[path] = after
         except RefusedError as refusal:
-            refusals.append(refusal)
+            refusals.append(refusal.why)
     return changes, refusals
 
 
@@ -140,7 +145,7 @@ def merge_index(
     flags = set(map(itemgetter(_HASH_AT + hash_size), pieces))
     version = 3 if any(each & _EXTENDED for each in flags) else 2
     header = b"DIRC" + version.to_bytes(4) + len(pieces).to_bytes(4)
-    if trees := _without_stale_trees(real.trees, _folders_of(changed), hash_size):
+    if trees := _without_stale_trees(real.trees, sorted(changed), hash_size):
         pieces.append(b"TREE" + len(trees).to_bytes(4) + trees)
     if b"/\0" in b"\0".join([*paths, b""]):
         pieces.append(b"sdir" + bytes(4))
@@ -148,12 +153,8 @@ def merge_index(
     return content + checksum(hash_size, content), conflicts
 
 
-def _folders_of(paths: set[bytes]) -> set[bytes]:
-    folders = set()
-    for path in paths:
-        while path and (path := path.rpartition(b"/")[0]) not in folders:
-            folders.add(path)
-    return folders
+def _folders_of(path: bytes) -> list[bytes]:
+    return [path[: slash.start()] for slash in re.finditer(b"/", path)]
 
 
 def _refuse_file_in_file(
@@ -165,11 +166,11 @@ def _refuse_file_in_file(
         return any(not entry[_HASH_AT + hash_size] & _STAGE for entry in entries.get(other, ()))
 
     below = paths[bisect_left(paths, path + b"/") : bisect_left(paths, path + b"0")]
-    if is_merged(path) and any(map(is_merged, [*_folders_of({path}), *below])):
+    if is_merged(path) and any(map(is_merged, [*_folders_of(path), *below])):
         raise RefusedError("it has a file where it also has a folder")
 
 
-def _without_stale_trees(trees: bytes, stale: set[bytes], hash_size: int) -> bytes:
+def _without_stale_trees(trees: bytes, changed: list[bytes], hash_size: int) -> bytes:
     """Return the real index's cache of trees, with the folders that have changed marked so."""
     pieces, at = [], 0
     pending = [b""]  # the path of the parent of each node that is still to come
@@ -177,7 +178,9 @@ def _without_stale_trees(trees: bytes, stale: set[bytes], hash_size: int) -> byt
     while pending and (found := node.match(trees, at)):
         path = (pending.pop() + b"/" + found[1]).lstrip(b"/")
         end = found.end() + (0 if found[2].startswith(b"-") else hash_size)
-        pieces.append(b"%s\0-1 %s\n" % (found[1], found[3]) if path in stale else trees[at:end])
+        first = bisect_left(changed, prefix := path + b"/" if path else b"")
+        is_stale = first < len(changed) and changed[first].startswith(prefix)
+        pieces.append(b"%s\0-1 %s\n" % (found[1], found[3]) if is_stale else trees[at:end])
         pending += [path] * int(found[3])
         at = end
     return b"" if pending else b"".join(pieces)

@@ -14,7 +14,11 @@ from pysbx.store.git.forms import GITLINK, LINK, TREE, Commit
 from pysbx.store.git.objects import Object, Objects, RefusedError, checksum
 from pysbx.store.git.real import RealObjects
 
-_MAX_DEPTH = 200  # of folders, and of tags of tags
+_MAX_DEPTH = 200  # of folders
+_MAX_TAGS = 16  # of tags
+_MAX_TEXT = 2**24  # bytes, of a commit or a tag
+_MAX_OPEN_TREES = 2**26  # bytes, of a tree with those above it and with their older versions
+_MAX_CACHED = 10_000  # commits
 _MAX_TREES = 10**6  # that are looked into; a few small trees can stand for billions of paths
 _MAX_ANCESTORS = 2000  # that are searched for a commit
 
@@ -63,7 +67,7 @@ class Intake:
         self._theirs, self._real, self._cut = theirs, real, cut
         self._kinds: dict[bytes, str] = {}  # of objects that the real repository has
         self._commits: dict[bytes, Commit] = {}
-        self._refused: dict[bytes, RefusedError] = {}
+        self._refused: dict[bytes, str] = {}  # an exception would keep its frames alive
         self._trees_left = _MAX_TREES
 
     def take(self, name: bytes, kind: str | None = None, depth: int = 0) -> str:
@@ -71,7 +75,7 @@ class Intake:
         found = self._kind_in_real(name)
         if not found:
             found, content = new = self._new(name)
-            if kind not in (None, found) or depth > _MAX_DEPTH:
+            if kind not in (None, found) or depth > _MAX_TAGS:
                 raise RefusedError("an object is not of the kind that it should be")
             if found == "commit":
                 self._take_history(name)
@@ -102,33 +106,38 @@ class Intake:
         if judge:
             judge(path, mode, name)
         if mode != GITLINK:
-            if forms.is_gitmodules(path.rpartition(b"/")[2]):
-                forms.check_gitmodules(self._read(name, "blob")[0].content)
+            if forms.is_checked_by_git(last := path.rpartition(b"/")[2]):
+                forms.check_content(last, self._read(name, "blob")[0].content)
             self.take(name, "blob")
 
     def take_tree(
-        self, name: bytes, prefix: bytes, before: list[bytes], judge: Judge | None
+        self, name: bytes, prefix: bytes, before: list[bytes], judge: Judge | None, held: int = 0
     ) -> None:
         """Take a tree, and judge each entry that none of the real trees `before` has."""
+        before = list(
+            filter(self._kind_in_real, before)
+        )  # an index may name ones that were refused
         if name in before or (not judge and self._kind_in_real(name) == "tree"):
             return
         self._trees_left -= 1
         if self._trees_left < 0 or prefix.count(b"/") > _MAX_DEPTH:
             raise RefusedError("its folders are too many, or too deep")
         tree, is_new = self._read(name, "tree")
+        contents = [tree.content]
+        for each in before:
+            if held + sum(map(len, contents)) <= _MAX_OPEN_TREES:
+                contents.append(self._read(each, "tree")[0].content)
+        if (held := held + sum(map(len, contents))) > _MAX_OPEN_TREES:
+            raise RefusedError("its folders have too many entries")
         entries = forms.entries_of(tree.content, self.hash_size)
         if is_new:
             forms.check_order(entries)
-        old = {
-            entry
-            for each in before
-            for entry in forms.entries_of(self._read(each, "tree")[0].content, self.hash_size)
-        }
+        old = {entry for each in contents[1:] for entry in forms.entries_of(each, self.hash_size)}
         for digits, part, child in [entry for entry in entries if entry not in old]:
             forms.check_name(part, mode := int(digits, 8) if digits[0] != ord("0") else 0)
             if mode == TREE:
                 below = [each[2] for each in old if each[1] == part and each[0] == digits]
-                self.take_tree(child, prefix + part + b"/", below, judge)
+                self.take_tree(child, prefix + part + b"/", below, judge, held)
             else:
                 self.take_entry(prefix + part, mode, child, judge)
         if is_new:
@@ -141,6 +150,8 @@ class Intake:
 
     def commit(self, name: bytes) -> Commit:
         if name not in self._commits:
+            if len(self._commits) >= _MAX_CACHED:
+                self._commits.clear()
             found, is_new = self._read(name, "commit")
             self._commits[name] = forms.commit_of(found.content, self.hash_size, is_new)
         return self._commits[name]
@@ -160,8 +171,8 @@ class Intake:
         pending = [tip]
         try:
             while pending:
-                if refusal := self._refused.get(name := pending[-1]):
-                    raise refusal
+                if why := self._refused.get(name := pending[-1]):
+                    raise RefusedError(why)
                 if self._kind_in_real(name):
                     pending.pop()
                     continue
@@ -176,7 +187,7 @@ class Intake:
                     self.on_cut(name)
                 self._store(name, self._new(name))
         except RefusedError as refusal:
-            self._refused.update(dict.fromkeys(pending, refusal))
+            self._refused.update(dict.fromkeys(pending, refusal.why))
             raise
 
     def _kind_in_real(self, name: bytes) -> str | None:
@@ -197,6 +208,8 @@ class Intake:
             return Object("tree", b"")  # git knows this one without storing it
         if found is None:
             raise RefusedError(f"the object {name.hex()[:12]} is missing")
+        if found.kind in ("commit", "tag") and len(found.content) > _MAX_TEXT:
+            raise RefusedError("a commit or a tag has more than 16 MiB")
         is_known_kind = found.kind in ("commit", "tree", "blob", "tag")
         if not is_known_kind or checksum(self.hash_size, found.header, found.content) != name:
             raise RefusedError(f"the object {name.hex()[:12]} does not have that hash")

@@ -29,6 +29,9 @@ from pysbx.store.tree import CHANGE, Tree
 _NOTES = ("copy", "memory", "watch", "about", "guarded")
 _ATTEMPTS = 3
 _MAX_CHANGED = 2**30  # bytes, of all files but the objects
+# Bytes of one file. What is parsed from it takes many times as much.
+_MAX_SIZES = {"index": MAX_FILE, "packed-refs": 2**27}
+_MAX_SIZE = 2**25
 # The next command finds the real one of these, whatever has become of the last one's change.
 _ALWAYS_THE_REAL_ONE = ("HEAD", "refs", "packed-refs", "logs", "index", "config", "shallow")
 
@@ -45,7 +48,7 @@ class Mirror:
         self._real_watch: Watch = []
         self._is_clean = False  # the copy has nothing of any command's
         if saved := load(f"{folder}/watch"):
-            self._copy_watch, self._real_watch, self._is_clean = saved
+            self._copy_watch, self._real_watch, self._is_clean, self._objects_left = saved
 
     def has_news(self) -> bool:
         """Say whether a command may have changed the copy since it was last carried."""
@@ -73,6 +76,7 @@ class Mirror:
 
     def reset(self) -> None:
         """Make the copy equal to the real folder. It has been carried, and no sandbox has it."""
+        self._objects_left = 0
         if not os.path.lexists(f"{self._common}/HEAD"):
             if os.listdir(self.folder) != ["copy"] or os.listdir(self.copy):
                 self.empty()
@@ -128,13 +132,18 @@ class Mirror:
         return [stamp_of(os.lstat(folder)) for folder in folders]
 
     def _save_watch(self) -> None:
-        save(f"{self.folder}/watch", [self._copy_watch, self._real_watch, self._is_clean])
+        watches = [self._copy_watch, self._real_watch]
+        save(f"{self.folder}/watch", [*watches, self._is_clean, self._objects_left])
 
     def _carry(self, tree: Tree, memory: Memory, listing: Listing, changed: set[str]) -> None:
         if os.path.realpath(self._common) != self._common:  # a draft can wait for a long time
             raise OSError(errno.ELOOP, "A symlink has taken its place")
-        contents, odd = _read_changes(tree, listing, changed)
+        # The notes of a warm sandbox also hold what its earlier commands have written.
+        held = sum(len(memory.base.get(path, b"")) for path in memory.doubtful - changed)
+        contents, odd = _read_changes(tree, listing, changed, self._own, _MAX_CHANGED - held)
         new = {path: each for path, each in contents.items() if each != memory.base.get(path)}
+        if "packed-refs" in odd:  # a loose ref that has gone may have moved into it
+            new = {path: each for path, each in new.items() if each or "refs/" not in path}
         log, stamp = "logs/refs/stash", None
         with suppress(OSError):
             stamp = stamp_of(os.lstat(f"{self._common}/{log}"))
@@ -172,19 +181,20 @@ class Mirror:
 
 
 def _read_changes(
-    tree: Tree, listing: Listing, changed: set[str]
+    tree: Tree, listing: Listing, changed: set[str], own: str, room: int
 ) -> tuple[dict[str, bytes | None], list[str]]:
     """Return the content of each changed file, and the paths that have none that we can take."""
     contents: dict[str, bytes | None] = {}
-    odd, room = [], _MAX_CHANGED
+    odd = []
     for path in sorted(changed):
+        most = min(room, _MAX_SIZES.get(path.removeprefix(own), _MAX_SIZE))
         if (stamp := listing.files.get(path)) is None:
             contents[path] = None
-        elif not stat.S_ISREG(stamp[0]) or stamp[2] > min(room, MAX_FILE):
+        elif not stat.S_ISREG(stamp[0]) or stamp[2] > most:
             odd.append(path)
         else:
             # git may have replaced or removed it since. It then counts as changed next time, too.
             with suppress(FileNotFoundError), tree.open(path) as file:
-                size = min(os.fstat(file.fd).st_size, room, MAX_FILE)
+                size = min(os.fstat(file.fd).st_size, most)
                 contents[path], room = os.read(file.fd, size), room - size
     return contents, odd

@@ -75,13 +75,21 @@ class RealRefs(Refs):
         if target := target_of(value):
             family = "refs/heads/" if name == "HEAD" else f"{parent(name)}/"
             may_be_symbolic = name == "HEAD" or re.fullmatch("refs/remotes/.+/HEAD", name)
-            if not (may_be_symbolic and target.startswith(family) and forms.is_ref_name(target)):
+            is_there = name == "HEAD" or (target != name and self.object_of(value))
+            is_branch = target.startswith(family) and forms.is_ref_name(target)
+            if not (may_be_symbolic and is_branch and is_there):
                 raise RefusedError("it is a symbolic ref to no branch")
         elif re.fullmatch(forms.hex_pattern(self._intake.hash_size), value):
             kind = None if name.startswith("refs/tags/") else "commit"
             self._intake.take(forms.from_hex(value), kind)
         else:
             raise RefusedError("it names no object")
+
+    def is_fit(self, name: str, value: bytes) -> bool:
+        with suppress(RefusedError):
+            self.check(name, value)
+            return is_allowed(name)
+        return False
 
     def move(self, name: str, old: bytes | None, new: bytes | None) -> bool:
         """Give a ref a checked value, unless it has moved meanwhile. Say whether it has it now."""
