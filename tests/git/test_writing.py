@@ -239,6 +239,30 @@ def test_a_ref_that_the_host_has_moved_is_not_deleted(repo):
     assert shell(repo, "git branch --format='%(refname:short)'") == "idle/below\nmain\nmoved\n"
 
 
+def test_a_rebase_on_both_sides_loses_neither_autostash(repo):
+    shell(repo, "git commit -q --allow-empty -m second")
+    rebase = "echo {} >a; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi --autostash @~".format
+    process = _paused(repo, f"{rebase('ours')} >&2")
+    shell(repo, rebase("theirs"))
+    kept = process.communicate("\n")[1].split("kept as ")[1].split(".")[0]
+    assert shell(repo, f"git show {kept}:a; git rebase --abort >&2; cat a") == "theirs\nours\n"
+
+
+def test_a_remote_that_is_added_after_the_last_command_is_reported_by_the_next_run(repo):
+    program = """
+        import os, time
+        script = "until [ -e go ]; do sleep .01; done; git remote add far a:b; touch done"
+        with (box := pysbx.Sandbox(git_write=True)).start() as live:
+            shell = live.shell()
+            shell.run(f"({script}) &")
+            open("go", "w").close()
+            while not os.path.exists("done"):
+                time.sleep(0.01)
+        print([[alert.kind for alert in box.run(["true"]).alerts] for _ in range(2)])
+    """
+    assert repo.api(program).stdout == "[['remote'], []]\n"
+
+
 def test_a_branch_stays_if_its_new_name_is_dropped(repo):
     gitlink = "git update-index --add --cacheinfo 160000,$(git rev-parse @),lib; git commit -qm lib"
     assert "was dropped" in inside(repo, f"{gitlink}; git branch -m new").stderr

@@ -216,9 +216,18 @@ class Carry:
                     self.cleaned[path] = content
                     self.drop(path, "no step that runs a program comes back", in_part=True)
                 # As with two gits in one folder, the last to write such a file wins.
-                if content != self._real.read(path):
+                if content != (now := self._real.read(path)):
+                    if name.lower().endswith("autostash") and now != self._changes.base.get(path):
+                        self._keep_autostash(path, now)
                     with self._real.locked(path) as lock:
                         lock.commit(content)
+
+    def _keep_autostash(self, path: str, value: bytes | None) -> None:
+        """Nothing else names the host's uncommitted work."""
+        if commit := self._refs.object_of(value and value.rstrip()):
+            kept = self._refs.keep(commit.hex().encode())
+            message = f"an autostash from outside the sandbox was replaced, and is kept as {kept}."
+            self._alert("conflict", f"{self._real.path}/{path}", message)
 
     def _carry_settings(self) -> None:
         if (new := self._left.pop("config", None)) is None:

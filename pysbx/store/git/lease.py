@@ -18,11 +18,13 @@ from pysbx.plan.files.policy import FilePolicy
 from pysbx.profile.git_write import GitCopy, NoGitCopy
 from pysbx.profile.model import Profile
 from pysbx.store.draft_folder import DraftFolder
-from pysbx.store.fields import digest, read_fields, write_fields
+from pysbx.store.fields import digest, read_fields, remove_file, write_fields
 from pysbx.store.git.mirror import Mirror
 from pysbx.store.git.real import BusyError
 from pysbx.store.layout import Run, Store, is_still_at, new_name, try_lock, unlock
 from pysbx.store.tree import remove_tree
+
+_UNTOLD = "untold"  # beside a copy: alerts that came after its sandbox's last command
 
 
 class GitLease:
@@ -38,7 +40,7 @@ class GitLease:
         self._owned = ExitStack()
         self._alerts: list[Alert] = []
         self._carries = not profile.view.has_draft
-        self._is_released = False
+        self._is_released = self._has_noted_alerts = False
         try:
             self._mirror = self._take_kept() if self._carries else self._take_for_a_draft(profile)
         except BaseException:
@@ -65,6 +67,10 @@ class GitLease:
         with self._turn:
             if self._carries and not self._is_released:
                 self._carry(self._mirror)
+            if self._has_noted_alerts:
+                self._has_noted_alerts = False
+                with suppress(OSError):
+                    remove_file(f"{self._mirror.folder}/{_UNTOLD}")
             alerts, self._alerts = self._alerts, []
             return list(dict.fromkeys(alerts))
 
@@ -82,6 +88,14 @@ class GitLease:
                     os.rmdir(os.path.dirname(self._mirror.folder))
                 else:
                     self._carry(self._mirror)
+                    self._note_alerts()
+
+    def _note_alerts(self) -> None:
+        """Leave the next run what the user must hear of, in case nobody asks for it any more."""
+        if untold := [each for each in self._alerts if each.kind in ("remote", "conflict")]:
+            fields = [field for each in untold for field in (each.kind, each.path, each.message)]
+            write_fields(f"{self._mirror.folder}/{_UNTOLD}", fields)
+            self._has_noted_alerts = True
 
     def _take_kept(self) -> Mirror:
         self._store.make_folders()
@@ -174,6 +188,9 @@ def _carry(mirror: Mirror, common: str, tell: Callable[[Alert], object]) -> bool
     """Carry a mirror's changes, and say whether none is still waiting."""
     later = "They are kept, and the next run with --git-write brings them back."
     try:
+        if untold := read_fields(file := f"{mirror.folder}/{_UNTOLD}"):
+            mirror.alerts += map(Alert, untold[::3], untold[1::3], untold[2::3])
+            remove_file(file)
         mirror.carry()
     except BusyError as error:
         message = f"{printable(error.lock)} holds up some changes to the repository. {later}"
