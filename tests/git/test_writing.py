@@ -87,6 +87,20 @@ def test_cherry_picks_merges_and_bisections_go_on_across_commands(repo):
     assert shell(repo, "git for-each-ref refs/bisect; git status -sb") == "## main\n"
 
 
+def test_work_in_progress_may_name_any_branch(repo):
+    shell(repo, """
+        git switch -qc größe; git commit -q --allow-empty -m side; git switch -qc fix/#1 main
+        git merge -q --no-ff --no-edit größe
+    """)  # fmt: skip
+    for script in (
+        "git bisect start HEAD main",
+        "git bisect reset; GIT_SEQUENCE_EDITOR='echo break >>' git rebase -qir main",
+        "git rebase --continue",
+    ):
+        assert "pysbx" not in inside(repo, script).stderr
+    assert shell(repo, "git for-each-ref refs/rewritten; git status -sb") == "## fix/#1\n"
+
+
 def test_stashes_are_pushed_and_dropped(repo):
     inside(repo, "for n in 1 2 3; do echo $n >a; git stash push -qm s$n; done")
     inside(repo, "git stash drop -q stash@{1}")

@@ -41,7 +41,7 @@ _OF_A_REBASE = {
     "strategy": _STRATEGY + rb"\n?",
     "strategy_opts": rb"""(?: ?["']?(?:--)?%s["']?){0,9}\n?""" % _STRATEGY_OPTION,
     "author-script": rb"(?:GIT_AUTHOR_(?:NAME|EMAIL|DATE)=%s\n){3}" % _QUOTED,
-    "refs-to-delete": rb"(?:refs/rewritten/\w[\w-]*\n)*",
+    "refs-to-delete": rb"(?:refs/rewritten/[\w\x80-\xff-]+\n)*",
     "update-refs": rb"(?:<ref>\n<id>\n<id>\n)*",
 }
 _FORMS = {
@@ -54,7 +54,7 @@ _FORMS = {
     "MERGE_HEAD": _COMMITS,
     "MERGE_MODE": rb"(?:no-ff)?",
     "FETCH_HEAD": rb"(?:<id>\t(?:not-for-merge)?\t[^\n\0]*\n)*",
-    "BISECT_START": rb"\w[\w./+@-]*\n",
+    "BISECT_START": rb"(?!-)[^\0- :^~]+\n",
     "BISECT_TERMS": rb"(?:\w[\w-]*\n){2}",
     "sequencer/opts": rb"\[options\]\n(?:\t(?:(?:%s) = (?:true|false)|mainline = [0-9]+|%s|%s)\n)*"
     % (_SEQUENCER_SWITCH, b"strategy = " + _STRATEGY, b"strategy-option = " + _STRATEGY_OPTION),
