@@ -268,9 +268,9 @@ def test_links_in_the_real_git_folder_are_not_followed(user_sbx, link, target, w
     done = inside(sbx, work)
     assert shell(sbx, "ls; cat *", cwd=sbx.outside) == "file\nmine\n"
     assert "was dropped" in done.stderr
-    shell(sbx, f"rm -rf .git sub; {FIRST_COMMIT}")
-    assert inside(sbx, work).stderr == ""
-    assert (sbx.workspace / ".git" / written).is_file()
+    shell(sbx, FIRST_COMMIT, cwd=sbx.outside)
+    assert inside(sbx, work, cwd=sbx.outside).stderr == ""
+    assert (sbx.outside / ".git" / written).is_file()
 
 
 def test_a_draft_is_not_applied_to_a_repository_that_a_link_now_leads_to(user_sbx):
