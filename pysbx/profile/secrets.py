@@ -116,6 +116,8 @@ KEPT = {
     "other agents": ("local", "packages"),
 }
 
+LOCKED = "a folder that cannot be searched"  # in the place of a tool's name
+
 _XDG_DEFAULTS = {
     "$XDG_CONFIG_HOME": ".config",
     "$XDG_DATA_HOME": ".local/share",
@@ -140,7 +142,8 @@ def home_folders() -> list[str]:
     return list(dict.fromkeys(home.rstrip("/") for home in homes if home.startswith("/")))
 
 
-def existing_stores() -> list[Store]:
+def existing_stores(workspace: str = "") -> list[Store]:
+    """A tool's variable with a relative path counts only if `workspace` is given."""
     listings: dict[str, list[str] | None] = {}
 
     def names_in(folder: str) -> list[str] | None:
@@ -153,13 +156,15 @@ def existing_stores() -> list[Store]:
         return listings[folder]
 
     found = []
-    for root, rest, tool, treatment in _places():
+    for root, rest, tool, treatment in _places(workspace):
         first = rest.partition("/")[0]
         names = names_in(root) if rest and "*" not in first else None
         if names is not None and first not in names:
             continue
         folder, _, name = f"{root}/{rest}".rstrip("/").rpartition("/")
         is_pattern = "*" in rest
+        if is_pattern and names_in(folder) is None and is_locked_by_us(folder or "/"):
+            found.append(Store(folder or "/", LOCKED, "hide"))
         matches = (
             [each for each in names_in(folder) or [] if fits(each, name)] if is_pattern else [name]
         )
@@ -193,7 +198,7 @@ def fits(name: str, pattern: str) -> bool:
     return rest.endswith(last)
 
 
-def _places() -> Iterator[tuple[str, str, str, Treatment]]:
+def _places(workspace: str = "") -> Iterator[tuple[str, str, str, Treatment]]:
     """Yield each path of the table as the folder that it starts from, and the rest."""
     homes = home_folders()
     roots = {"~": homes}
@@ -204,9 +209,9 @@ def _places() -> Iterator[tuple[str, str, str, Treatment]]:
                 values = os.environ.get(start[1:], "").split(
                     ":" if start == "$KUBECONFIG" else "\0"
                 )
-                roots[start] = [
-                    each.rstrip("/") for each in map(os.path.expanduser, values) if each[:1] == "/"
-                ]
+                base = "" if start in _XDG_DEFAULTS else workspace  # XDG ignores relative ones
+                named = [os.path.join(base, os.path.expanduser(each)) for each in values if each]
+                roots[start] = [each.rstrip("/") for each in named if each[:1] == "/"]
                 if default := _XDG_DEFAULTS.get(start):
                     roots[start] += [f"{home}/{default}" for home in homes]
             for root in roots[start]:

@@ -1,5 +1,7 @@
 """--hide-secrets, against the real kernel."""
 
+import os
+
 import pytest
 
 SECRET = "hunter2-planted"
@@ -139,8 +141,80 @@ def test_git_adds_no_hidden_file_as_empty_and_still_ignores_what_the_user_does(u
     sbx = user_sbx
     sbx.git("init", "-q")
     sbx.write(sbx.home / ".config/git/ignore", "*.swp")
+    sbx.write(".gitignore", "# .env\n# .env.local is not ignored\n.gitignore\n")
     for name in (".env", "a [b]/.env.local", "code.py", "code.swp"):
         sbx.write(name, SECRET)
     script = "git add -A && git ls-files"
     assert sbx.sh(script, "-p", "agent").stdout == "code.py\n"
     assert sbx.sh(script, "-w", ".git").stdout == ".env\na [b]/.env.local\ncode.py\n"
+
+
+def is_leaked(result):
+    return SECRET in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("secret", "locked", "mode", "options"),
+    [
+        (".env", ".", "300", ()),
+        ("a/.env", "a", "300", ()),
+        ("a/b/.env", "a", "300", ("-w", "a/b")),
+        # No search enters .cache.
+        (".cache/linked", ".cache", "600", ()),
+        (".cache/google.json", ".cache", "600", ()),
+        (".cache/credentials.toml", ".cache", "300", ()),
+        (".cache/credentials.toml", ".cache", "300", ("-w", ".cache")),
+    ],
+)
+def test_locking_a_folder_keeps_no_secret_from_being_found(user_sbx, secret, locked, options, mode):
+    sbx = user_sbx
+    path, folder = sbx.write(secret, SECRET), sbx.workspace / locked
+    (sbx.workspace / ".env.link").symlink_to(".cache/linked")
+    env = {"GOOGLE_APPLICATION_CREDENTIALS": sbx.workspace / ".cache/google.json"}
+    env |= {"CARGO_HOME": sbx.workspace / ".cache"}
+    script = f"chmod 700 {folder}; cat {path}"
+    sbx.sh(f"chmod {mode} {folder}", "--hide-secrets", *options, env=env, check=True)
+    result = sbx.sh(script, "--hide-secrets", *options, env=env)
+    assert not is_leaked(result)
+    assert "cat: " in result.stderr or "chmod u+rx" in result.stderr
+    folder.chmod(0o700)
+    assert is_leaked(sbx.sh(script, *options, env=env))
+
+
+def test_a_planted_git_pointer_opens_no_hidden_folder(user_sbx):
+    key = user_sbx.write(user_sbx.home / ".ssh/id_rsa", SECRET)
+    user_sbx.write(".git", f"gitdir: {key}\n")
+    assert not is_leaked(user_sbx.sh(f"cat {key}", "-p", "agent"))
+    assert is_leaked(user_sbx.sh(f"cat {key}", "-p", "agent", "--no-hide-secrets"))
+
+
+def test_a_planted_link_does_not_pass_a_secret_off_as_settings(user_sbx):
+    user_sbx.write(".env", f"PASSWORD=a\nSTRIPE={SECRET}\n")
+    user_sbx.sh("ln -s .env .npmrc", "-p", "agent", check=True)
+    assert user_sbx.sh("cat .env .npmrc", "-p", "agent", check=True).stdout == ""
+    assert is_leaked(user_sbx.sh("cat .npmrc"))
+
+
+def test_secrets_are_found_by_relative_paths_with_any_mode_and_in_folders_named_env(user_sbx):
+    sbx = user_sbx
+    names = {"keys/google.json", "kubeconfig", ".env/prod.env", ".env.d/a.env/.env"}
+    for name in names:
+        sbx.write(name, SECRET).chmod(0o755)  # as on a disk that Windows shares
+    sbx.write("ask", "#!/bin/sh\necho setting").chmod(0o755)
+    env = {"GOOGLE_APPLICATION_CREDENTIALS": "./keys/google.json", "KUBECONFIG": "kubeconfig"}
+    env |= {"PASSWORD_COMMAND": sbx.workspace / "ask"}
+    assert search(sbx, SECRET, env=env) == names
+    assert search(sbx, SECRET, "--hide-secrets", env=env) == set()
+    assert sbx.sh("./ask", "--hide-secrets", env=env).stdout == "setting\n"
+
+
+def test_an_env_file_that_a_password_manager_serves_through_a_fifo_is_hidden(user_sbx):
+    user_sbx.host("mkfifo", ".env", check=True)
+    server = os.open(user_sbx.workspace / ".env", os.O_RDWR)
+    try:
+        os.write(server, SECRET.encode())
+        script = f"head -c {len(SECRET)} .env"
+        assert user_sbx.sh(script, "--hide-secrets", check=True).stdout == ""
+        assert is_leaked(user_sbx.sh(script))
+    finally:
+        os.close(server)

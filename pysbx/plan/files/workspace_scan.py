@@ -17,12 +17,16 @@ class Findings(NamedTuple):
 
 def scan_workspace(profile: Profile) -> Findings:
     workspace = profile.workspace
-    env_files = Glob(workspace, _ENV_FILES, "--hide-secrets")
-    globs = [env_files] * profile.hide_secrets + [Glob(workspace, _NOT_ENTERED, "--hide-secrets")]
+    patterns = [_ENV_FILES] * profile.hide_secrets + [_NOT_ENTERED]
     depth = profile.glob_depth if profile.hide_secrets else _DEEPEST_REPOSITORY + 1
-    matches = find_matches(globs, depth, ["/proc", "/dev"])
+    matches: list[Match] = []
+    folders = [workspace]
+    while folders:  # a folder such as .env.d is a match too, and may hold more
+        globs = [Glob(folder, each, "--hide-secrets") for folder in folders for each in patterns]
+        matches += (found := find_matches(globs, depth, ["/proc", "/dev"]))
+        folders = [at for at, kind, by in found if kind == "folder" and by.pattern == _ENV_FILES]
     levels = range(top := workspace.rstrip("/").count("/") + 2, top + _DEEPEST_REPOSITORY)
     return Findings(
-        [match for match in matches if match.glob is env_files],
+        [match for match in matches if match.glob.pattern == _ENV_FILES],
         [path[:-5] for path, _, _ in matches if path[-5:] == "/.git" and path.count("/") in levels],
     )

@@ -27,7 +27,8 @@ def ignore_file(workspace: str, host: FilePolicy) -> bytes:
     ]
     folders = (workspace, *layout.folders_above(workspace)) if hidden else ()
     checkout = next((each for each in folders if os.path.exists(f"{each}/.git")), workspace)
-    lines = os.fsdecode(read_start(f"{checkout}/.gitignore", _MOST_BYTES)).split() if hidden else []
+    text = os.fsdecode(read_start(f"{checkout}/.gitignore", _MOST_BYTES)) if hidden else ""
+    lines = [line.rstrip(" \r") for line in text.split("\n") if not line.startswith("#")]
     names = [os.path.relpath(path, checkout) for path in hidden]
     if not (names := [name for name in names if not _is_plainly_ignored(name, lines)]):
         return b""
@@ -38,7 +39,7 @@ def ignore_file(workspace: str, host: FilePolicy) -> bytes:
 def _is_plainly_ignored(path: str, lines: list[str]) -> bool:
     """Spot the usual case, in which git's settings can stay as they are."""
     name = os.path.basename(path)
-    is_taken_back = any(line[0] == "!" and fits(name, line[1:]) for line in lines)
+    is_taken_back = any(line[:1] == "!" and fits(name, line[1:]) for line in lines)
     return not is_taken_back and any(fits(name, line) or line == f"/{path}" for line in lines)
 
 
