@@ -116,8 +116,18 @@ def test_without_file_rules_credentials_stay_denied():
         ({"allowAllUnixSockets": True}, Network("loopback", allow_sockets=("*",))),
     ],
 )
-def test_the_network(table, expected):
+def test_the_network(table, expected, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     assert runtime(table).network == expected
+
+
+def test_denied_addresses_are_refused_where_another_proxy_resolves_the_names(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "http://proxy.example.org")
+    table = {"allowedDomains": ["example.org"]}
+    assert runtime(table).network.mode == "proxy"
+    with pytest.raises(ProfileError, match=r"cannot enforce network\.deniedResolvedAddresses"):
+        runtime({**table, "deniedResolvedAddresses": ["10.0.0.0/8"]})
 
 
 def test_explain_says_what_is_skipped(user_sbx):
@@ -258,6 +268,8 @@ REFUSED = [
     ({"filesystem": {"denyRead": ["/"], "denyWrite": ["/etc/*"]}}, "denyRead hides /etc"),
     ({"sandbox": {"denySyscalls": []}}, "cannot enforce sandbox.denySyscalls in FILE"),
     ({"sandbox": with_network(httpProxyPort=1)}, "cannot enforce sandbox.network.httpProxyPort"),
+    ({"sandbox": {}, "filesystem": {"denyRead": ["a"]}}, "move it into sandbox"),
+    ({"sandbox": {}, "permissions": {"denyRead": ["a"]}}, "move it into sandbox.filesystem"),
     ({"sandbox": True}, "sandbox in FILE: it takes an object."),
     ({"permissions": {}}, "FILE: these settings of Claude Code have no sandbox block."),
     # A slip in a profile for Codex's launcher.

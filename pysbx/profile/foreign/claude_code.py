@@ -5,8 +5,8 @@ import re
 
 from pysbx.profile.builtin import Base
 from pysbx.profile.foreign.file_lists import Kind
-from pysbx.profile.foreign.sandbox_runtime import TOP_KEYS, SettingsReader
-from pysbx.profile.foreign.translation import refuse_unknown_keys
+from pysbx.profile.foreign.sandbox_runtime import FILE_KEYS, NETWORK_KEYS, TOP_KEYS, SettingsReader
+from pysbx.profile.foreign.translation import cannot_enforce, refuse_unknown_keys
 from pysbx.profile.nodes import Node
 from pysbx.profile.options import Setting
 
@@ -15,6 +15,11 @@ _WHEN_KEYS = (
     *("enabled", "enabledPlatforms", "failIfUnavailable", "autoAllowBashIfSandboxed"),
     *("allowUnsandboxedCommands", "excludedCommands"),
 )
+_BELONGS_IN = {
+    **dict.fromkeys(("filesystem", "network", "credentials"), "sandbox"),
+    **dict.fromkeys(FILE_KEYS, "sandbox.filesystem"),
+    **dict.fromkeys(NETWORK_KEYS, "sandbox.network"),
+}
 _RULE = re.compile(r"\s*(Read|Edit|WebFetch)\((.+)\)\s*", re.DOTALL)
 _LIST_FOR: dict[tuple[str, str], Kind] = {
     ("allow", "Edit"): "allowWrite",
@@ -30,6 +35,11 @@ def read_claude_code(settings: Node, workspace: str) -> tuple[Base, list[Setting
     if block.value is None:
         raise settings.error("these settings of Claude Code have no sandbox block")
     refuse_unknown_keys(block, *TOP_KEYS, *_WHEN_KEYS)
+    for key, node in (*settings.members().items(), *permissions.members().items()):
+        if key in _BELONGS_IN:
+            raise cannot_enforce(
+                node, "it is in the wrong place", f"move it into {_BELONGS_IN[key]}"
+            )
     folder, is_of_a_project = _anchor(settings.source)
     reader = SettingsReader(block, workspace, folder)
     if block["enabled"].value is False:

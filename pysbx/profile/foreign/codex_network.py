@@ -1,11 +1,15 @@
 """The network settings of Codex's config.toml."""
 
-import os
 import re
 
 from pysbx.profile.builtin import Base
 from pysbx.profile.foreign.codex_tables import Layers
-from pysbx.profile.foreign.translation import Translation, cannot_enforce, refuse_unknown_keys
+from pysbx.profile.foreign.translation import (
+    Translation,
+    cannot_enforce,
+    refuse_an_upstream_proxy,
+    refuse_unknown_keys,
+)
 from pysbx.profile.model import ALL_SOCKETS
 from pysbx.profile.nodes import Node
 
@@ -17,7 +21,6 @@ _NO_RESTRICTION = (
     *("proxy_url", "socks_url", "enable_socks5", "enable_socks5_udp", "transparent_tcp"),
     *("allow_local_binding", "dangerously_allow_non_loopback_proxy"),
 )
-_UPSTREAM_VARIABLES = {"http_proxy", "https_proxy", "all_proxy"}
 
 
 def read_network(base: Base, config: Node, own: Layers, is_open: bool, out: Translation) -> Base:
@@ -56,10 +59,7 @@ def _refuse_what_our_proxy_cannot_do(tables: Layers) -> None:
             raise cannot_enforce(tables[key].last, inspection, "remove it from a copy of the file")
     upstream = tables["allow_upstream_proxy"]
     if upstream.nodes and not upstream.is_true():
-        for name, value in os.environ.items():
-            if value and name.lower() in _UPSTREAM_VARIABLES:
-                why = f"pysbx's proxy would connect through the one in ${name}"
-                raise cannot_enforce(upstream.last, why, f"unset {name} for pysbx")
+        refuse_an_upstream_proxy(upstream.last, "pysbx's proxy would connect through")
 
 
 def _read_sockets(tables: Layers, out: Translation) -> bool:

@@ -10,6 +10,7 @@ from pysbx.profile.foreign.translation import (
     Translation,
     cannot_enforce,
     is_comment,
+    refuse_an_upstream_proxy,
     refuse_unknown_keys,
 )
 from pysbx.profile.model import ALL_SOCKETS, Glob, Rule
@@ -151,7 +152,8 @@ class SettingsReader:
             self.out.add("allow_domains", pattern, node)
 
     def _read_addresses(self) -> None:
-        for node in self._network["deniedResolvedAddresses"].items():
+        addresses = self._network["deniedResolvedAddresses"]
+        for node in addresses.items():
             try:
                 block = ipaddress.ip_network(node.to(str), strict=False)
             except ValueError:
@@ -165,6 +167,8 @@ class SettingsReader:
                 why = "pysbx denies single addresses and all local ranges, but no other range"
                 raise cannot_enforce(node, why, "list its addresses one by one")
             self.out.add("deny_domains", str(block[0]), node)
+        if addresses.items() and self.allowed:
+            refuse_an_upstream_proxy(addresses, "pysbx's proxy would leave the resolving to")
 
     def _read_sockets(self) -> None:
         if (everything := self._network["allowAllUnixSockets"]).to(bool, False):

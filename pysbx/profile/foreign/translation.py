@@ -68,6 +68,13 @@ def refuse_unknown_keys(table: Node, *known: str) -> None:
             raise cannot_enforce(node, why, suggestion(key, known))
 
 
+def refuse_an_upstream_proxy(node: Node, why: str) -> None:
+    """Refuse a key that cannot hold if the built-in proxy chains to another."""
+    for name, value in os.environ.items():
+        if value and name.lower() in ("http_proxy", "https_proxy", "all_proxy"):
+            raise cannot_enforce(node, f"{why} the one in ${name}", f"unset {name} for pysbx")
+
+
 def is_comment(key: str) -> bool:
     return key.startswith(_COMMENT_STARTS)
 
