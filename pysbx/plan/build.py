@@ -97,7 +97,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
     if backend.has_view and any(entry.shown is not None for _, entry in files.changes):
         from pysbx.plan.files.git.ignoring import ignore_file
 
-        git_ignore = ignore_file(profile.workspace, files.host)
+        git_ignore = ignore_file(profile.workspace, files)
     plan = Plan(
         profile,
         host,

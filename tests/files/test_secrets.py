@@ -218,3 +218,13 @@ def test_an_env_file_that_a_password_manager_serves_through_a_fifo_is_hidden(use
         assert is_leaked(user_sbx.sh(script))
     finally:
         os.close(server)
+
+
+def test_gits_ignore_file_brings_in_nothing_that_the_view_covers(user_sbx):
+    sbx = user_sbx
+    sbx.git("init", "-q")
+    sbx.git("config", "core.excludesFile", sbx.write(sbx.outside / "private/key", SECRET))
+    sbx.write(".env", "A=1")
+    script = 'cat "$(git config core.excludesFile)"'
+    assert is_leaked(sbx.sh(script, "--hide-secrets"))
+    assert not is_leaked(sbx.sh(script, "--hide-secrets", "--tmpfs", sbx.outside, check=True))

@@ -18,11 +18,11 @@ from pysbx.profile.secrets import fits
 _MOST_BYTES = 2**20
 
 
-def ignore_file(workspace: str, host: FilePolicy) -> bytes:
+def ignore_file(workspace: str, files: FilePolicy) -> bytes:
     """Return the user's own ignore file with those files added, or nothing if it needs none."""
     hidden = [
         path
-        for path, entry in host.changes
+        for path, entry in files.host.changes
         if entry.shown is not None and not entry.is_folder and is_within(path, workspace)
     ]
     folders = (workspace, *layout.folders_above(workspace)) if hidden else ()
@@ -33,7 +33,7 @@ def ignore_file(workspace: str, host: FilePolicy) -> bytes:
     if not (names := [name for name in names if not _is_plainly_ignored(name, lines)]):
         return b""
     escaped = ("".join(map(_escaped, name)) for name in names)
-    return _users_own(checkout, host) + os.fsencode("".join(f"\n/{name}" for name in escaped))
+    return _users_own(checkout, files) + os.fsencode("".join(f"\n/{name}" for name in escaped))
 
 
 def _is_plainly_ignored(path: str, lines: list[str]) -> bool:
@@ -47,7 +47,7 @@ def _escaped(letter: str) -> str:
     return "?" if letter in "\r\n" else f"\\{letter}" if letter in "\\*?[ " else letter
 
 
-def _users_own(checkout: str, host: FilePolicy) -> bytes:
+def _users_own(checkout: str, files: FilePolicy) -> bytes:
     path = f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/git/ignore"
     common = layout.common_folder(layout.git_folder_of(checkout))
     for file in (*sources.user_files(checkout), f"{common}/config"):
@@ -55,7 +55,9 @@ def _users_own(checkout: str, host: FilePolicy) -> bytes:
             if setting.key == "core.excludesfile":
                 path = os.path.join(checkout, sources.expand_path(setting.value))
     # A command may have written that setting, so it must not bring in a file that is hidden.
-    if host.access(path := real_path(path)) in ("read", "write"):
+    path = real_path(path)
+    is_covered = files.host_path(path) != path or files.access(path) not in ("read", "write")
+    if not is_covered and files.host.access(path) in ("read", "write"):
         with suppress(OSError):
             fd = open_exact(path)
             try:
