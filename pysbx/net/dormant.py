@@ -61,6 +61,8 @@ class _Dormant:
             # A connection is served even at the end: it may carry the command's last bytes.
             if dict(poller.poll()).keys() - {self._stop_flag}:
                 self._wake()
+        except ImportError as error:
+            os.write(2, os.fsencode(f"pysbx: the proxy cannot start: {error}.\n"))
         finally:
             self._close_listeners()  # after a failure, so that clients do not wait for ever
             self._watching.release()

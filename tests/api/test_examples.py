@@ -16,13 +16,15 @@ def run_example(name, *commands):
     return done.stdout.decode()
 
 
-def test_the_shell_tool(workspace):
+def test_the_shell_tool(workspace, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     Path(".env").write_text("hunter2")
-    commands = ("echo kept > /tmp/note", "cat /tmp/note", "cat .env", "seq 99999")
+    commands = ("echo kept > /tmp/note", "cat /tmp/note", "cat .env", "touch /usr/x", "seq 99999")
     output = run_example("shell_tool.py", *commands)
     assert output.startswith("Runs a shell command. Commands run in a sandbox.")
     assert "$ cat /tmp/note\nkept\n[exit status 0]\n" in output
-    assert f"[exit status 1]\n[the sandbox blocked read: {workspace}/.env]\n" in output
+    assert "$ cat .env\n[exit status 0]\n" in output
+    assert "[exit status 1]\n[the sandbox blocked write: /usr/x" in output
     assert output.endswith("99999\n[exit status 0]\n[the middle of the output was cut]\n")
     assert "hunter2" not in output
 

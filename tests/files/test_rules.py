@@ -160,7 +160,7 @@ def test_a_writable_root_with_a_deny(either):
     secret = either.write(either.outside / "a/secret")
     expect(
         either,
-        ["-p", "full-access", "-d", secret],
+        ["-p", "full-access", "-d", secret, "-r", either.install.folder],  # or no bwrap is trusted
         {
             read(secret): "EACCES",
             rename(secret.parent, either.outside / "b"): "EBUSY",
