@@ -7,6 +7,8 @@ import pytest
 from support.driver import Driver
 from support.install import Install
 
+pytest.register_assert_rewrite("files.probes")
+
 # The default profile can write /tmp, so scratch folders lie elsewhere.
 SCRATCH = "/var/tmp"
 USERS = ("root", "user") if os.getuid() == 0 else ("user",)

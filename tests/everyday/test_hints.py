@@ -36,7 +36,7 @@ def offered(report, job):
         # This hint offers a choice, and the user knows which hosts the job is meant to reach.
         if job.hosts and "or reach a host with --allow-domain" in hint["message"]:
             options += [("--allow-domain", host) for host in job.hosts]
-        elif hint["options"]:
+        elif hint["options"] and hint["options"][0] != "--session":  # that one is for later runs
             options.append(tuple(hint["options"]))
     return options
 

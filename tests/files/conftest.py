@@ -7,9 +7,6 @@ import pytest
 from hosts.simulated import without_capabilities
 from support.driver import Driver
 
-pytest.register_assert_rewrite("files.probes")
-
-
 USERS = ("root", "user") if os.getuid() == 0 else ("user",)
 ROUTES = [*((user, "stage-two") for user in USERS), ("user", "bwrap")]
 
