@@ -38,6 +38,7 @@ def command_line(scene: Scene) -> dict[str, Contender]:
         words = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]
         return lambda: timing(words)(unsandboxed(scene.workspace))
 
+    scene.move_home()
     stop = [f"{launchers.PREFIX}/bin/pysbx", "session", "stop", "bench"]
     scene.callback(lambda: subprocess.run(stop, stderr=subprocess.DEVNULL))
     return {

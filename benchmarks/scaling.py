@@ -1,6 +1,5 @@
 """The contenders in the measures of how a launch grows with its policy and its checkout."""
 
-import os
 from functools import partial
 from pathlib import Path
 
@@ -18,9 +17,7 @@ def agent(scene: Scene) -> dict[str, Contender]:
     git(scene.workspace, "add", "--all")
     git(scene.workspace, "commit", "--quiet", "--message", "Add the tree")
     (scene.workspace / "package1/.env").write_text("KEY=secret\n")
-    # The home folder is privately writable under this profile, so the probes need another one.
-    (home := scene.folder / "home").mkdir()
-    os.environ["HOME"] = str(home)
+    scene.move_home()
     secret = Probe("read a secret", "grep -q secret package1/.env")
     return {
         "pysbx, agent": scene.checked(partial(launchers.cold, profile="agent"), probes=[secret]),

@@ -64,6 +64,11 @@ class Scene(ExitStack):
         (self.folder / name / ".git").mkdir(parents=True)
         return self.folder / name
 
+    def move_home(self) -> None:
+        """The agent profile can write its private home, so the probes must aim outside that."""
+        (self.folder / "home").mkdir()
+        os.environ["HOME"] = str(self.folder / "home")
+
     def start(self, *words: str) -> subprocess.Popen[str]:
         process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
         self.enter_context(process)
