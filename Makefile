@@ -27,8 +27,10 @@ KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
 EVERYDAY_PACKAGES := ccache chromium cmake golang-go python3-pip redis-server maven junit5 \
 	libmaven-compiler-plugin-java libmaven-resources-plugin-java
 EVERYDAY_SLICE := uv-run npm pnpm vite-build vitest git-status git-rebase git-worktree
+SLOW_TESTS := tests/packaging tests/hardening
 
-.PHONY: build test test-pure integrations kernels fuzz cpython bench lint format wheel tools clean
+.PHONY: build test test-slow test-pure integrations kernels fuzz cpython bench
+.PHONY: lint format wheel tools clean
 .PHONY: build-packages test-packages cross-packages kernel-packages
 .PHONY: everyday everyday-slice
 .NOTPARALLEL:
@@ -36,8 +38,11 @@ EVERYDAY_SLICE := uv-run npm pnpm vite-build vitest git-status git-rebase git-wo
 build: $(PRODUCT)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
-test: build tools
-	$(BIN)/python -m pytest -n $(JOBS) $(PYTEST_ARGS)
+test: build test-packages $(VENV) $(CODEX) $(SRT) $(OLD_BWRAP)
+	$(BIN)/python -m pytest -n $(JOBS) $(addprefix --ignore=,$(SLOW_TESTS)) $(PYTEST_ARGS)
+
+test-slow: build tools
+	$(BIN)/python -m pytest -n $(JOBS) $(SLOW_TESTS) $(PYTEST_ARGS)
 
 test-pure: build $(VENV)
 	$(BIN)/python -m pytest -n $(JOBS) -m 'not kernel' $(PYTEST_ARGS)

@@ -29,7 +29,10 @@ def main():
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     options, rest = parser.parse_args(words[:split]), words[split + 1 :]
-    command = rest if options.command else [*PYTEST, *(rest or marked_tests())]
+    names_tests = any(word.startswith("tests") for word in rest)
+    command = (
+        rest if options.command else [*PYTEST, *([] if names_tests else marked_tests()), *rest]
+    )
     failed = [name for name in options.kernels if run_in_guest(KERNELS[name], command) != 0]
     if failed:
         sys.exit(f"Failed on: {', '.join(failed)}")
