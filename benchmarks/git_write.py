@@ -20,8 +20,8 @@ def commands(scene: Scene) -> dict[str, Contender]:
 
     def contender(command: list[str], is_copy: bool) -> Sampler:
         # Each has a checkout of its own, so that none must catch up with another's commits.
-        own = scene.new_workspace(f"{command[0]}-{is_copy}")
-        git(own, "clone", "--quiet", "--no-local", str(scene.workspace), ".")
+        own = scene.folder / f"{command[0]}-{is_copy}"
+        git(scene.folder, "clone", "--quiet", "--no-local", str(scene.workspace), str(own))
         git(own, "update-ref", "--stdin", input=refs)
         grants = [] if is_copy else [own / ".git"]
         return timing(command)(launchers.cold(own, git_write=is_copy, write=grants))

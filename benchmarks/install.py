@@ -92,7 +92,9 @@ def lay_out(prefix: Path, wheel: Path, bwrap: Path | None, log: IO[bytes]) -> No
     ]
     for source, target in copies:
         if source.exists():
-            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=_link)
+            # pip makes no hard links, and with them pysbx would load its proxy early.
+            copy = shutil.copy2 if target == packages else _link
+            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=copy)
     if bwrap:
         (prefix / SYSTEM_BWRAP).mkdir()
         shutil.copy(bwrap, prefix / SYSTEM_BWRAP / "bwrap")
@@ -109,7 +111,5 @@ def _link(source: str, target: str) -> None:
     """Copy a file, as a hard link if the file systems allow it. The peers are half a gigabyte."""
     try:
         os.link(source, target)
-    except FileExistsError:
-        pass  # two peers need one library
     except OSError:
         shutil.copy2(source, target)
