@@ -128,7 +128,7 @@ MEASURES = {
 }
 # fmt: on
 
-# The cost of a launch and how it grows, in about a minute.
+# The cost of a launch and how it grows, in about two minutes.
 QUICK = [
     *("launch", "cli", "agent", "warm", "warm-masks"),
     *("write-grants", "read-grants", "submodules", "proxy"),
