@@ -39,6 +39,7 @@ def view_records(
         is_placeholder = real in policy.missing  # which bwrap alone does not mask
         if policy.access(real) == access and (view.is_mendable or not is_placeholder):
             flags = _ALIAS | _OPTIONAL | _READABLE * (policy.shown(real) is not None)
+            flags |= _UNFORESEEN * policy.is_layered(path)  # a draft may have replaced the link
             records.append(
                 ("mask", path, flags, 0, 0) if access == "deny" else ("protect", path, flags, 0)
             )

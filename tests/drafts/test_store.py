@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pysbx import ProfileError, SandboxError
+from pysbx import ProfileError, Sandbox, SandboxError
+from pysbx.launch.session import Session
 from pysbx.plan.files.scan import find_matches
 from pysbx.profile.model import Glob
 from pysbx.profile.patterns import Pattern
@@ -45,6 +46,21 @@ def test_the_store_is_private_and_refuses_another_format(store, lease):
     (store / "format").write_text("2\n")
     with pytest.raises(SandboxError, match=r"format '2'.*\nupgrade"):
         lease(draft="d")
+
+
+@pytest.mark.kernel
+def test_a_second_attempt_can_mount_the_draft_again(store, lease, monkeypatch):
+    finish, attempts = Session._finish_setup, []
+
+    def fail_once(session, first):
+        finish(session, first)
+        attempts.append(session)
+        if len(attempts) == 1:
+            raise SandboxError("a path has moved", kind="changed")
+
+    monkeypatch.setattr(Session, "_finish_setup", fail_once)
+    assert Sandbox(workspace=lease.workspace, draft="d").run(["touch", "new"]).returncode == 0
+    assert len(attempts) == 2
 
 
 def test_looking_changes_nothing_and_takes_no_lock(store, lease):
