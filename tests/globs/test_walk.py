@@ -133,14 +133,22 @@ def test_a_link_swapped_in_during_the_walk_is_not_followed(tmp_path):
         while not done.is_set():
             assert rename(at_fdcwd, names[0], at_fdcwd, names[1], rename_exchange) == 0
 
+    def outcome():
+        try:
+            return scan(tmp_path / "base", "**/key")
+        except SandboxError as error:
+            return error.kind
+
     with ThreadPoolExecutor() as pool:
         swapping = pool.submit(swap)
         try:
-            for _ in range(3000):
-                assert scan(tmp_path / "base", "**/key") == {}
+            outcomes = [outcome() for _ in range(3000)]
         finally:
             done.set()
         swapping.result()
+    assert {} in outcomes
+    # A scan is refused if the folder moves under each of its attempts.
+    assert [each for each in outcomes if each not in ({}, "changed")] == []
 
 
 def test_a_base_that_became_a_link_is_an_error(tmp_path):
