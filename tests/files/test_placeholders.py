@@ -289,6 +289,7 @@ def test_a_placeholder_of_the_first_release_is_shared_by_its_lock(sbx):
     folder.mkdir()
     folder.chmod(0o1744)
     fd = os.open(folder, os.O_RDONLY)
+    fcntl.flock(fd, fcntl.LOCK_SH)  # or a launch that has to start over would remove it
     run = Waiting(sbx).ready()
     with pytest.raises(BlockingIOError):  # what 0.1.0 tries before it removes one
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
