@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 from git.layouts import Scene
+from support.driver import wait_for
 
 from pysbx.plan.files import planted
 from pysbx.plan.files.build import plan_files
+from pysbx.plan.files.git.reading import file_clock, is_since
 from pysbx.profile.load import load_profile
 
 FSMONITOR = "[core]\nfsmonitor = ./x\n"
@@ -94,6 +96,8 @@ def alerts_in(look, top):
 def test_a_submodule_of_a_new_repository_is_looked_into_however_deep(tmp_path):
     deep = tmp_path / "new" / ("d/" * 40)
     deep.mkdir(parents=True)
+    # Folders made in the survey's own clock tick would count as changed, and lead it down there.
+    wait_for(lambda: not is_since(deep.stat().st_ctime_ns, file_clock()))
     look = survey(tmp_path)
     plant(deep)
     subprocess.run(["git", "init", "-q", tmp_path / "new"], check=True)
