@@ -247,14 +247,14 @@ def test_explain_changes_nothing_and_shows_the_second_path(user_sbx):
 
 
 @pytest.mark.parametrize("change", ["mkdir -p tools/h", "mkdir -p other/h; ln -s other tools"])
-def test_a_rule_holds_where_a_draft_has_replaced_a_link_on_its_way(user_sbx, change):
+def test_a_rule_holds_where_a_draft_has_replaced_a_link_on_its_way(sbx, change):
     setup = "git init; mkdir -p real/h; ln -s real tools; git config core.hooksPath tools/h"
-    user_sbx.host("sh", "-ec", setup, check=True)
+    sbx.host("sh", "-ec", setup, check=True)
     unprotected = ("--draft", "d", "--no-protect-metadata")
-    user_sbx.sh(f"rm tools; {change}", *unprotected, check=True)
+    sbx.sh(f"rm tools; {change}", *unprotected, check=True)
     # Left to the mender, this would be a race with stage two's check.
     for _ in range(5):
-        done = user_sbx.sh("touch tools/h/pre-commit", "--draft", "d")
+        done = sbx.sh("touch tools/h/pre-commit", "--draft", "d")
         assert done.returncode == 1
         assert "Read-only file system" in done.stderr
-    user_sbx.sh("touch tools/h/pre-commit", *unprotected, check=True)
+    sbx.sh("touch tools/h/pre-commit", *unprotected, check=True)
