@@ -22,9 +22,9 @@ from files.probes import (
 from hosts.simulated import LANDLOCK, needs_abi, without_capabilities
 from support.driver import wait_for
 
+HAS_OVERLAYS = tuple(map(int, os.uname().release.split(".")[:2])) >= (5, 11)
 pytestmark = pytest.mark.skipif(
-    tuple(map(int, os.uname().release.split(".")[:2])) < (5, 11),
-    reason="only Linux 5.11 and later let a user mount an overlay",
+    not HAS_OVERLAYS, reason="only Linux 5.11 and later let a user mount an overlay"
 )
 DRAFT = ("--draft", "one")
 

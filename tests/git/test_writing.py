@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from files.test_private_views import HAS_OVERLAYS
 from git.writing_rig import FIRST_COMMIT, OPTION, assert_sound, inside, shell, subjects, warm
 from support.driver import wait_for
 
@@ -31,7 +32,10 @@ def test_add_and_commit_work_under_the_agent_profile_and_not_without(sbx):
     script = "echo two >>a && git add a && git commit -qm second"
     assert sbx.sh(script, "-p", "agent", "--no-git-write").returncode != 0
     done = sbx.sh(script, "-p", "agent")
-    assert (done.returncode, done.stderr) == (0, "")
+    notice = (
+        "the home folder is read-only, and caches start empty in /tmp (overlays need Linux 5.11)"
+    )
+    assert (done.returncode, done.stderr) == (0, "" if HAS_OVERLAYS else f"pysbx: {notice}\n")
     assert subjects(sbx) == ["second", "first"]
     assert sbx.git("status", "--short").stdout == ""
     assert_sound(sbx)

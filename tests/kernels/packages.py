@@ -35,7 +35,7 @@ KERNELS = {
 
 ARM_PROGRAMS = (
     *("bash", "busybox-static", "coreutils", "dash", "findutils", "git", "grep", "iproute2"),
-    *("kmod", "mount", "openssh-client", "procps", "python3", "sed", "util-linux"),
+    *("kmod", "libc-bin", "mount", "openssh-client", "procps", "python3", "sed", "util-linux"),
 )
 # The first release with the profile that Ubuntu has for bwrap.
 APPARMOR_SUITE = "trixie"
