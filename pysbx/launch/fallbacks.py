@@ -1,20 +1,18 @@
 """Start without what only a built-in profile has asked for, on a host that cannot give it."""
 
-import os
 from collections.abc import Callable
 
 from pysbx._errors import HostError, SandboxError
 from pysbx._typing import TYPE_CHECKING
 from pysbx.paths.lookout import mount_points
 from pysbx.paths.resolve import is_within
+from pysbx.plan.host import users_can_mount_overlays
 from pysbx.profile.model import Profile
 
 if TYPE_CHECKING:
     from typing import TypeVar
 
     _T = TypeVar("_T")
-
-_FIRST_WITH_OVERLAYS = (5, 11)
 
 
 def with_fallbacks(profile: Profile, use: "Callable[[Profile], _T]") -> "_T":
@@ -43,8 +41,7 @@ def with_fallbacks(profile: Profile, use: "Callable[[Profile], _T]") -> "_T":
 def _without_known_obstacles(profile: Profile) -> Profile:
     """Drop the layers that are sure to fail. That spares an attempt, and lets `explain` say so."""
     folders = profile.view.home_layers
-    numbers = os.uname().release.replace("-", ".").split(".")[:2]
-    if all(map(str.isdecimal, numbers)) and tuple(map(int, numbers)) < _FIRST_WITH_OVERLAYS:
+    if not users_can_mount_overlays():
         return _without(profile, folders, "overlays need Linux 5.11")
     for mount in mount_points():
         if around := [each for each in folders if is_within(mount, each) and mount != each]:

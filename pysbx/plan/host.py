@@ -22,6 +22,15 @@ def current_host() -> Host:
     return Host(machine, min(abi, int(ceiling)) if ceiling.isdecimal() else abi, _is_real_root())
 
 
+def kernel_version() -> tuple[int, ...]:
+    numbers = os.uname().release.replace("-", ".").replace("+", ".").split(".")[:2]
+    return tuple(int(number) for number in numbers if number.isdecimal())
+
+
+def users_can_mount_overlays() -> bool:
+    return kernel_version() >= (5, 11)
+
+
 @cache
 def _kernel() -> tuple[str, int]:
     return os.uname().machine, max(lib.sbx_landlock_abi(), 0)

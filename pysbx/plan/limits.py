@@ -1,7 +1,6 @@
 """Resource limits, as the kernel's rlimits. pysbx.launch.cgroups applies the others."""
 
-import os
-
+from pysbx.plan.host import kernel_version
 from pysbx.profile.model import Limits
 
 RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_NPROC = 0, 1, 2, 6
@@ -31,8 +30,7 @@ def plan_limits(
 
 def counts_processes_by_namespace() -> bool:
     """Say whether RLIMIT_NPROC counts each user namespace by itself, as it does from Linux 5.14."""
-    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
-    return (int(major), int(minor.rstrip("+"))) >= (5, 14)
+    return kernel_version() >= (5, 14)
 
 
 def java_options(limits: Limits) -> str:

@@ -8,17 +8,18 @@ import re
 
 from pysbx._records import Remedy
 from pysbx._typing import NamedTuple
+from pysbx.paths.lookout import mount_points
 from pysbx.paths.resolve import Resolved, is_within, parent_of
 from pysbx.plan.build import Plan
 from pysbx.plan.files.git.layout import common_folder, folders_above, git_folder_of
 from pysbx.plan.files.policy import may_change
+from pysbx.plan.host import users_can_mount_overlays
 from pysbx.plan.spec import LaunchSpec
 from pysbx.profile.home import home_folder
 from pysbx.report.complaints import Complaint
 from pysbx.report.places import is_only_data, is_too_wide, may_be_secret
 from pysbx.report.remedies import both, remedy
 
-_FIRST_KERNEL_WITH_OVERLAYS = (5, 11)
 _UNSAFE = "the host may take code or settings from there"
 
 
@@ -148,15 +149,10 @@ def _can_overlay(spec: LaunchSpec, folder: str) -> bool:
         return False
     if profile.view.has_draft and is_within(folder, profile.workspace):
         return False
-    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     is_plain = os.path.isdir(folder) and not re.match(r"/(dev|proc|sys)(/|$)", folder)
-    return is_plain and kernel >= _FIRST_KERNEL_WITH_OVERLAYS and not _has_mounts_below(folder)
+    return is_plain and users_can_mount_overlays() and not _has_mounts_below(folder)
 
 
 def _has_mounts_below(folder: str) -> bool:
-    escaped = re.sub(rb"[ \t\n\\]", lambda mark: b"\\%03o" % mark[0][0], os.fsencode(folder))
-    try:
-        with open("/proc/self/mountinfo", "rb") as table:
-            return any(line.split(b" ")[4].startswith(escaped + b"/") for line in table)
-    except OSError:
-        return True
+    mounts = mount_points()  # empty if the table cannot be read, and then any folder may have one
+    return not mounts or any(mount.startswith(folder + "/") for mount in mounts)
