@@ -111,13 +111,15 @@ kernel-packages:
 EDITABLE := $(BIN)/python -m pip install --quiet --no-build-isolation \
 	--config-settings editable_mode=compat --editable
 
-$(PRODUCT): pyproject.toml | build-packages
+CLIENT := $(wildcard csrc/client/* csrc/core/*) pysbx/_bootstrap.py pysbx/_version.py
+
+$(PRODUCT): pyproject.toml $(CLIENT) | build-packages
 	$(PYTHON) -m venv .venv
 	$(BIN)/python .ci/requirements build | xargs -d '\n' $(BIN)/python -m pip install --quiet
 	$(EDITABLE) .
 	touch $@
 
-$(VENV): $(PRODUCT)
+$(VENV): pyproject.toml | $(PRODUCT)
 	$(BIN)/python .ci/requirements release test lint | xargs -d '\n' $(BIN)/python -m pip install --quiet
 	touch $@
 

@@ -10,9 +10,15 @@ sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
 from buildtools.commands import BuildNative, SdistWithBubblewrap
 from buildtools.extensions import ABI3_TAG, IS_STABLE_ABI, extension_modules
+from buildtools.scripts import BOOTSTRAP, BuildScripts
 
 setup(
     ext_modules=extension_modules(),
-    cmdclass={"build_ext": BuildNative, "sdist": SdistWithBubblewrap},
+    scripts=[str(BOOTSTRAP)],
+    cmdclass={
+        "build_ext": BuildNative,
+        "build_scripts": BuildScripts,
+        "sdist": SdistWithBubblewrap,
+    },
     options={"bdist_wheel": {"py_limited_api": ABI3_TAG}} if IS_STABLE_ABI else {},
 )

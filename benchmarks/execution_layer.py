@@ -12,7 +12,7 @@ from benchmarks.enforcement import check
 from benchmarks.rounds import Contender, ContenderError, Sampler, timed
 from benchmarks.scene import TRUE, Scene
 from benchmarks.transfer import GB, MB, _fresh_peak
-from pysbx.launch.processes import ProcessTable
+from pysbx.launch.setup.processes import ProcessTable
 
 IDLE_SANDBOXES = 200
 

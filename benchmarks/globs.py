@@ -12,7 +12,7 @@ from benchmarks.enforcement import Probe
 from benchmarks.rounds import Contender, ContenderError, Sampler, timed
 from benchmarks.scene import Scene
 from pysbx.plan.files.scan import find_matches
-from pysbx.profile.model import Glob
+from pysbx.policy.model import Glob
 
 _ONE_PATTERN = ["**/*.key"]
 _TEN_PATTERNS = [

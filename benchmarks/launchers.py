@@ -15,11 +15,11 @@ from typing import Unpack
 import pysbx
 from benchmarks.enforcement import Launcher
 from pysbx._native.calls import spawn
-from pysbx.launch.choice import preview
+from pysbx.api.keywords import PolicyKeywords
+from pysbx.launch.attempts import preview
 from pysbx.plan.bwrap_arguments import namespace_arguments
 from pysbx.plan.files.protections import PROTECTED_NAMES
-from pysbx.profile.load import load_profile
-from pysbx.sandbox.keywords import PolicyKeywords
+from pysbx.policy.load import load_profile
 
 # The measuring environment holds the peers too: see benchmarks.install.
 PREFIX = Path(sys.prefix)

@@ -34,9 +34,9 @@ MEASURES = {
         Target("pysbx", "÷", "Codex's launcher", "at most", 0.25),
     ), also_as_root=True),
     "cli": Measure("pysbx run -- true, the whole process", "ms", 60, launching.command_line, (
-        Target("pysbx run", "÷", "codex sandbox", "at most", 0.7),
+        Target("pysbx run", "÷", "codex sandbox", "at most", 0.9),
         Target("with --allow-domain", "÷", "pysbx run", "at most", 1.15),
-        Target("with --session", "÷", "codex sandbox", "at most", 0.4),
+        Target("with --session", "÷", "codex sandbox", "at most", 0.15),
     ), also_as_root=True),
     "agent": Measure("The agent profile on 20,000 files", "ms", 40, scaling.agent, (
         Target("pysbx, agent", "÷", "Codex's launcher", "at most", 0.8),

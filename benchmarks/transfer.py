@@ -14,7 +14,7 @@ from benchmarks import launchers
 from benchmarks.enforcement import Launcher, unsandboxed
 from benchmarks.rounds import Contender, ContenderError, Sampler
 from benchmarks.scene import Scene, succeed
-from pysbx.sandbox.keywords import PolicyKeywords
+from pysbx.api.keywords import PolicyKeywords
 
 MB = 10**6
 GB = 10**9

@@ -9,15 +9,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pysbx._errors import ProfileError, SandboxClosedError, SandboxError
     from pysbx._records import Alert, Denial, Layer
-    from pysbx.sandbox.async_process import AsyncProcess
-    from pysbx.sandbox.box import Sandbox, run
-    from pysbx.sandbox.confinement import confine
-    from pysbx.sandbox.files import AsyncFiles, Files
-    from pysbx.sandbox.live import LiveSandbox, attach
-    from pysbx.sandbox.process import Process
-    from pysbx.sandbox.result import Result, Usage
-    from pysbx.sandbox.shell import Shell
-    from pysbx.store.draft import Change, Draft
+    from pysbx.api.async_process import AsyncProcess
+    from pysbx.api.box import Sandbox, run
+    from pysbx.api.confinement import confine
+    from pysbx.api.draft import Change, Draft
+    from pysbx.api.files import AsyncFiles, Files
+    from pysbx.api.live import LiveSandbox, attach
+    from pysbx.api.process import Process
+    from pysbx.api.result import Result, Usage
+    from pysbx.api.shell import Shell
 
 __all__ = [
     "Alert",
@@ -47,25 +47,25 @@ __all__ = [
 # nothing while the current folder is still on sys.path.
 _HOMES = {
     "Alert": "_records",
-    "AsyncFiles": "sandbox.files",
-    "AsyncProcess": "sandbox.async_process",
-    "Change": "store.draft",
+    "AsyncFiles": "api.files",
+    "AsyncProcess": "api.async_process",
+    "Change": "api.draft",
     "Denial": "_records",
-    "Draft": "store.draft",
-    "Files": "sandbox.files",
+    "Draft": "api.draft",
+    "Files": "api.files",
     "Layer": "_records",
-    "LiveSandbox": "sandbox.live",
-    "Process": "sandbox.process",
+    "LiveSandbox": "api.live",
+    "Process": "api.process",
     "ProfileError": "_errors",
-    "Result": "sandbox.result",
-    "Sandbox": "sandbox.box",
+    "Result": "api.result",
+    "Sandbox": "api.box",
     "SandboxClosedError": "_errors",
     "SandboxError": "_errors",
-    "Shell": "sandbox.shell",
-    "Usage": "sandbox.result",
-    "attach": "sandbox.live",
-    "confine": "sandbox.confinement",
-    "run": "sandbox.box",
+    "Shell": "api.shell",
+    "Usage": "api.result",
+    "attach": "api.live",
+    "confine": "api.confinement",
+    "run": "api.box",
 }
 
 if not TYPE_CHECKING:

@@ -2,8 +2,7 @@
 
 import errno
 import os
-
-from pysbx._typing import Literal, Self
+from typing import Literal, Self
 
 ErrorKind = Literal[
     "profile",  # a profile, an option or an argument is wrong

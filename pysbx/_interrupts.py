@@ -13,9 +13,9 @@ from _thread import get_ident
 from collections.abc import Callable
 from itertools import compress
 from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 from pysbx._native._core import ffi, lib
-from pysbx._typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from typing import TypeVar

@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    if any(word.startswith("--session") for word in sys.argv):
-        load("pysbx.sessions.shortcut").hand_over(sys.argv[1:])
     load("pysbx.cli.main").main()
 
 

@@ -69,4 +69,4 @@ def _pure_tests_start_no_sandbox(request, monkeypatch):
         pytest.fail("this test starts a sandbox, so give it the mark `kernel`")
 
     if not request.node.get_closest_marker("kernel"):
-        monkeypatch.setattr("pysbx.launch.stage_one.spawn", refuse)
+        monkeypatch.setattr("pysbx.launch.setup.stage_one.spawn", refuse)

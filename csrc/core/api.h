@@ -45,10 +45,11 @@ int sbx_lower_limit(int resource, uint64_t soft, uint64_t hard);
 
 /* Opens close-on-exec, and fails with ELOOP if any component is a symlink. */
 int sbx_open_exact(const char *path, int flags);
-int sbx_pidfd_of_self(void);
+int sbx_pidfd_open(int pid);
 int sbx_memfd(const char *name);
 int sbx_eventfd(void);
-int sbx_signal_process(int folder_in_proc, int signal);
+/* `process` is a pidfd, or a folder in /proc. */
+int sbx_signal_process(int process, int signal);
 
 /* What a descriptor is, in one call: the launcher asks this of every stream of every command. */
 enum { SBX_IS_FOLDER = 1, SBX_IS_NULL = 2, SBX_IS_CLOSED_ON_EXEC = 4 };
@@ -82,7 +83,7 @@ enum sbx_request {
     SBX_END,        /* TERM to the tree, and KILL after this many milliseconds */
     SBX_FOREGROUND, /* give the command its terminal, and continue it */
     SBX_DISCARD,    /* descriptors: pipes that leftover processes still write to */
-    SBX_NEW_KEEPER, /* descriptor: the new keeper's channel */
+    SBX_NEW_SUPERVISOR, /* descriptor: the new supervisor's channel */
     SBX_OPEN_PTY,   /* make a pty in the view's /dev/pts, for the next command */
     SBX_FORGET,     /* report each denied call again, even if this command has made it before */
     SBX_BEGIN       /* the first of all: stdin now has the instructions. descriptors: locks */
@@ -103,12 +104,39 @@ enum sbx_event {
                         whether some outlasted its "linger" and were killed; text: an sbx_usage */
 };
 
-/* Of all the processes that the keeper has reaped for one command. */
+/* Of all the processes that the supervisor has reaped for one command. */
 struct sbx_usage {
     uint64_t cpu_microseconds, peak_kibibytes;
 };
 
 enum sbx_stage { SBX_AT_SETUP, SBX_AT_CHDIR, SBX_AT_EXEC };
+
+/* ---- A session's socket ---- */
+
+enum { SBX_SESSION_FORMAT = 1, SBX_SECRET_BYTES = 32 };
+
+/* The owner holds a memory file with two secrets. It sends the first, and the client answers with
+ * the second. So each shows that it can read that file. */
+struct sbx_hello {
+    int32_t format, descriptor; /* -1 for a client that is not welcome */
+    unsigned char proof[32];
+};
+
+/* Returns the peer's pid if it has our user and is confined as we are. EPERM: it is not. */
+int sbx_equal_peer(int connection);
+
+/* Checks the owner, answers its hello, and returns its pid. EPROTO: another format. EPERM: it is
+ * confined otherwise, or an impostor. */
+int sbx_answer_hello(int connection, const void *packet, size_t size);
+
+/* The `pysbx` executable then sends packets of one byte, and gets such packets.
+ *
+ * SBX_CALL comes with stdin, stdout, stderr and a file of fields with a NUL between them: the
+ * version, the current folder, the words, the variables, the number of words, and the umask.
+ * The owner hangs up or sends SBX_CALL_START, and starts the command once the client has sent the
+ * same. The client then sends signals' numbers until it gets SBX_CALL_ENDED. The exit status
+ * follows when all output has been delivered. */
+enum { SBX_CALL = 1, SBX_CALL_START, SBX_CALL_ENDED };
 
 /* ---- The line between the launcher and a file server ---- */
 

@@ -18,9 +18,9 @@ int sbx_open_exact(const char *path, int flags)
     return (int)syscall(NR_OPENAT2, AT_FDCWD, path, &how, sizeof how);
 }
 
-int sbx_pidfd_of_self(void)
+int sbx_pidfd_open(int pid)
 {
-    return (int)syscall(NR_PIDFD_OPEN, getpid(), 0);
+    return (int)syscall(NR_PIDFD_OPEN, pid, 0);
 }
 
 int sbx_memfd(const char *name)
@@ -33,9 +33,9 @@ int sbx_eventfd(void)
     return eventfd(0, EFD_CLOEXEC);
 }
 
-int sbx_signal_process(int folder_in_proc, int signal)
+int sbx_signal_process(int process, int signal)
 {
-    return (int)syscall(PIDFD_SEND_SIGNAL, folder_in_proc, signal, NULL, 0);
+    return (int)syscall(PIDFD_SEND_SIGNAL, process, signal, NULL, 0);
 }
 
 int sbx_stream_kind(int fd)

@@ -16,7 +16,7 @@ enum { PIDFD_OF_THREAD = O_EXCL }; /* from Linux 6.9 */
 
 bool can_read_callers(void)
 {
-    AUTO_CLOSE int pidfd = sbx_pidfd_of_self();
+    AUTO_CLOSE int pidfd = sbx_pidfd_open(getpid());
     struct caller self = {getpid(), getpid(), pidfd};
     AUTO_CLOSE int fd = copy_descriptor(&self, SBX_CHANNEL_FD);
     struct address original = {0}, copy;

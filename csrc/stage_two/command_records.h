@@ -7,6 +7,7 @@
     X(VARIABLE, "variable", "t")                                                                \
     X(DIRECTORY, "directory", "t")                                                              \
     X(STREAM, "stream", "nn")              /* its number in the command, a stream_source */     \
+    X(UMASK, "umask", "n")                                                                      \
     X(FEED, "feed", "")                    /* stdin is a pipe that others read too */           \
     X(TIMEOUT, "timeout", "n")             /* milliseconds */                                   \
     X(LINGER, "linger", "n")               /* milliseconds for leftovers to end unaided */      \

@@ -3,9 +3,8 @@
  * connection itself, on a copy of the socket and from a copy of the address. It never lets a
  * connect go on after checking it, since another thread could then change either one.
  *
- * It is a thread of the keeper that starts before the filter is installed, and so is not under it.
- * It has no process of its own for a command to end, and the keeper's timeouts do not wait for it.
- * It never waits for a server either: a connect that would block is tried again a little later. */
+ * It runs on the listener thread, which is not under the filter. It never waits for a server: a
+ * connect that would block is tried again a little later. */
 #include "stage_two/connector.h"
 
 #include "core/syscalls.h"
@@ -15,27 +14,16 @@
 #include "stage_two/socket_calls.h"
 
 #include <errno.h>
-#include <linux/filter.h>
-#include <poll.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <time.h>
 
-/* From Linux 6.6: the caller and the connector take turns on one CPU, which is much quicker. */
-#define SET_LISTENER_FLAGS _IOW('!', 4, uint64_t)
-enum { WAKE_ON_SAME_CPU = 1 };
-
-enum { STACK_SIZE = 256 << 10 };
 enum { SHORTEST_PAUSE_US = 200, LONGEST_PAUSE_US = 20000, SUSPECT_US = 1000000 };
 
 static struct {
     const struct records *setup; /* NULL if there is to be no connector */
     bool capable;
-    pthread_t thread;
-    sem_t has_listener;
     int listener;
     struct attempt *waiting;
     size_t count, capacity;
@@ -99,9 +87,10 @@ static void begin_attempt(const struct seccomp_notif *call)
     connector.waiting[connector.count++] = attempt;
 }
 
-/* Tries what is due, oldest first, and returns the time until the next is. */
-static struct timespec advance_waiting(void)
+bool retry_connects(struct timespec *pause)
 {
+    if (connector.count == 0)
+        return false;
     uint64_t now = now_us(), next = now + LONGEST_PAUSE_US;
     size_t kept = 0;
 
@@ -114,10 +103,11 @@ static struct timespec advance_waiting(void)
         connector.waiting[kept++] = attempt;
     }
     connector.count = kept;
-    return (struct timespec){.tv_nsec = (long)(next - now) * 1000};
+    *pause = (struct timespec){.tv_nsec = (long)(next - now) * 1000};
+    return true;
 }
 
-static void serve_call(const struct seccomp_notif *call)
+bool serve_socket_call(const struct seccomp_notif *call)
 {
     int listener = connector.listener;
 
@@ -141,8 +131,9 @@ static void serve_call(const struct seccomp_notif *call)
             answer_call(listener, call, 0);
         break;
     default:
-        judge_call(listener, call);
+        return false;
     }
+    return true;
 }
 
 static void interrupt(int signal)
@@ -150,7 +141,7 @@ static void interrupt(int signal)
     (void)signal;
 }
 
-/* For cut_waits_short. The keeper's own thread has every signal blocked. */
+/* For cut_waits_short. The supervisor's own thread has every signal blocked. */
 static void take_alarms(void)
 {
     sigset_t alarms;
@@ -159,26 +150,6 @@ static void take_alarms(void)
     sigaddset(&alarms, SIGALRM);
     must(sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt}, NULL), "take alarms", NULL);
     pthread_sigmask(SIG_UNBLOCK, &alarms, NULL);
-}
-
-static void *run_connector(void *unused)
-{
-    struct seccomp_notif call;
-
-    take_alarms();
-    while (sem_wait(&connector.has_listener) < 0)
-        continue;
-    while (connector.listener >= 0) {
-        if (connector.count > 0) {
-            struct timespec pause = advance_waiting();
-
-            if (ppoll(&(struct pollfd){connector.listener, POLLIN, 0}, 1, &pause, NULL) <= 0)
-                continue;
-        }
-        if (receive_call(connector.listener, &call))
-            serve_call(&call);
-    }
-    return unused;
 }
 
 void prepare_connector(const struct records *setup, bool capable)
@@ -192,43 +163,13 @@ void prepare_connector(const struct records *setup, bool capable)
     }
 }
 
-/* Older container runtimes refuse clone3 with EPERM, and libc goes on to clone only after ENOSYS. */
-static void make_clone3_absent(void)
+bool has_connector(void)
 {
-    const struct sock_filter program[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-
-    must(sbx_seccomp_install(program, sizeof program / sizeof *program, 0),
-         "start the connector", NULL);
+    return connector.setup != NULL;
 }
 
-bool start_connector(void)
-{
-    pthread_attr_t small;
-
-    if (!connector.setup)
-        return false;
-    sem_init(&connector.has_listener, 0, 0);
-    pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, STACK_SIZE);
-    if ((errno = pthread_create(&connector.thread, &small, run_connector, NULL)) == EPERM) {
-        make_clone3_absent();
-        errno = pthread_create(&connector.thread, &small, run_connector, NULL);
-    }
-    if (errno)
-        fail("start the connector", NULL);
-    return true;
-}
-
-void hand_to_connector(int listener)
+void start_connector(int listener)
 {
     connector.listener = listener;
-    ioctl(listener, SET_LISTENER_FLAGS, WAKE_ON_SAME_CPU);
-    sem_post(&connector.has_listener);
-    if (listener < 0)
-        pthread_join(connector.thread, NULL);
+    take_alarms();
 }

@@ -2,12 +2,21 @@
 
 #include "stage_two/records.h"
 
-/* Call this once, before any keeper is forked. `capable` says whether we hold CAP_SYS_PTRACE. */
+#include <linux/seccomp.h>
+#include <time.h>
+
+/* Call this once, before any supervisor is forked. `capable` says whether we hold CAP_SYS_PTRACE. */
 void prepare_connector(const struct records *setup, bool capable);
 
-/* Starts this keeper's connector, which must come before the filter does. Returns false if the
- * setup asks for none, or this host allows none. */
-bool start_connector(void);
+/* False if the setup asks for none, or this host allows none. */
+bool has_connector(void);
 
-/* Gives it the filter's listener to serve from now on, or ends it if that is -1. */
-void hand_to_connector(int listener);
+/* The rest is for the listener thread. This prepares that thread. */
+void start_connector(int listener);
+
+/* Answers a call, now or later. Returns false if it is not one of the connector's. */
+bool serve_socket_call(const struct seccomp_notif *call);
+
+/* Tries the waiting connects that are due. Returns false if none is waiting, and otherwise gives
+ * the time until the next is due. */
+bool retry_connects(struct timespec *pause);

@@ -40,6 +40,8 @@ static void report_once(struct sbx_header event, const char *target, size_t leng
     struct denial denial = {.event = event};
     size_t place = 0;
 
+    if (length > sizeof denial.target)
+        length = sizeof denial.target;
     memcpy(denial.target, target, length);
     pthread_mutex_lock(&reports.lock);
     while (place < reports.count && memcmp(&seen[place], &denial, sizeof denial) != 0)

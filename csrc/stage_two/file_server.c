@@ -48,7 +48,7 @@ static bool is_in_proc(int fd)
     return fstatfs(fd, &system) < 0 || system.f_type == PROC_SUPER_MAGIC;
 }
 
-/* A process may always look at itself, and our memory is a copy of the keeper's. */
+/* A process may always look at itself, and our memory is a copy of the supervisor's. */
 static bool is_about_us(int fd)
 {
     char link[32], path[PATH_MAX], own[32];
@@ -181,7 +181,7 @@ static int list(struct server *server, const char *path)
     return 0;
 }
 
-static int carry_out(struct server *server)
+static int perform(struct server *server)
 {
     const char *path = server->request.text, *second = path + strlen(path) + 1;
     int number = server->request.header.number[0];
@@ -216,7 +216,7 @@ static void answer(struct server *server)
     server->answer.header = (struct sbx_header){0};
     server->answer_length = 0;
     server->passed = -1;
-    if (carry_out(server) < 0)
+    if (perform(server) < 0)
         server->answer.header.kind = errno;
     send_packet(LINE, &server->answer, sizeof(struct sbx_header) + server->answer_length,
                 server->passed);

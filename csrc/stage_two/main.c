@@ -3,11 +3,12 @@
  * instructions from stdin, and has no environment for anything to leak through. */
 #include "core/syscalls.h"
 #include "stage_two/channel.h"
-#include "stage_two/mender.h"
+#include "stage_two/mount_watcher.h"
 #include "stage_two/mounts.h"
 #include "stage_two/network.h"
 #include "stage_two/roles.h"
 #include "stage_two/walls.h"
+#include "stage_two/watcher_line.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -51,7 +52,7 @@ static int take_signals(void)
     return (int)must(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals", NULL);
 }
 
-/* The launcher goes on planning while bwrap works, and may yet decide against this sandbox. */
+/* The launcher writes them while bwrap works. */
 static void wait_for_instructions(void)
 {
     struct pollfd watched[] = {{SBX_CHANNEL_FD, POLLIN, 0}, {SBX_OWNER_FD, POLLIN, 0}};
@@ -98,8 +99,8 @@ int main(int count, char **arguments)
     struct sandbox sandbox = {.setup = &setup, .dialer = -1};
 
     protect_self();
-    if (count > 1 && strcmp(arguments[1], "mend") == 0)
-        _exit(run_mender());
+    if (count > 1 && strcmp(arguments[1], "watch-mounts") == 0)
+        _exit(run_mount_watcher());
     read_setup(&setup);
     finish_view(&setup);
     hand_over_listeners(&setup);
@@ -108,8 +109,8 @@ int main(int count, char **arguments)
         sandbox.dialer = (int)record->number[0];
     restrict_self(&setup);
     close_granted_streams(&setup);
-    FOR_EACH(record, &setup, MENDER)
-        wait_for_mender((int)record->number[0]);
+    FOR_EACH(record, &setup, MOUNT_WATCHER)
+        wait_for_mount_watcher((int)record->number[0]);
     /* Nothing is buffered, and a sanitizer's exit handlers cannot work under the filter. */
-    _exit(find_record(&setup, WARM) ? run_pool(sandbox) : run_keeper(sandbox));
+    _exit(find_record(&setup, WARM) ? run_pool(sandbox) : run_supervisor(sandbox));
 }

@@ -19,7 +19,7 @@
     X(STAND_IN, "stand-in", "tnnnn")       /* as protect; a device and inode that may cover it */\
     X(REOPEN, "reopen", "tn")              /* a target, then its source, which starts here */   \
     X(MOUNTING, "mounting", "n")           /* we make the rules; the host's mount table, or 0 */\
-    X(MENDER, "mender", "n")               /* the descriptor that leads to it */
+    X(MOUNT_WATCHER, "mount-watcher", "n")               /* the descriptor that leads to it */
 
 enum rule_flags {
     OPTIONAL = 1,          /* its path may be missing from the start */

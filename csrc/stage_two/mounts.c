@@ -5,8 +5,8 @@
 
 #include "stage_two/channel.h"
 #include "stage_two/layers.h"
-#include "stage_two/mender.h"
 #include "stage_two/rules.h"
+#include "stage_two/watcher_line.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -22,8 +22,8 @@
 #include <unistd.h>
 
 /* Mounted over this for a moment, then covered by it again, out of every path's reach. */
-#define BACKSTAGE "/dev/pts"
-#define BLANKS BACKSTAGE "/blanks"
+#define HIDDEN_TMPFS "/dev/pts"
+#define BLANKS HIDDEN_TMPFS "/blanks"
 
 #define FOR_EACH_RULE(rule, setup, i)                                                           \
     for (size_t i = 0; i < (setup)->count; i++)                                                 \
@@ -126,14 +126,14 @@ static void stage_texts(const struct records *setup, int blanks)
     }
 }
 
-static int build_backstage(const struct records *setup)
+static int build_hidden_tmpfs(const struct records *setup)
 {
-    AUTO_CLOSE int covered = open_path(BACKSTAGE);
-    AUTO_CLOSE int copy = (int)must(clone_tree(covered), "copy the mount for", BACKSTAGE);
+    AUTO_CLOSE int covered = open_path(HIDDEN_TMPFS);
+    AUTO_CLOSE int copy = (int)must(clone_tree(covered), "copy the mount for", HIDDEN_TMPFS);
     mode_t mask = umask(0);
 
-    must(mount("pysbx-backstage", BACKSTAGE, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700"),
-         "mount on", BACKSTAGE);
+    must(mount("pysbx-hidden", HIDDEN_TMPFS, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700"),
+         "mount on", HIDDEN_TMPFS);
     must(mkdir(BLANKS, 0700), "make", BLANKS);
     AUTO_CLOSE int blanks = open_path(BLANKS);
     must(mknodat(blanks, "file", S_IFREG, 0), "make the blank file", NULL);
@@ -147,9 +147,9 @@ static int build_backstage(const struct records *setup)
     must(mount(BLANKS, BLANKS, NULL, MS_BIND, NULL), "bind", BLANKS);
     must(remount(BLANKS, MS_RDONLY), "make read-only", BLANKS);
 
-    int backstage = open_path(BACKSTAGE);
-    must(attach(copy, backstage), "mount on", BACKSTAGE);
-    return backstage;
+    int hidden_tmpfs = open_path(HIDDEN_TMPFS);
+    must(attach(copy, hidden_tmpfs), "mount on", HIDDEN_TMPFS);
+    return hidden_tmpfs;
 }
 
 static void apply_rule(const struct view *view, const struct record *rule, struct identity *pinned)
@@ -212,7 +212,7 @@ void finish_view(const struct records *setup)
 {
     const struct record *mounting = find_record(setup, MOUNTING);
     struct identity *pins = calloc(setup->count + 1, sizeof *pins);
-    struct view view = {.backstage = -1};
+    struct view view = {.hidden_tmpfs = -1};
 
     if (!pins)
         fail("allocate memory", NULL);
@@ -231,14 +231,14 @@ void finish_view(const struct records *setup)
         seal(record->text);
     if (find_record(setup, SEAL_PROC))
         seal_proc();
-    if (mounting && find_record(setup, MENDER)) {
-        view.backstage = build_backstage(setup);
+    if (mounting && find_record(setup, MOUNT_WATCHER)) {
+        view.hidden_tmpfs = build_hidden_tmpfs(setup);
         apply_rules(&view, setup, pins);
     }
-    FOR_EACH(mender, setup, MENDER)
-        brief_mender((int)mender->number[0], &view, pins, setup->count);
+    FOR_EACH(mount_watcher, setup, MOUNT_WATCHER)
+        brief_mount_watcher((int)mount_watcher->number[0], &view, pins, setup->count);
     verify_rules(&view, setup, pins);
     free(pins);
     close(view.root);
-    close_if_open(&view.backstage);
+    close_if_open(&view.hidden_tmpfs);
 }

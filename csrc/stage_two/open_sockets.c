@@ -1,8 +1,8 @@
 /* A socket file is known by its inode, since the command can give any file in /tmp any name. An
  * inode's number is used again once the file has gone, so each file is held open while it counts.
  *
- * The keepers of a warm sandbox must know each other's sockets. Each one locks a byte of a shared
- * memory file for every file that it holds. The kernel lifts those locks if the keeper is killed,
+ * The supervisors of a warm sandbox must know each other's sockets. Each one locks a byte of a shared
+ * memory file for every file that it holds. The kernel lifts those locks if the supervisor is killed,
  * so that no number outlasts its file. */
 #include "stage_two/open_sockets.h"
 
@@ -55,7 +55,7 @@ void prepare_open_sockets(const struct records *setup)
     first_process = getpid();
     ledger = (int)must(sbx_memfd("sockets"), "make the list of sockets", NULL);
     FOR_EACH(grant, setup, GRANT_SOCKET) {
-        /* It stays open. Unlike a keeper's lock, this one is shared with every fork. */
+        /* It stays open. Unlike a supervisor's lock, this one is shared with every fork. */
         int file = (int)must(sbx_open_exact(grant->text, O_PATH), "open", grant->text);
         must(lock(F_OFD_SETLK, F_RDLCK, byte_of(file)), "grant the socket", grant->text);
     }
@@ -173,7 +173,7 @@ void claim_file(int socket, int file)
     int held = make_room() ? fcntl(file, F_DUPFD_CLOEXEC, 0) : -1;
 
     lock(F_SETLKW, F_WRLCK, TURN);
-    /* The keeper needs a few descriptors to find the processes that it must end. */
+    /* The supervisor needs a few descriptors to find the processes that it must end. */
     if (held >= 0 && held + SPARE_DESCRIPTORS < getdtablesize() && listens_at(socket, held) &&
         lock(F_SETLK, F_RDLCK, byte_of(held)) >= 0)
         claimed.files[claimed.count++] = held;
@@ -217,7 +217,7 @@ static bool is_stage_two(pid_t pid)
 
 int hold_own_abstract(const struct address *address, int type)
 {
-    struct pids pids = find_descendants(first_process, NULL);
+    struct pids pids = find_descendants(first_process);
     int socket = -1;
 
     for (size_t i = 0; i < pids.count && socket < 0; i++)

@@ -4,7 +4,7 @@
 #include "stage_two/caller.h"
 #include "stage_two/records.h"
 
-/* Call this once, before any keeper is forked. */
+/* Call this once, before any supervisor is forked. */
 void prepare_open_sockets(const struct records *setup);
 
 /* Returns an address that leads to this very file, whatever happens to its name. */

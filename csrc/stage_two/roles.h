@@ -9,8 +9,5 @@ struct sandbox {
     int dialer;  /* or -1 */
 };
 
-int run_keeper(struct sandbox sandbox);
+int run_supervisor(struct sandbox sandbox);
 int run_pool(struct sandbox sandbox);
-
-/* Kills and reaps everything below this process. */
-void end_everything(void);

@@ -26,7 +26,7 @@ static struct identity find(const struct view *view, const struct record *rule, 
 
     if (rule->kind != PIN && (trail->visit || !is_there))
         return follow(view, rule->text, trail);
-    snprintf(trail->real, sizeof trail->real, "%s", rule->text);
+    trail->is_too_long = !copy_path(trail->real, rule->text, strlen(rule->text));
     trail->rest[0] = '\0';
     trail->first_link = (struct identity){0};
     return found;
@@ -46,6 +46,8 @@ enum state inspect(const struct view *view, const struct record *rule, const str
     trail.visit = NULL;
     struct identity found = find(view, rule, &trail);
     const struct identity *link = &trail.first_link;
+    if (trail.is_too_long)
+        return LOOSE;
     /* Wherever a new symlink leads now, the command could point it somewhere else. */
     if (link->type && !link->read_only && !(rule->number[0] & ALIAS) && !is_same(link, pinned))
         return LOOSE;
@@ -92,8 +94,8 @@ static int mount_rule(const struct view *view, const struct record *rule, const 
 static int apply(const struct view *view, const struct record *rule, const struct identity *found,
                  const struct trail *trail, bool late)
 {
-    errno = EINVAL;
-    if (!trail->real[0]) /* a symlink has led to the root */
+    errno = trail->is_too_long ? ENAMETOOLONG : EINVAL;
+    if (trail->is_too_long || !trail->real[0]) /* a symlink may have led to the root */
         return -1;
     if (needs_only_a_pin(rule, found, trail))
         return pin(view, trail->real);
@@ -110,8 +112,8 @@ int enforce(const struct view *view, const struct record *rule, struct identity 
     trail.visit = NULL;
     for (int made = 0; result == 0 && !(found = find(view, rule, &trail)).type; made++) {
         enum placeholder_kind kind = trail.rest[0] ? AS_FOLDER : rule->number[1];
-        errno = ENOENT;
-        if (!(rule->number[0] & NEEDS_PLACEHOLDER) || made == PATH_MAX ||
+        errno = trail.is_too_long ? ENAMETOOLONG : ENOENT;
+        if (trail.is_too_long || !(rule->number[0] & NEEDS_PLACEHOLDER) || made == PATH_MAX ||
             (make_placeholder(view, trail.real, kind) < 0 && errno != EEXIST))
             result = -1;
     }

@@ -1,4 +1,4 @@
-/* From the keeper to the command. The child shares our memory until it executes, which is both
+/* From the supervisor to the command. The child shares our memory until it executes, which is both
  * the quickest way and how a failure gets back to us with no descriptor left open for it. */
 #include "stage_two/spawn.h"
 
@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -99,6 +100,8 @@ static bool prepare(struct child *child)
     FOR_EACH(limit, command->limits, LIMIT)
         if (sbx_lower_limit((int)limit->number[0], limit->number[1], limit->number[2]) < 0)
             return false;
+    FOR_EACH(mask, command->records, UMASK)
+        umask((mode_t)mask->number[0]);
     sigemptyset(&none);
     return sigprocmask(SIG_SETMASK, &none, NULL) == 0;
 }

@@ -1,5 +1,5 @@
-/* A command's terminal. The keeper leads the session, and the command gets a process group beside
- * the keeper's: the kernel would not let Ctrl-Z stop a group that has no parent in its session. */
+/* A command's terminal. The supervisor leads the session, and the command gets a process group beside
+ * the supervisor's: the kernel would not let Ctrl-Z stop a group that has no parent in its session. */
 #include "stage_two/terminal.h"
 
 #include "stage_two/channel.h"

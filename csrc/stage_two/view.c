@@ -21,6 +21,18 @@ enum { WITHOUT_SYMLINKS = 0x04, SET_MOUNT_ATTRIBUTES = 442, MAX_LINKS = 40 };
 #define PLACEHOLDER_TEXT "/proc/pysbx-placeholder"
 enum { PLACEHOLDER_FILE_MODE = 01600, PLACEHOLDER_FOLDER_MODE = 01754 };
 
+bool copy_path(char copy[static PATH_MAX], const char *path, size_t length)
+{
+    if (length >= PATH_MAX) {
+        copy[0] = '\0';
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    memcpy(copy, path, length);
+    copy[length] = '\0';
+    return true;
+}
+
 static int open_beneath(int folder, const char *path, int flags)
 {
     const uint64_t how[3] = {(uint64_t)(flags | O_NOFOLLOW | O_CLOEXEC), 0, WITHOUT_SYMLINKS};
@@ -37,7 +49,8 @@ static int open_parent(const struct view *view, const char *path)
 {
     char parent[PATH_MAX];
 
-    snprintf(parent, sizeof parent, "%.*s", (int)(strrchr(path, '/') - path), path);
+    if (!copy_path(parent, path, (size_t)(strrchr(path, '/') - path)))
+        return -1;
     return open_in_view(view, parent, O_PATH | O_DIRECTORY);
 }
 
@@ -111,7 +124,8 @@ static bool expand_link(const struct view *view, struct trail *trail)
     ssize_t length = link < 0 ? -1 : readlinkat(link, "", text, sizeof text);
     size_t rest = strlen(trail->rest) + 1;
 
-    if (length <= 0 || (size_t)length + rest > sizeof text)
+    trail->is_too_long = length > 0 && (size_t)length + rest > sizeof text;
+    if (length <= 0 || trail->is_too_long)
         return false;
     memmove(trail->rest + length, trail->rest, rest);
     memcpy(trail->rest, text, (size_t)length);
@@ -127,7 +141,8 @@ static bool take_name(struct trail *trail)
     bool is_dots = length <= 2 && strspn(name, ".") == length;
 
     if (!is_dots)
-        snprintf(trail->real + used, PATH_MAX - used, "/%.*s", (int)length, name);
+        trail->is_too_long = (size_t)snprintf(trail->real + used, PATH_MAX - used, "/%.*s",
+                                              (int)length, name) >= PATH_MAX - used;
     else if (length == 2 && used > 0)
         *strrchr(trail->real, '/') = '\0';
     memmove(trail->rest, name + length, strlen(name + length) + 1);
@@ -140,9 +155,9 @@ struct identity follow(const struct view *view, const char *path, struct trail *
 
     trail->real[0] = '\0';
     trail->first_link = (struct identity){0};
-    snprintf(trail->rest, sizeof trail->rest, "%s", path);
-    while (trail->rest[0]) {
-        if (!take_name(trail))
+    trail->is_too_long = !copy_path(trail->rest, path, strlen(path));
+    while (trail->rest[0] && !trail->is_too_long) {
+        if (!take_name(trail) || trail->is_too_long)
             continue;
         if (trail->visit)
             trail->visit(view, trail->real);
@@ -154,7 +169,7 @@ struct identity follow(const struct view *view, const char *path, struct trail *
                      : found.type != S_IFDIR || !trail->rest[0])
             return found;
     }
-    return identify(view, trail->real);
+    return trail->is_too_long ? (struct identity){0} : identify(view, trail->real);
 }
 
 int clone_tree(int fd)
@@ -185,7 +200,7 @@ static int mount_blank(const struct view *view, int target, const char *blank)
     snprintf(name, sizeof name, "blanks/%s", blank);
     int tree_flags = TREE_CLONE | O_CLOEXEC;
     AUTO_CLOSE int tree =
-        target < 0 ? -1 : (int)syscall(NR_OPEN_TREE, view->backstage, name, tree_flags);
+        target < 0 ? -1 : (int)syscall(NR_OPEN_TREE, view->hidden_tmpfs, name, tree_flags);
     return tree < 0 ? -1 : attach(tree, target);
 }
 
@@ -243,15 +258,15 @@ void finish_pinning(void)
     copy.fd = -1;
 }
 
-static int copy_parent_backstage(const struct view *view, const char *path)
+static int hide_copy_of_parent(const struct view *view, const char *path)
 {
     static unsigned copies;
     char name[32];
 
     snprintf(name, sizeof name, "%d-%u", getpid(), copies++);
-    if (mkdirat(view->backstage, name, 0700) < 0)
+    if (mkdirat(view->hidden_tmpfs, name, 0700) < 0)
         return -1;
-    AUTO_CLOSE int place = open_beneath(view->backstage, name, O_PATH);
+    AUTO_CLOSE int place = open_beneath(view->hidden_tmpfs, name, O_PATH);
     AUTO_CLOSE int parent = open_parent(view, path);
     AUTO_CLOSE int tree = place < 0 || parent < 0 ? -1 : clone_tree(parent);
     return tree < 0 || attach(tree, place) < 0 ? -1 : fcntl(tree, F_DUPFD_CLOEXEC, 0);
@@ -267,8 +282,8 @@ int pin(const struct view *view, const char *path)
 
     if (copy.fd < 0 || strncmp(copy.path, path, (size_t)length) != 0 || copy.path[length]) {
         finish_pinning();
-        snprintf(copy.path, sizeof copy.path, "%.*s", length, path);
-        if ((copy.fd = copy_parent_backstage(view, path)) < 0)
+        if (!copy_path(copy.path, path, (size_t)length) ||
+            (copy.fd = hide_copy_of_parent(view, path)) < 0)
             return -1;
     }
     AUTO_CLOSE int target = open_beneath(copy.fd, name, O_PATH);

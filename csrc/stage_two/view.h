@@ -1,4 +1,4 @@
-/* Looking at the view, and mounting in it. Stage two does this once, and the mender whenever the
+/* Looking at the view, and mounting in it. Stage two does this once, and the mount watcher whenever the
  * host has changed something. Paths start at the view's root, and functions fail with -1. */
 #pragma once
 
@@ -8,7 +8,7 @@
 
 struct view {
     int root;
-    int backstage; /* a tmpfs that no path leads to, with the blanks and the pins; or -1 */
+    int hidden_tmpfs; /* a tmpfs that no path leads to, with the blanks and the pins; or -1 */
 };
 
 /* The sticky bit tells a blank that can be read from the host's files on a tmpfs. */
@@ -21,6 +21,9 @@ struct identity {
     bool read_only, is_blank, is_placeholder, is_local, is_layered;
 };
 
+/* Copies the start of a path, or fails with ENAMETOOLONG: a path cut short names another file. */
+bool copy_path(char copy[static PATH_MAX], const char *path, size_t length);
+
 /* Opens the last part itself, even a symlink, and fails if there is one on the way. */
 int open_in_view(const struct view *view, const char *path, int flags);
 struct identity identify(const struct view *view, const char *path);
@@ -32,6 +35,7 @@ bool is_same(const struct identity *one, const struct identity *other);
 struct trail {
     char real[PATH_MAX], rest[PATH_MAX];
     struct identity first_link; /* of the first symlink that it followed, if any */
+    bool is_too_long;           /* for `real` or `rest`. Nothing else is then known */
     void (*visit)(const struct view *view, const char *part);
 };
 struct identity follow(const struct view *view, const char *path, struct trail *trail);

@@ -11,11 +11,11 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 
-/* Verdicts that depend on whether a connector could be had. pysbx/plan/seccomp/syscalls.py gives
+/* Verdicts that depend on whether a listener could be had. pysbx/plan/seccomp/syscalls.py gives
  * them. Left as they are, they let nothing through. */
 enum {
     REPORT = SECCOMP_RET_USER_NOTIF,
-    TO_CONNECTOR = SECCOMP_RET_USER_NOTIF | 1,    /* and allowed without one */
+    TO_LISTENER = SECCOMP_RET_USER_NOTIF | 1,     /* and allowed without one */
     NEEDS_CONNECTOR = SECCOMP_RET_USER_NOTIF | 2, /* allowed with one, and refused without */
     REFUSE = SECCOMP_RET_ERRNO | EPERM,
 };
@@ -72,7 +72,7 @@ void restrict_self(const struct records *setup)
 }
 
 /* Installs the planned filter with its open verdicts settled, and returns any listener, or -1. */
-static int install(const struct records *setup, uint32_t to_connector, uint32_t needs_connector,
+static int install(const struct records *setup, uint32_t to_listener, uint32_t needs_connector,
                    uint32_t report)
 {
     static struct sock_filter program[SBX_MAX_INSTRUCTIONS];
@@ -85,8 +85,8 @@ static int install(const struct records *setup, uint32_t to_connector, uint32_t 
     for (struct sock_filter *step = program; step < program + length; step++) {
         if (step->code != (BPF_RET | BPF_K))
             continue;
-        if (step->k == TO_CONNECTOR)
-            step->k = to_connector;
+        if (step->k == TO_LISTENER)
+            step->k = to_listener;
         else if (step->k == NEEDS_CONNECTOR)
             step->k = needs_connector;
         else if (step->k == REPORT)
@@ -96,7 +96,7 @@ static int install(const struct records *setup, uint32_t to_connector, uint32_t 
     return sbx_seccomp_install(program, length, flags);
 }
 
-int install_filter(const struct records *setup, bool has_connector)
+int install_filter(const struct records *setup, bool can_listen)
 {
     int listener = -1;
 
@@ -106,11 +106,8 @@ int install_filter(const struct records *setup, bool has_connector)
         must(sbx_drop_capabilities(), "drop capabilities", NULL);
         require_no_capabilities();
     }
-    /* The launcher infers the connector from the listener, so it is both or neither. */
-    if (has_connector)
+    if (can_listen)
         listener = install(setup, REPORT, SECCOMP_RET_ALLOW, REPORT);
-    else if (find_record(setup, REPORT_DENIALS) && !find_record(setup, CONNECTOR))
-        listener = install(setup, REFUSE, REFUSE, REPORT);
     if (listener >= 0)
         return listener;
     /* A chain of filters has one listener at most, and a container may have taken it. */

@@ -7,4 +7,4 @@ void restrict_self(const struct records *setup);
 
 /* Drops that one too, from this thread, and puts the thread under the filter. Returns the
  * descriptor on which denied calls arrive, or -1 if they fail unreported. */
-int install_filter(const struct records *setup, bool has_connector);
+int install_filter(const struct records *setup, bool can_listen);

@@ -36,8 +36,8 @@ def fill(fd: int, content: bytes) -> None:
         written += os.pwrite(fd, content[written:], written)
 
 
-def pidfd_of_self() -> int:
-    return checked(lib.sbx_pidfd_of_self())
+def pidfd_of(pid: int) -> int:
+    return checked(lib.sbx_pidfd_open(pid))
 
 
 def access_mode(fd: int) -> int:

@@ -2,12 +2,13 @@
 
 import os
 
+from pysbx._startup import ban_imports
 from pysbx.cli.commands import Command, option
 from pysbx.cli.parser import parse
 from pysbx.cli.run import run_command
 from pysbx.plan.build import starting_directory
-from pysbx.profile.codex import managed_network
-from pysbx.profile.load import load_codex_profile
+from pysbx.policy.codex import managed_network
+from pysbx.policy.load import load_codex_profile
 from pysbx.relay.foreground import Foreground
 
 _INTERNAL = "it belongs to Codex's own second stage"
@@ -56,6 +57,7 @@ def launch(words: list[str]) -> int:
         profile = profile._replace(network=managed_network(arguments.managed_network))
     with Foreground(profile) as foreground:
         wanted = os.path.realpath(arguments.command_cwd or ".")
-        directory = starting_directory(foreground.session.plan.files, wanted)
+        directory = starting_directory(foreground.instance.plan.files, wanted)
+        ban_imports()
         run_command(foreground, arguments.command, directory, None)
     return foreground.exit_status

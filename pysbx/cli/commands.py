@@ -1,8 +1,9 @@
 """What the command line takes, as tables. The parser, `--help` and completion all read them."""
 
+from typing import NamedTuple
+
 from pysbx._errors import BadValueError
-from pysbx._typing import NamedTuple
-from pysbx.profile.options import BY_TASK, Option, one_of
+from pysbx.policy.options import BY_TASK, Option, one_of
 
 
 class Command(NamedTuple):
@@ -52,7 +53,8 @@ _OF_RUN = (
     option("--report", "FILE", "write the result as JSON"),
     Option("hints", ("--hints",), one_of("failure", "always", "never"), "failure|always|never",
            "when to say what was blocked (default: failure)"),
-    option("--session", "NAME", "run in this warm sandbox, which starts on first use"),
+    option("--session", "NAME",
+           "run in this warm sandbox, which starts on first use (default: $PYSBX_SESSION)"),
 )
 
 _EXAMPLES = """\

@@ -3,7 +3,7 @@
 import textwrap
 
 from pysbx.cli.commands import HELP, VERSION, Command
-from pysbx.profile.options import Option
+from pysbx.policy.options import Option
 
 _WIDTH = 100
 _WIDEST_LABEL = 30

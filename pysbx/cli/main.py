@@ -1,19 +1,16 @@
-"""The two programs, and the one place where an error becomes a message and an exit status."""
+"""The two programs."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
-from pysbx._errors import SandboxError
-from pysbx._typing import NoReturn
-from pysbx.cli.output import EXIT_FAILED, say, status_of, watching_mounts
-from pysbx.cli.parser import Arguments, parse
+from pysbx.cli.output import mount_timeout, say, status_of_call
+from pysbx.cli.parser import parse
 
 
 def main() -> NoReturn:
-    is_codex = os.path.basename(sys.argv[0]) == "codex-linux-sandbox"
-    _exit_with(_launcher if is_codex else _pysbx)
+    _exit_with(_pysbx)
 
 
 def launcher_main() -> NoReturn:
@@ -21,10 +18,7 @@ def launcher_main() -> NoReturn:
 
 
 def _pysbx(words: list[str]) -> int:
-    return act(parse(words))
-
-
-def act(arguments: Arguments) -> int:
+    arguments = parse(words)
     if arguments.action in ("draft", "clean"):
         from pysbx.cli.drafts.command import main
 
@@ -43,7 +37,7 @@ def act(arguments: Arguments) -> int:
 
         return completion(arguments)
 
-    from pysbx.profile.load import load_default_profile, load_profile
+    from pysbx.policy.load import load_default_profile, load_profile
 
     *earlier, name = arguments.profiles or [None]
     if dropped := [each for each in dict.fromkeys(earlier) if each != name]:
@@ -51,7 +45,7 @@ def act(arguments: Arguments) -> int:
             f"only the last --profile applies, so the rules of {', '.join(dropped)} are dropped.",
             "to combine profiles, have one name the other in its `extends`",
         )
-    with watching_mounts(getattr(arguments, "timeout", None)):
+    with mount_timeout(getattr(arguments, "timeout", None)):
         if name is None:
             profile = load_default_profile(arguments.workspace, arguments.settings)
         else:
@@ -67,14 +61,7 @@ def act(arguments: Arguments) -> int:
 
     from pysbx.cli.run import run
 
-    return run(
-        profile,
-        arguments.command,
-        arguments.timeout,
-        arguments.report,
-        arguments.session,
-        arguments.hints or "failure",
-    )
+    return run(profile, arguments)
 
 
 def _launcher(words: list[str]) -> int:
@@ -87,24 +74,6 @@ def _exit_with(action: Callable[[list[str]], int]) -> NoReturn:
     _fill_closed_streams()
     # Python's own shutdown takes milliseconds, and may import what the command has written.
     os._exit(status_of_call(lambda: action(sys.argv[1:])))
-
-
-def status_of_call(call: Callable[[], int]) -> int:
-    try:
-        status = call()
-        if sys.stdout:
-            sys.stdout.flush()
-    except SandboxError as error:
-        say(*error._lines())
-        status = status_of(error)
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
-    except BrokenPipeError:
-        status = 128 + signal.SIGPIPE
-    except OSError as error:
-        say(f"{error.strerror}: {error.filename}" if error.filename else str(error))
-        status = EXIT_FAILED
-    return status
 
 
 def _fill_closed_streams() -> None:

@@ -4,12 +4,13 @@ Completion must read half a line and ask what comes next, which argparse cannot 
 its imports would also be a fifth of the time of `pysbx run`.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from pysbx._errors import BadValueError, ProfileError
 from pysbx._text import suggestion
-from pysbx._typing import TYPE_CHECKING, Any
 from pysbx._version import __version__
 from pysbx.cli.commands import HELP, PYSBX, VERSION, Command
-from pysbx.profile.options import BY_KEY, Option
+from pysbx.policy.options import BY_KEY, Option
 
 _LISTS = {"PATH...": "paths", "COMMAND...": "command"}
 

@@ -12,7 +12,7 @@ from pysbx._records import Denial
 from pysbx.cli.output import JSON_VERSION, layers_as_json, say, status_of
 from pysbx.paths.resolve import resolve
 from pysbx.paths.typed import from_current_folder
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 from pysbx.relay.foreground import Foreground
 from pysbx.report.advice import Hint
 
@@ -22,7 +22,7 @@ class Report:
 
     def __init__(self, named: str, profile: Profile) -> None:
         place = resolve(from_current_folder(named, "--report"))
-        self.path = place.path
+        self.path, self.is_written = place.path, False
         refusal = f"cannot write the report to {named}"
         # An earlier command may have planted a link, to have us overwrite its target.
         for link in place.links:
@@ -39,6 +39,7 @@ class Report:
         os.ftruncate(self._fd, 0)
 
     def write(self, foreground: Foreground, denials: list[Denial], hints: list[Hint]) -> None:
+        self.is_written = True
         execution, job = foreground.execution, foreground.execution.job
         self._write(
             foreground.output_deadline,
@@ -46,8 +47,8 @@ class Report:
             returncode=job.returncode,
             timed_out=job.timed_out,
             error=None,
-            backend=foreground.session.plan.backend.name,
-            layers=layers_as_json(foreground.execution.layers),
+            backend=foreground.instance.plan.backend.name,
+            layers=layers_as_json(foreground.execution.walls),
             denials=[denial._asdict() | {"remedy": denial.remedy} for denial in denials],
             hints=[{"message": hint.message, "options": _options_of(hint)} for hint in hints],
             alerts=[alert._asdict() for alert in foreground.execution.alerts],

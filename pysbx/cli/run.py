@@ -2,17 +2,23 @@
 
 import errno
 import os
+from typing import TYPE_CHECKING
 
 from pysbx._errors import SHORTAGES, SandboxError, shortage
 from pysbx._startup import ban_imports
-from pysbx.cli.output import NotExecutableError, NotFoundError, say, watching_mounts
+from pysbx.cli.output import NotExecutableError, NotFoundError, mount_timeout, say
+from pysbx.cli.parser import Arguments
+from pysbx.cli.session_choice import gives_a_policy, policy_key, session_name
 from pysbx.plan.backends import LANDLOCK
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 from pysbx.relay.foreground import Foreground
 from pysbx.report.advice import Hint, about_limits
 from pysbx.report.cautions import cautions
 from pysbx.report.complaints import plain_text
 from pysbx.report.hints import ENDED_PROCESSES, hints_for
+
+if TYPE_CHECKING:
+    from pysbx.cli.report import Report
 
 # These print their errors on stdout, which pysbx otherwise leaves alone.
 _COMPLAIN_ON_STDOUT = {"mvn", "mvnw", "pnpm", "pre-commit", "pytest", "tox"}
@@ -20,41 +26,40 @@ _COMPLAIN_ON_STDOUT = {"mvn", "mvnw", "pnpm", "pre-commit", "pytest", "tox"}
 _LINGER_MS = 100
 
 
-def run(
-    profile: Profile,
-    command: list[str],
-    timeout: float | None,
-    report_to: str | None,
-    session: str | None,
-    when: str = "failure",
-) -> int:
-    """Run a command, and return the status to exit with. `when` is the value of --hints."""
-    # Another --profile would drop the rules of a profile file.
-    is_built_in = len(profile.control_files) == 1
-    report = None
-    if report_to is not None:
+def run(profile: Profile, arguments: Arguments) -> int:
+    """Run a command, and return the status to exit with."""
+    session, report = session_name(arguments, os.environb), None
+    if arguments.report is not None:
         from pysbx.cli.report import Report
 
-        report = Report(report_to, profile)
+        report = Report(arguments.report, profile)
         if session is None:
             profile = profile._replace(control_files=(*profile.control_files, report.path))
     try:
-        with watching_mounts(timeout):
-            foreground = _foreground(profile, session)
-        with foreground:
-            if profile.backend == "auto" and foreground.session.plan.backend is LANDLOCK:
-                say("bwrap cannot start here, so Landlock enforces the policy")
-            say(*cautions(foreground.session.spec, with_lacks=when != "never"))
-            foreground.taps_stdout |= when == "always" or _complains_on_stdout(command)
-            foreground.linger_ms = _LINGER_MS * (when != "never" or report is not None)
-            run_command(foreground, command, None, timeout)
+        with mount_timeout(arguments.timeout):
+            foreground = _foreground(profile, session, arguments)
+        ban_imports()
+        return follow(foreground, arguments, report)
     except SandboxError as error:
-        if report:
+        if report and not report.is_written:
             report.write_failure(error)
         raise
 
+
+def follow(foreground: Foreground, arguments: Arguments, report: "Report | None" = None) -> int:
+    """Run the command in a sandbox that is ready, say what was blocked, and return the status."""
+    command, timeout, when = arguments.command, arguments.timeout, arguments.hints or "failure"
+    spec, stderr = foreground.instance.spec, foreground.stderr
+    with foreground:
+        if spec.plan.profile.backend == "auto" and spec.plan.backend is LANDLOCK:
+            say("bwrap cannot start here, so Landlock enforces the policy", stderr=stderr)
+        say(*cautions(spec, with_lacks=when != "never"), stderr=stderr)
+        foreground.taps_stdout |= when == "always" or _complains_on_stdout(command)
+        foreground.linger_ms = _LINGER_MS * (when != "never" or report is not None)
+        run_command(foreground, command, None, timeout)
+
     status, execution = foreground.exit_status, foreground.execution
-    spec, output = foreground.session.spec, foreground.error_output
+    spec, output = foreground.instance.spec, foreground.error_output
     wants_causes = bool(status) or when == "always"
     if wants_causes:
         output = b"\n".join([foreground.other_output, output])
@@ -63,6 +68,8 @@ def run(
     limits = about_limits(spec, execution.limit, text)
     hints: list[Hint] = []
     if wants_causes:
+        # Another --profile would drop the rules of a profile file.
+        is_built_in = len({*spec.plan.profile.control_files} - {report and report.path}) == 1
         hints += hints_for(spec, denials, status, text, is_built_in)
     if execution.job.ended_leftovers:
         hints.append(ENDED_PROCESSES)
@@ -72,7 +79,7 @@ def run(
     lines += [hint.message for hint in (limits if when == "never" else [*limits, *hints])]
     if lines := lines + foreground.unsaid_alerts():
         is_mid_line = bool(plain_text(foreground.last_error_line))
-        say(*lines, deadline=foreground.output_deadline, on_a_new_line=is_mid_line)
+        say(*lines, deadline=foreground.output_deadline, on_a_new_line=is_mid_line, stderr=stderr)
     return status
 
 
@@ -81,18 +88,25 @@ def _complains_on_stdout(command: list[str]) -> bool:
     return any(os.path.basename(word) in _COMPLAIN_ON_STDOUT for word in words)
 
 
-def _foreground(profile: Profile, session: str | None) -> Foreground:
+def _foreground(profile: Profile, session: str | None, arguments: Arguments) -> Foreground:
     if session is None:
         return Foreground(profile, tap=True)
-    from pysbx.sessions.foreground import SessionForeground
+    from pysbx.server.foreground import SessionForeground
 
-    return SessionForeground(session, profile)
+    key = policy_key(arguments, _current_folder(), os.environb)
+    return SessionForeground(session, profile, key, gives_a_policy(arguments, os.environb))
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # it has been removed, and -C names the workspace
+        return ""
 
 
 def run_command(
     foreground: Foreground, command: list[str], directory: str | None, timeout: float | None
 ) -> None:
-    ban_imports()
     try:
         foreground.run(command, directory, timeout)
     except OSError as error:

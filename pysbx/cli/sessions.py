@@ -3,13 +3,13 @@
 import json
 import time
 from contextlib import closing, suppress
+from typing import Any
 
 from pysbx._errors import SandboxClosedError, SandboxError
 from pysbx._text import printable
-from pysbx._typing import Any
 from pysbx.cli.output import JSON_VERSION, say
-from pysbx.sessions import registry
-from pysbx.sessions.client import connect, no_such_session
+from pysbx.server import registry
+from pysbx.server.client import connect, no_such_session
 
 
 def list_sessions(as_json: bool) -> int:

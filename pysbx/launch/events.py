@@ -1,9 +1,9 @@
 """What stage two tells the launcher. csrc/core/api.h defines the packets."""
 
 import os
+from typing import NamedTuple
 
 from pysbx._native._core import lib
-from pysbx._typing import NamedTuple
 
 
 class Failed(NamedTuple):

@@ -2,7 +2,7 @@
 
 import errno
 
-from pysbx._errors import SandboxError, shortage
+from pysbx._errors import HostError, SandboxError, shortage
 from pysbx.launch.events import Failed
 
 
@@ -16,6 +16,23 @@ class NotExecutedError(SetupError):
 
 class StageTwoError(SetupError):
     """Stage two started, and one of its steps failed."""
+
+
+class CannotStartError(SandboxError):
+    """This bwrap cannot start even the simplest sandbox here."""
+
+    def __init__(self, failure: SetupError) -> None:
+        super().__init__(failure.cause)
+        self.failure = failure
+
+
+class NoBwrapError(HostError):
+    """No bwrap starts. Finding out why takes time, which a fallback that works need not spend."""
+
+    def __init__(self, failures: dict[str, SetupError], passed_over: list[str]) -> None:
+        super().__init__("no bwrap can start a sandbox here.")
+        self.failures = failures
+        self.passed_over = passed_over
 
 
 def stage_two_error(event: Failed) -> SandboxError:

@@ -1,55 +1,166 @@
-"""Start without what only a built-in profile has asked for, on a host that cannot give it."""
+"""What to try when an attempt to start a sandbox has failed, and what to say when nothing is left.
 
-from collections.abc import Callable
+No fallback weakens a wall, apart from the Landlock backend, which the caller must ask for.
+"""
 
-from pysbx._errors import HostError, SandboxError
-from pysbx._typing import TYPE_CHECKING
-from pysbx.paths.lookout import mount_points
+import errno
+import os
+from typing import NamedTuple
+
+from pysbx._errors import SHORTAGES, DigestError, HostError, ProfileError, SandboxError, shortage
+from pysbx.launch.failures import CannotStartError, NoBwrapError, SetupError
+from pysbx.paths.mount_table import mount_points
 from pysbx.paths.resolve import is_within
-from pysbx.plan.host import users_can_mount_overlays
-from pysbx.profile.model import Profile
+from pysbx.plan.backends import BWRAP, LANDLOCK, Backend
+from pysbx.plan.host import Bwrap, Traits, users_can_mount_overlays
+from pysbx.policy.model import Profile
 
-if TYPE_CHECKING:
-    from typing import TypeVar
-
-    _T = TypeVar("_T")
+# A launch is planned afresh when the host changes a path under it, as an editor's save does.
+_MAX_RETRIES = 4
 
 
-def with_fallbacks(profile: Profile, use: "Callable[[Profile], _T]") -> "_T":
-    """Call `use` with the profile, then without its private home, then without its lasting /tmp.
+class Attempt(NamedTuple):
+    profile: Profile  # less the optional parts that this host cannot give
+    backend: Backend
+    unusable: tuple[tuple[str, SetupError], ...] = ()  # each bwrap that starts nothing, and why
+    unexplained: SetupError | None = None  # a failure for which the host must now be examined
+    why_no_bwrap: HostError | None = None  # if Landlock is tried in its place
+    retries: int = 0
+    grants: frozenset[str] | None = None  # those of the first plan
 
-    Nothing here weakens a wall: the home folder becomes read-only, and /tmp starts empty.
-    """
+
+class Failure(NamedTuple):
+    """An error, and how far the attempt had come."""
+
+    error: SandboxError | OSError
+    was_planned: bool
+    bwrap: Bwrap | None
+    traits: Traits | None
+
+
+def first_attempt(profile: Profile) -> Attempt:
     if profile.view.home_layers:
         profile = _without_known_obstacles(profile)
-    while True:
-        view = profile.view
-        try:
-            return use(profile)
-        except SandboxError as error:
-            if error.kind != "host" or isinstance(error, HostError):
-                raise
-            if view.home_layers:
-                profile = _without(profile, view.home_layers, error.cause.rstrip("."))
-            elif view.lasting_tmp:
-                view = view._replace(lasting_tmp=False, why_no_lasting_tmp=error.cause.rstrip("."))
-                profile = profile._replace(view=view)
-            else:
-                raise
+    return Attempt(profile, LANDLOCK if profile.backend == LANDLOCK.name else BWRAP)
+
+
+def next_attempt(attempt: Attempt, failure: Failure) -> Attempt:
+    """Return what to try after a failure, or raise the error that the caller should see."""
+    error, _, bwrap, _ = failure
+    if bwrap and (reason := _why_unusable(error)):
+        unusable = (*attempt.unusable, (bwrap.path, reason))
+        return attempt._replace(unusable=unusable, unexplained=None)
+    if bwrap and isinstance(error, SetupError) and not attempt.unexplained:
+        # Is it the host or the policy? bwrap's wording changes between versions, so try and see.
+        return attempt._replace(unexplained=error)
+    if isinstance(error, HostError):
+        if attempt.backend is BWRAP and attempt.profile.backend == "auto":
+            return Attempt(attempt.profile, LANDLOCK, why_no_bwrap=error)
+    elif isinstance(error, SandboxError):
+        if error.kind == "changed" and attempt.retries < _MAX_RETRIES:
+            return attempt._replace(retries=attempt.retries + 1, unexplained=None)
+        if error.kind == "host" and (lesser := _without_an_optional_part(attempt.profile, error)):
+            return first_attempt(lesser)
+    raise _explained(_in_context(attempt, failure)) from None
+
+
+def _why_unusable(error: SandboxError | OSError) -> SetupError | None:
+    if isinstance(error, FileNotFoundError) and not os.path.exists("/proc/self"):
+        return SetupError(f"{error.filename} is missing.")
+    return error.failure if isinstance(error, CannotStartError) else None
+
+
+def _without_an_optional_part(profile: Profile, error: SandboxError) -> Profile | None:
+    """Return the profile without its private home, or else without its lasting /tmp.
+
+    The home folder then is read-only, and /tmp starts empty.
+    """
+    view, why = profile.view, error.cause.rstrip(".")
+    if view.home_layers:
+        return _without_layers(profile, view.home_layers, why)
+    if view.lasting_tmp:
+        return profile._replace(view=view._replace(lasting_tmp=False, why_no_lasting_tmp=why))
+    return None
 
 
 def _without_known_obstacles(profile: Profile) -> Profile:
     """Drop the layers that are sure to fail. That spares an attempt, and lets `explain` say so."""
     folders = profile.view.home_layers
     if not users_can_mount_overlays():
-        return _without(profile, folders, "overlays need Linux 5.11")
+        return _without_layers(profile, folders, "overlays need Linux 5.11")
     for mount in mount_points():
         if around := [each for each in folders if is_within(mount, each) and mount != each]:
-            profile = _without(profile, tuple(around), f"a file system is mounted on {mount}")
+            why = f"a file system is mounted on {mount}"
+            profile = _without_layers(profile, tuple(around), why)
     return profile
 
 
-def _without(profile: Profile, folders: tuple[str, ...], why: str) -> Profile:
+def _without_layers(profile: Profile, folders: tuple[str, ...], why: str) -> Profile:
     view = profile.view
     kept = tuple([each for each in view.home_layers if each not in folders])
     return profile._replace(view=view._replace(home_layers=kept, why_no_home_layer=why))
+
+
+def _in_context(attempt: Attempt, failure: Failure) -> SandboxError | OSError:
+    """Return the last error, reworded with what the earlier attempts have shown."""
+    error, was_planned, _, traits = failure
+    if isinstance(error, SetupError) and attempt.unexplained and traits:
+        return _refusal(attempt.unexplained, error, traits)
+    if attempt.why_no_bwrap and not was_planned and isinstance(error, ProfileError | HostError):
+        return HostError(
+            f"no backend can enforce this policy here: {error.cause}",
+            fix=f"{error.fix}, or make bwrap work:",
+            details=_diagnosed(attempt.why_no_bwrap)._lines(),
+        )
+    is_landlocks = attempt.profile.backend == LANDLOCK.name and not was_planned
+    if is_landlocks and isinstance(error, SandboxError) and error.kind == "backend":
+        return error._reworded(fix=f"{error.fix}, or use --backend bwrap")
+    return _diagnosed(error) if isinstance(error, HostError) else error
+
+
+def _diagnosed(error: HostError) -> HostError:
+    if not isinstance(error, NoBwrapError):
+        return error
+
+    from pysbx.launch.host.diagnosis import diagnose
+
+    return diagnose(error.failures, error.passed_over)
+
+
+def _refusal(first: SetupError, second: SetupError, traits: Traits) -> SandboxError:
+    if traits.capabilities or first.cause == second.cause:
+        return SandboxError(f"cannot set up the sandbox: {second.cause}")
+    return SandboxError(
+        f"cannot set up the sandbox with every mount as an argument of bwrap: {second.cause}",
+        fix="deny folders instead of many files, or use a bwrap that may keep capabilities",
+    )
+
+
+def _explained(error: SandboxError | OSError) -> Exception:
+    """Return the error to raise. A host that lacks the basics can fail at any step, unclearly."""
+    if isinstance(error, OSError):
+        if error.errno is None:  # from a signal handler
+            return error
+        if error.errno in SHORTAGES:
+            return shortage(error.errno, "set up the sandbox")
+    elif isinstance(error, ProfileError | DigestError):
+        return error
+    elif error.kind == "resources":
+        return error if error.fix != SHORTAGES[errno.EAGAIN] else _process_shortage(error)
+
+    from pysbx.launch.host.diagnosis import obstacle_to_every_backend
+
+    if obstacle := obstacle_to_every_backend():
+        return obstacle.as_error()
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        return SandboxError(f"cannot set up the sandbox: {error.strerror}{where}.")
+    return error
+
+
+def _process_shortage(error: SandboxError) -> SandboxError:
+    """Return the error, unless it is threads alone that cannot start. Python never says why."""
+    from pysbx.launch.host.diagnosis import obstacle_to_threads
+
+    obstacle = obstacle_to_threads()
+    return obstacle.as_error() if obstacle else error

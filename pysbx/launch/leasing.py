@@ -1,49 +1,74 @@
-"""Take a launch's layers from the store before it is planned, and give them back after its end."""
+"""Take what a launch needs from the store before it is planned, and give it back after its end."""
 
 from __future__ import annotations
 
-from pysbx._typing import TYPE_CHECKING, Self
-from pysbx.profile.model import Profile
+from typing import TYPE_CHECKING
+
+from pysbx.policy.model import Profile
 
 if TYPE_CHECKING:
-    from pysbx.launch.session import Session
+    from pysbx.gitwrite.lease import GitLease
+    from pysbx.plan.files.policy import FilePolicy
     from pysbx.store.leases import Leases
 
 
 class Leased:
-    """A context that holds a profile's layers, until `hand_over` gives them to a session.
+    """Holds a profile's layers and its copy of the git folder. `profile` has their paths.
 
     With `look_only`, it names the layers as they are now, and changes nothing.
     """
 
     def __init__(self, profile: Profile, look_only: bool = False) -> None:
         self.profile = profile
-        self.leases: Leases | None = None
-        if (view := profile.view).has_layers or view.lasting_tmp or profile.git_write:
-            from pysbx.store.leases import Leases
-
-            self.leases = Leases(
-                profile.workspace,
-                draft=view.draft,
-                ephemeral=view.ephemeral,
-                overlays=view.private_folders,
-                rootfs=view.rootfs,
-                look_only=look_only,
-                lasting_tmp=view.lasting_tmp,
-            )
-            stacks = tuple(self.leases.stacks.items())
-            view = view._replace(stacks=stacks, tmp_folder=self.leases.tmp_folder)
-            self.profile = profile._replace(view=view)
+        self.layers: Leases | None = None
+        self.git: GitLease | None = None
+        try:
+            if profile.view.has_layers or profile.view.lasting_tmp:
+                self._take_layers(look_only)
             if profile.git_write and not look_only:
-                self.profile = self.profile._replace(git=self.leases.take_git(profile))
+                from pysbx.gitwrite.lease import lend
 
-    def hand_over(self, session: Session) -> Session:
-        session.owns_leases, self.leases = True, None
-        return session
+                found, self.git = lend(self.profile)
+                self.profile = self.profile._replace(git=found)
+        except BaseException:
+            self.release()
+            raise
 
-    def __enter__(self) -> Self:
-        return self
+    @property
+    def locks(self) -> list[int]:
+        return [*(self.layers.locks if self.layers else ()), *([self.git.lock] if self.git else ())]
 
-    def __exit__(self, *_: object) -> None:
-        if self.leases:
-            self.leases.release()
+    def record_rules(self, policy: FilePolicy) -> None:
+        """Keep the run's rules, so that what is brought over later is held to them."""
+        if self.git:
+            self.git.guard(policy)
+        if self.layers:
+            self.layers.record_rules(self.profile, policy)
+
+    def release(self) -> None:
+        """Give everything back, once the sandbox's processes have ended. It may be called again."""
+        try:
+            if self.git:
+                self.git.release()
+        except OSError:
+            pass  # the store's next user finishes it
+        finally:
+            if self.layers:
+                self.layers.release()
+
+    def _take_layers(self, look_only: bool) -> None:
+        from pysbx.store.leases import Leases
+
+        view = self.profile.view
+        self.layers = Leases(
+            self.profile.workspace,
+            draft=view.draft,
+            ephemeral=view.ephemeral,
+            overlays=view.private_folders,
+            rootfs=view.rootfs,
+            look_only=look_only,
+            lasting_tmp=view.lasting_tmp,
+        )
+        stacks = tuple(self.layers.stacks.items())
+        view = view._replace(stacks=stacks, tmp_folder=self.layers.tmp_folder)
+        self.profile = self.profile._replace(view=view)

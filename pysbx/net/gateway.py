@@ -89,7 +89,7 @@ class Gateway:
                 f"cannot allow {pattern!r}: this sandbox was started without the built-in proxy.",
                 fix="start it with allow_domains=[...] or on_connect=...",
             )
-        from pysbx.profile.domains import check_pattern
+        from pysbx.policy.domains import check_pattern
 
         self._proxy.allow(check_pattern(pattern, deny=False))
 

@@ -21,7 +21,7 @@ from pysbx.net.stream import Stream, handshake_deadline
 from pysbx.net.tls import UntrustedError
 from pysbx.net.upstream import authorization
 from pysbx.plan.network.model import Upstream
-from pysbx.profile.domains import join_authority
+from pysbx.policy.domains import join_authority
 
 # Tiny headers take forty times their size once parsed, so bytes alone are not enough of a limit.
 MAX_HEADERS = 200

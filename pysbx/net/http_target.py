@@ -2,10 +2,10 @@
 
 import base64
 from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-from pysbx._typing import NamedTuple
-from pysbx.profile.domains import join_authority, normalise_host, split_authority
+from pysbx.policy.domains import join_authority, normalise_host, split_authority
 
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443}
 

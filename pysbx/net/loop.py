@@ -13,9 +13,9 @@ import types
 from collections import deque
 from collections.abc import Coroutine, Generator, Mapping
 from functools import cached_property
+from typing import Any
 
 from pysbx._native.calls import new_flag, raise_flag
-from pysbx._typing import Any
 
 READ = select.POLLIN
 WRITE = select.POLLOUT

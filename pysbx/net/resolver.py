@@ -6,7 +6,7 @@ from contextlib import suppress
 from pysbx.net.loop import Loop
 from pysbx.net.rules import fixed_addresses
 from pysbx.net.threads import Threads
-from pysbx.profile.domains import normalise_host
+from pysbx.policy.domains import normalise_host
 
 MAX_LOOKUPS = 16
 

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from pysbx._records import Denial, Remedy
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
-from pysbx.profile.domains import address_of, join_authority, parse_pattern
+from pysbx.policy.domains import address_of, join_authority, parse_pattern
 from pysbx.report.remedies import remedy
 
 # What IANA's special-purpose registries do not call globally reachable, and multicast. Their few

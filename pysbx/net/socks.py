@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
 
-from pysbx.profile.domains import address_of, normalise_host
+from pysbx.policy.domains import address_of, normalise_host
 
 VERSION = 5
 CONNECT = 1

@@ -8,8 +8,8 @@ import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Self
 
-from pysbx._typing import Self
 from pysbx.net.loop import NEVER, READ, WRITE, Loop
 
 HANDSHAKE_SECONDS = 30.0

@@ -13,7 +13,7 @@ from pysbx.net import socks
 from pysbx.net.http_peer import Headers, Peer
 from pysbx.net.stream import Stream, handshake_deadline
 from pysbx.plan.network.model import Upstream
-from pysbx.profile.domains import join_authority
+from pysbx.policy.domains import join_authority
 
 _PASSWORD_EXCHANGE_VERSION = 1
 

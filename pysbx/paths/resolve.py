@@ -3,11 +3,11 @@
 import errno
 import os
 import stat
+from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
-from pysbx._typing import Literal, NamedTuple
 from pysbx.paths import placeholder_kinds
-from pysbx.paths.lookout import before_looking_at
+from pysbx.paths.mount_table import before_looking_at
 
 _MAX_LINKS = 40
 

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from pysbx._errors import BadValueError, ProfileError
-from pysbx.paths.lookout import lookouts
+from pysbx.paths.mount_table import stall_checks
 from pysbx.paths.resolve import resolve
 
 
@@ -26,7 +26,7 @@ def absolute(text: str, base: str, origin: str) -> str:
     """Expand `~` and join to `base`. Links and `..` stay, as only the kernel's order is right."""
     expanded = os.path.expanduser(text)
     path = os.path.join(base, expanded)
-    if lookouts:  # under a timeout, this raises where the next line would hang
+    if stall_checks:  # under a timeout, this raises where the next line would hang
         with suppress(ProfileError):
             resolve(path)
     if os.path.lexists(path):

@@ -1,12 +1,12 @@
 """The ways to enforce a policy, and all that differs between them, as one table."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from pysbx._typing import NamedTuple
 from pysbx.plan import landlock
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.gaps import Wall
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 
 
 class Backend(NamedTuple):

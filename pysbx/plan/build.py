@@ -2,9 +2,9 @@
 
 import os
 import stat
+from typing import NamedTuple
 
 from pysbx._errors import ProfileError
-from pysbx._typing import NamedTuple
 from pysbx.plan import landlock
 from pysbx.plan.backends import FOR_UNRESTRICTED_FILES, Backend
 from pysbx.plan.environment import GIT_IGNORE, EnvironmentPlan, plan_environment
@@ -16,9 +16,9 @@ from pysbx.plan.limits import Rlimit, plan_limits
 from pysbx.plan.network.build import plan_network
 from pysbx.plan.network.model import NetworkPlan
 from pysbx.plan.seccomp.syscalls import FilterMode
-from pysbx.profile.git_write import GitCopy, NoGitCopy
-from pysbx.profile.model import ALL_SOCKETS, Profile
-from pysbx.profile.private_view import APT_CONFIG
+from pysbx.policy.git_write import GitCopy, NoGitCopy
+from pysbx.policy.model import ALL_SOCKETS, Profile
+from pysbx.policy.private_view import APT_CONFIG
 
 _FIRST_UNPRIVILEGED_PORT = 1024
 
@@ -92,10 +92,10 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
 
     environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
     network = plan_network(profile.network, environ, is_readable, files)
-    own_tasks = 2 if filter_mode and filter_mode.connector else 1  # stage two and its thread
+    own_tasks = 2 if filter_mode else 1  # stage two and its listener thread
     git_ignore = b""
     if backend.has_view and any(entry.shown is not None for _, entry in files.changes):
-        from pysbx.plan.files.git.ignoring import ignore_file
+        from pysbx.plan.files.repositories.ignoring import ignore_file
 
         git_ignore = ignore_file(profile.workspace, files)
     plan = Plan(
@@ -113,7 +113,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         git_ignore=git_ignore,
     )
     if profile.git_write:
-        from pysbx.plan.files.git.writing import plan_git_write
+        from pysbx.plan.files.repositories.writing import plan_git_write
 
         plan = plan._replace(git=plan_git_write(profile, files, backend.has_view))
     if plan.binds_low_port and os.getuid() != 0:

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
-from pysbx._typing import TYPE_CHECKING, NamedTuple
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.limits import java_options
 from pysbx.plan.network.model import NetworkPlan
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 
 if TYPE_CHECKING:
-    from pysbx.profile.secret_values import SecretVariables
+    from pysbx.policy.secret_values import SecretVariables
 
 Variables = dict[bytes, bytes]
 
@@ -72,7 +72,7 @@ def plan_environment(
     if profile.view.has_layers and not os.path.exists(f"{profile.workspace}/.git/HEAD"):
         assign.setdefault("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")
     if profile.is_agent and not profile.view.rootfs:
-        from pysbx.profile import home
+        from pysbx.policy import home
 
         if policy.access(home.cache_folder()) != "write":
             assign = home.moved_caches() | assign
@@ -92,7 +92,7 @@ def plan_environment(
 def _secret_variables(profile: Profile) -> "SecretVariables | None":
     if not profile.hide_secrets:
         return None
-    from pysbx.profile.secret_values import SecretVariables
+    from pysbx.policy.secret_values import SecretVariables
 
     return SecretVariables(profile.environment.keep)
 

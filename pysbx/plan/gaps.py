@@ -1,6 +1,6 @@
-"""What a launch leaves out of a wall on this host. pysbx.report.layers has each gap's sentence."""
+"""What a launch leaves out of a wall on this host. pysbx.report.walls has each gap's sentence."""
 
-from pysbx._typing import Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 Wall = Literal["view", "landlock", "seccomp", "network"]
 

@@ -2,9 +2,9 @@
 
 import os
 from functools import cache
+from typing import NamedTuple
 
 from pysbx._native._core import lib
-from pysbx._typing import NamedTuple
 
 # Lets tests stand in for an older kernel. It can only lower the ABI, and results say what is lost.
 ABI_VARIABLE = "PYSBX_TEST_LANDLOCK_ABI"

@@ -1,13 +1,13 @@
 """Landlock rulesets, as pure functions of the policy and the kernel's ABI."""
 
 import os
+from typing import NamedTuple
 
 from pysbx._errors import HostError, ProfileError
-from pysbx._typing import NamedTuple
 from pysbx.paths.state import store_folder
 from pysbx.plan.files.policy import Entry, FilePolicy
 from pysbx.plan.gaps import Gap
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
 MAKE_AND_REMOVE = 0b111111111 << 4

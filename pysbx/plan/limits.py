@@ -1,7 +1,7 @@
-"""Resource limits, as the kernel's rlimits. pysbx.launch.cgroups applies the others."""
+"""Resource limits, as the kernel's rlimits. pysbx.launch.setup.cgroups applies the others."""
 
 from pysbx.plan.host import kernel_version
-from pysbx.profile.model import Limits
+from pysbx.policy.model import Limits
 
 RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_NPROC = 0, 1, 2, 6
 

@@ -1,9 +1,9 @@
-"""The whole of a launch as one value. `explain` prints it, and a Session carries it out."""
+"""The whole of a launch as one value. `explain` prints it, and an Instance carries it out."""
 
 import os
+from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
-from pysbx._typing import Literal, NamedTuple
 from pysbx.paths.resolve import is_within
 from pysbx.paths.state import store_folder
 from pysbx.plan import bwrap_arguments, landlock
@@ -16,7 +16,7 @@ from pysbx.plan.gaps import Gap, Wall
 from pysbx.plan.host import Bwrap, Traits
 from pysbx.plan.seccomp.choice import choose_filter, filter_gaps, reports_calls
 from pysbx.plan.seccomp.syscalls import FilterMode
-from pysbx.profile.git_write import GitCopy, NoGitCopy
+from pysbx.policy.git_write import GitCopy, NoGitCopy
 
 _CAN_SET_LAST_PID = os.path.exists(bwrap_arguments.LAST_PID)
 _FOR_OVERLAYS = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_FSETID")
@@ -40,7 +40,7 @@ Role = Literal[
     "channel",
     "owner",  # a pidfd of the launcher
     "dialer",
-    "mender",  # the line to it
+    "mount-watcher",  # the line to it
     "host-mounts",  # the host's mount table, to tell whether it changes
     "first-pid",
     "stream",
@@ -87,8 +87,8 @@ class LaunchSpec(NamedTuple):
         return reports_calls(self.plan, self.traits)
 
     @property
-    def has_mender(self) -> bool:
-        return Descriptor("mender") in self.descriptors
+    def has_mount_watcher(self) -> bool:
+        return Descriptor("mount-watcher") in self.descriptors
 
     def number_of(self, role: Role) -> int:
         return self.descriptors.index(Descriptor(role))
@@ -170,7 +170,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     )
     view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
     if isinstance(plan.git, GitCopy):
-        from pysbx.plan.files.git import writing
+        from pysbx.plan.files.repositories import writing
 
         if traits.capabilities:
             view = writing.with_git_copy(view, plan.git, plan.files)
@@ -181,11 +181,11 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         view = _with_bounded_dev(plan.files, view)
     kept = list(spec.descriptors)
     if _has_rules_to_watch(plan.files, view, spec.needs):
-        kept.append(Descriptor("mender"))
-    if view.is_mendable:
+        kept.append(Descriptor("mount-watcher"))
+    if view.is_repairable:
         kept.append(Descriptor("host-mounts"))
 
-    needed = ["CAP_SYS_ADMIN"] * (view.is_mendable or bool(view.by_stage_two))
+    needed = ["CAP_SYS_ADMIN"] * (view.is_repairable or bool(view.by_stage_two))
     # The connector reads the address of a client that is not dumpable, such as ssh-add.
     has_connector = bool(spec.filter_mode and spec.filter_mode.connector)
     needed += ["CAP_SYS_PTRACE"] * (has_connector and traits.capabilities)
@@ -199,7 +199,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     opened = [mount for mount in view.by_bwrap if mount.kind in WITH_DESCRIPTOR]
     numbers = {mount: number for number, mount in enumerate(opened, len(kept) + 1)}
     # Programs name files in a shared /tmp by their pid, so two sandboxes must not both start at 2.
-    moves_pids = view.fresh_proc and view.is_mendable and _CAN_SET_LAST_PID
+    moves_pids = view.fresh_proc and view.is_repairable and _CAN_SET_LAST_PID
     arguments = (
         *bwrap_arguments.namespace_arguments(plan.own_network, capabilities),
         *bwrap_arguments.AS_ROOT * plan.profile.fake_root,
@@ -234,7 +234,7 @@ def _has_rules_to_watch(policy: FilePolicy, view: View, needs: Needs) -> bool:
     """Say whether the host could knock a rule off. A grant that falls off opens nothing."""
     if needs.warm or policy.aliases or policy.awaited:
         return True
-    if view.is_mendable:
+    if view.is_repairable:
         return any(mount.kind not in ("seal", "seal-entries") for mount in view.by_stage_two)
     return any(entry.access in ("read", "deny") and path != "/" for path, entry in policy.changes)
 
@@ -245,7 +245,7 @@ def _with_bounded_dev(policy: FilePolicy, view: View) -> View:
     after_dev = view.by_bwrap.index(Mount("dev", None, "/dev")) + 1
     return view._replace(
         by_bwrap=(*view.by_bwrap[:after_dev], *shm, *view.by_bwrap[after_dev:]),
-        by_stage_two=(*[Mount("seal", None, "/dev")] * view.is_mendable, *view.by_stage_two),
+        by_stage_two=(*[Mount("seal", None, "/dev")] * view.is_repairable, *view.by_stage_two),
     )
 
 
@@ -284,7 +284,7 @@ def _view_gaps(spec: LaunchSpec) -> list[Gap]:
         gaps.append(Gap("view", "old-bwrap", (bwrap.version,)))
     if view.loose_links:
         gaps.append(Gap("view", "loose-symlink", view.loose_links[:1]))
-    if not view.is_mendable:
+    if not view.is_repairable:
         gaps += [Gap("view", "set-up-race"), Gap("view", "no-repair")]
     if why := plan.profile.view.why_no_home_layer:
         gaps.append(Gap("view", "no-home-layer", (why,)))

@@ -7,26 +7,34 @@ import select
 import signal
 import time
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Self
 
 from pysbx._text import printable
-from pysbx._typing import TYPE_CHECKING, Self
-from pysbx.launch.blocking import drive
-from pysbx.launch.choice import open_session
-from pysbx.launch.execution import Attachment, Execution, Interests, cold_execution
-from pysbx.launch.instructions import TERMINAL, Command
-from pysbx.launch.streams import inherited_stream
+from pysbx.launch.attempts import open_instance
+from pysbx.launch.command.blocking import drive
+from pysbx.launch.command.execution import Attachment, Execution, Interests, cold_execution
+from pysbx.launch.command.instructions import TERMINAL, Command
+from pysbx.launch.command.streams import inherited_stream
 from pysbx.relay.output import KEPT_BYTES, write_all
 from pysbx.relay.signals import OF_JOB_CONTROL, TO_COMMAND, Signals, stop_self
 from pysbx.relay.tap import FileTap, PipeTap, tap_for
 from pysbx.relay.threads import start_thread
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
+    from typing import Protocol
 
     from pysbx._records import Alert
-    from pysbx.launch.job import Job
-    from pysbx.profile.model import Profile
+    from pysbx.launch.command.job import Job
+    from pysbx.policy.model import Profile
     from pysbx.relay.terminal import Terminal
+
+    class SignalSource(Protocol):
+        fd: int
+
+        def read_signals(self) -> bytes: ...
+        def restore(self) -> None: ...
+
 
 EXIT_TIMED_OUT = 124
 
@@ -43,10 +51,13 @@ class Foreground(Attachment):
 
     taps_stdout = False  # as well as stderr, if the two lead to different places
     linger_ms = 0
+    stdout, stderr = 1, 2
+    # In a session, it is given each pipe that a process which outlives the command may write to.
+    _on_leftover: Callable[[int], None] | None = None
 
     def __init__(self, profile: Profile, passed: Sequence[int] = (), tap: bool = False) -> None:
         self.output_deadline: float | None = None  # after it, no reader is waited for
-        self._streams = {fd: inherited_stream(fd) for fd in (0, 1, 2)} | {fd: fd for fd in passed}
+        self._streams = self._standard_streams() | {fd: fd for fd in passed}
         self._terminal = self._find_terminal()
         self._wants_tap = tap and self._streams[2] >= 0
         self._tap: FileTap | PipeTap | None = None
@@ -56,15 +67,17 @@ class Foreground(Attachment):
         with ExitStack() as owned:
             owned.callback(self._finish_taps)
             # Before the launch, so that a signal which arrives during it waits for the command.
-            self._signals = Signals()
+            self._signals = self._take_signals()
             owned.callback(self._signals.restore)
             if self._terminal:
                 owned.callback(self._terminal.finish)
             files = [fd for fd in self._streams.values() if fd >= 0]
             self.execution = self._new_execution(profile, files, bool(self._terminal))
-            self.session = self.execution.session
+            self.instance = self.execution.instance
             # A warm sandbox's alerts are its owner's to hand out.
-            self._mender = None if self.session.spec.needs.warm else self.session.mender
+            self._mount_watcher = (
+                None if self.instance.spec.needs.warm else self.instance.mount_watcher
+            )
             owned.callback(self.execution.release)
             self._owned = owned.pop_all()
 
@@ -114,7 +127,7 @@ class Foreground(Attachment):
         words = list(map(os.fsencode, arguments))
         background = terminal is not None and not terminal.wants_keyboard
         command = Command(words, self._streams, None, directory, timeout, background)
-        execution.start(command._replace(linger_ms=self.linger_ms))
+        execution.start(self._for_the_caller(command._replace(linger_ms=self.linger_ms)))
         for tap in self._taps:
             tap.hand_over()
         drive(execution, self)
@@ -124,8 +137,8 @@ class Foreground(Attachment):
 
     def interests(self) -> Interests:
         interests = self._terminal.interests() if self._terminal else {}
-        if self._mender and self._mender.is_listening:
-            interests = interests | {self._mender.fileno(): select.POLLIN}
+        if self._mount_watcher and self._mount_watcher.is_listening:
+            interests = interests | {self._mount_watcher.fileno(): select.POLLIN}
         return interests | {self._signals.fd: select.POLLIN}
 
     def wake_at(self) -> float | None:
@@ -136,10 +149,10 @@ class Foreground(Attachment):
         execution, terminal = self.execution, self._terminal
         for fd, events in ready.items():
             if fd == self._signals.fd:
-                for number in os.read(fd, 64):
+                for number in self._signals.read_signals():
                     self._pass_on(execution, number)
-            elif self._mender and fd == self._mender.fileno():
-                self._warn_at_once(self._mender.new_alerts())
+            elif self._mount_watcher and fd == self._mount_watcher.fileno():
+                self._warn_at_once(self._mount_watcher.new_alerts())
             elif terminal:
                 was_there = not terminal.hung_up
                 terminal.serve(fd, events)
@@ -151,10 +164,20 @@ class Foreground(Attachment):
                 self._follow_stop(execution, terminal, stopped_by)
             terminal.resume()
 
+    def _standard_streams(self) -> dict[int, int]:
+        return {fd: inherited_stream(fd) for fd in (0, 1, 2)}
+
+    def _take_signals(self) -> SignalSource:
+        return Signals()
+
+    def _for_the_caller(self, command: Command) -> Command:
+        """Add what a command would not get by itself from the process that it stands in for."""
+        return command
+
     def _new_execution(self, profile: Profile, files: list[int], pty: bool) -> Execution:
         if profile.network.mode in ("loopback", "proxy"):
             start_thread(bool)  # so that the gateway's will start too
-        return cold_execution(open_session(profile, files, pty=pty))
+        return cold_execution(open_instance(profile, files, pty=pty))
 
     def _warn_at_once(self, alerts: list[Alert]) -> None:
         for alert in alerts:
@@ -180,14 +203,15 @@ class Foreground(Attachment):
         return [tap for tap in (self._tap, self._stdout_tap) if tap]
 
     def _open_taps(self) -> None:
-        streams = self._streams
-        if self._wants_tap and (tap := tap_for(2)):
+        streams, stdout, stderr = self._streams, self.stdout, self.stderr
+        is_shared = self._wants_tap and streams[1] >= 0 and os.path.sameopenfile(stdout, stderr)
+        if self._wants_tap and (tap := tap_for(stderr, self._on_leftover)):
             # After 2>&1 the two must go on sharing one pipe, or their order would be lost.
-            if streams[1] >= 0 and os.path.sameopenfile(1, 2) and tap.writer != 2:
+            if is_shared and tap.writer != stderr:
                 streams[1] = tap.writer
             self._tap, streams[2] = tap, tap.writer
-        is_apart = self.taps_stdout and streams[1] == 1 and not os.path.sameopenfile(1, 2)
-        if is_apart and (tap := tap_for(1)):
+        is_apart = self.taps_stdout and streams[1] == stdout and not is_shared
+        if is_apart and (tap := tap_for(stdout, self._on_leftover)):
             self._stdout_tap, streams[1] = tap, tap.writer
 
     def _finish_taps(self) -> None:

@@ -29,6 +29,9 @@ class Signals:
             if signal.getsignal(number) not in (signal.SIG_IGN, None)
         }
 
+    def read_signals(self) -> bytes:
+        return os.read(self.fd, 64)
+
     def restore(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)

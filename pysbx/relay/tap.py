@@ -8,7 +8,7 @@ import select
 import stat
 from collections.abc import Callable
 
-from pysbx._errors import shortage
+from pysbx._errors import SandboxError, shortage
 from pysbx.relay.output import KEPT_BYTES, seconds_left, write_all
 from pysbx.relay.threads import start_thread
 
@@ -16,7 +16,7 @@ _CHUNK = 2**16
 _LARGEST_PIPE = 2**20
 
 
-def tap_for(fd: int) -> "FileTap | PipeTap | None":
+def tap_for(fd: int, on_leftover: Callable[[int], None] | None) -> "FileTap | PipeTap | None":
     """Return a tap on a stream, or None if it is one that only the command should touch."""
     mode = os.fstat(fd).st_mode
     if stat.S_ISREG(mode):
@@ -27,7 +27,8 @@ def tap_for(fd: int) -> "FileTap | PipeTap | None":
     poller = select.poll()
     poller.register(fd, 0)
     is_broken = bool(poller.poll(0))
-    return PipeTap(fd) if (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)) and not is_broken else None
+    is_pipe = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return PipeTap(fd, on_leftover) if is_pipe and not is_broken else None
 
 
 class FileTap:
@@ -64,25 +65,37 @@ class PipeTap:
     A thread does that, so that a reader who stalls cannot keep signals from being passed on.
     """
 
-    on_leftover: Callable[[int], None] | None = None
-
-    def __init__(self, destination: int) -> None:
+    def __init__(self, destination: int, on_leftover: Callable[[int], None] | None) -> None:
         self.ending = b""
-        self._destination = destination
-        self._reader, self.writer = os.pipe()
-        os.set_blocking(self._reader, False)
-        self._stop_reader, self._stop_writer = os.pipe()
+        self._on_leftover = on_leftover
         self._running = _thread.allocate_lock()
         self._running.acquire()
-        if not start_thread(self._relay):
-            raise shortage(errno.EAGAIN, "start the command")
+        self._has_writer = True
+        opened: list[int] = []
+        try:
+            opened.append(os.dup(destination))  # the thread may outlast the caller's descriptor
+            opened += os.pipe()
+            opened += os.pipe()
+            self._destination, self._reader, self.writer, self._stop_reader, self._stop_writer = (
+                opened
+            )
+            os.set_blocking(self._reader, False)
+            if not start_thread(self._relay):
+                raise shortage(errno.EAGAIN, "start the command")
+        except (OSError, SandboxError):
+            for fd in opened:
+                os.close(fd)
+            raise
 
     def hand_over(self) -> None:
         """Call this once the command has its copy of `writer`."""
-        os.close(self.writer)
+        if self._has_writer:
+            self._has_writer = False
+            os.close(self.writer)
 
     def finish(self, deadline: float | None) -> bool:
         """Deliver the rest, and say whether the reader took it by the deadline."""
+        self.hand_over()
         os.close(self._stop_writer)
         return self._running.acquire(timeout=-1 if deadline is None else seconds_left(deadline))
 
@@ -102,11 +115,11 @@ class PipeTap:
                 write_all(self._destination, chunk)
                 allowance -= len(chunk) if self._stop_reader in ready else 0
             else:
-                if self.on_leftover:  # a process that outlives the command may still write
-                    self.on_leftover(self._reader)
+                if self._on_leftover:  # a process that outlives the command may still write
+                    self._on_leftover(self._reader)
         except OSError:
             pass  # closing the pipe passes the failure on to the command
         finally:
-            os.close(self._reader)
-            os.close(self._stop_reader)
+            for fd in (self._reader, self._stop_reader, self._destination):
+                os.close(fd)
             self._running.release()

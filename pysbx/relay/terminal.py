@@ -13,8 +13,8 @@ import select
 import signal
 import termios
 from tty import CC, IFLAG, LFLAG, OFLAG
+from typing import Any
 
-from pysbx._typing import Any
 from pysbx.relay.output import KEPT_BYTES, write_all
 
 Settings = list[Any]

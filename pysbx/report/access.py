@@ -1,12 +1,13 @@
 """Answer what a command may do with one path, and by which rule."""
 
+from typing import NamedTuple
+
 from pysbx._errors import ProfileError
-from pysbx._typing import NamedTuple
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.paths.typed import absolute
 from pysbx.plan.build import Plan
-from pysbx.profile.git_write import GitCopy
-from pysbx.profile.model import Access
+from pysbx.policy.git_write import GitCopy
+from pysbx.policy.model import Access
 
 
 class Answer(NamedTuple):

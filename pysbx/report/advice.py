@@ -3,12 +3,12 @@
 import os
 import re
 import signal
+from typing import NamedTuple
 
 from pysbx._records import Remedy
-from pysbx._typing import NamedTuple
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.options import BY_KEY
+from pysbx.policy.options import BY_KEY
 from pysbx.report.container import empty_proc_advice
 from pysbx.report.remedies import remedy
 

@@ -5,7 +5,7 @@ import os
 from pysbx.paths.resolve import is_within
 from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
-from pysbx.report.layers import SENTENCES
+from pysbx.report.walls import SENTENCES
 
 _TOLD = ("no-home-layer", "no-lasting-tmp")
 

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-
-from pysbx._typing import NamedTuple
+from typing import NamedTuple
 
 _MAX_LINES = 200
 _MAX_LINE_LENGTH = 1000

@@ -12,7 +12,7 @@ from pysbx._records import Denial
 from pysbx.paths.resolve import Resolved, parent_of, resolve
 from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.model import ALL_SOCKETS
+from pysbx.policy.model import ALL_SOCKETS
 from pysbx.report.complaints import Complaint, complaints_in
 from pysbx.report.file_remedies import Way, way_to_read, way_to_write
 from pysbx.report.remedies import socket_denial

@@ -5,17 +5,17 @@ A place that the host takes code from is never granted. The command gets a priva
 
 import os
 import re
+from typing import NamedTuple
 
 from pysbx._records import Remedy
-from pysbx._typing import NamedTuple
-from pysbx.paths.lookout import mount_points
+from pysbx.git.layout import common_folder, folders_above, git_folder_of
+from pysbx.paths.mount_table import mount_points
 from pysbx.paths.resolve import Resolved, is_within, parent_of
 from pysbx.plan.build import Plan
-from pysbx.plan.files.git.layout import common_folder, folders_above, git_folder_of
 from pysbx.plan.files.policy import may_change
 from pysbx.plan.host import users_can_mount_overlays
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.home import home_folder
+from pysbx.policy.home import home_folder
 from pysbx.report.complaints import Complaint
 from pysbx.report.places import is_only_data, is_too_wide, may_be_secret
 from pysbx.report.remedies import both, remedy

@@ -5,7 +5,7 @@ import re
 from pysbx._records import Denial, Remedy
 from pysbx.paths.resolve import is_within
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.home import home_folder
+from pysbx.policy.home import home_folder
 from pysbx.report.advice import Hint, advice_after_failure
 from pysbx.report.complaints import READ_ONLY
 from pysbx.report.file_remedies import home_remedy

@@ -4,8 +4,8 @@ import os
 import re
 
 from pysbx.paths.resolve import is_within, parent_of
-from pysbx.profile.home import home_folder
-from pysbx.profile.secrets import is_secret_store
+from pysbx.policy.home import home_folder
+from pysbx.policy.secrets import is_secret_store
 
 _SYSTEM_FOLDERS = (
     r"/(s?bin|boot|etc|gnu|lib\w*|nix|opt|proc|run|snap|sys|usr)(/|$)"

@@ -5,15 +5,15 @@ import re
 
 from pysbx._records import Denial, Remedy
 from pysbx._text import as_option
-from pysbx.profile.host_services import ssh_agent_socket
-from pysbx.profile.options import BY_KEY
+from pysbx.policy.host_services import ssh_agent_socket
+from pysbx.policy.options import BY_KEY
 
 # Whoever can connect to one of these can run commands outside the sandbox.
 _WAYS_OUT = (
     r"(?i)docker|podman|containerd|crio|lxd|incus|libvirt|snapd|systemd|dbus|/bus$"
     r"|tmux|screen|\.X11-unix|wayland|nvim|emacs|vscode"
 )
-_KEEPERS_OF_SECRETS = r"gnupg|gpg-agent|keyring|credential"
+_SECRET_SERVICES = r"gnupg|gpg-agent|keyring|credential"
 
 
 def remedy(key: str, value: str | None = None) -> Remedy:
@@ -36,7 +36,7 @@ def socket_denial(layer: str, path: str, inferred: bool = False) -> Denial:
         fix = remedy("allow_ssh_agent")
     elif re.search(_WAYS_OUT, path):
         reason = "its server runs commands outside the sandbox"
-    elif re.search(_KEEPERS_OF_SECRETS, path):
+    elif re.search(_SECRET_SERVICES, path):
         reason = "its server holds secrets"
     else:
         fix = remedy("allow_sockets", path)

@@ -9,9 +9,9 @@ import re
 from pysbx._records import Denial
 from pysbx.plan.backends import LANDLOCK
 from pysbx.plan.build import Plan
-from pysbx.profile.host_services import gpu_paths, ssh_agent_socket
-from pysbx.profile.model import ALL_SOCKETS
-from pysbx.profile.network import is_named
+from pysbx.policy.host_services import gpu_paths, ssh_agent_socket
+from pysbx.policy.model import ALL_SOCKETS
+from pysbx.policy.network import is_named
 from pysbx.report.remedies import both, remedy
 
 _LOOKUP_FAILED = (

@@ -8,7 +8,7 @@ from pysbx.plan.build import Plan
 from pysbx.plan.seccomp import syscalls
 from pysbx.plan.seccomp.numbers import numbers_on
 from pysbx.plan.seccomp.syscalls import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_VSOCK
-from pysbx.profile.model import ALL_SOCKETS
+from pysbx.policy.model import ALL_SOCKETS
 from pysbx.report.remedies import remedy, socket_denial
 
 _AF_PACKET, _SOCK_DGRAM = 17, 2

@@ -5,16 +5,16 @@ import os
 from pysbx._text import printable
 from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.git_write import GitCopy
-from pysbx.profile.model import ALL_SOCKETS
-from pysbx.report.layers import word_layers
+from pysbx.policy.git_write import GitCopy
+from pysbx.policy.model import ALL_SOCKETS
+from pysbx.report.walls import describe_walls
 
 _MAX_LISTED = 12
 
 
 def describe(spec: LaunchSpec) -> str:
     """Return what a launch enforces, in a few sentences for a model's prompt."""
-    plan, layers = spec.plan, word_layers(spec.walls, spec.gaps)
+    plan, layers = spec.plan, describe_walls(spec.walls, spec.gaps)
     if not spec.walls:
         return " ".join(["Files and the network are unrestricted.", *_limits(plan)])
     sentences = ["Commands run in a sandbox.", *_files(plan), *_layers(plan)]

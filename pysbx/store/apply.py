@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from pysbx._errors import ProfileError
 from pysbx._text import printable
-from pysbx.plan.files.git.hazards import Hazard, hazards_of
-from pysbx.plan.files.git.layout import is_git_folder
+from pysbx.git.hazards import Hazard, hazards_of
+from pysbx.git.layout import is_git_folder
 from pysbx.store.changes import SET_ID, Difference
 from pysbx.store.layout import Run, new_name
 from pysbx.store.review import Review

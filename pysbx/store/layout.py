@@ -3,9 +3,9 @@
 import fcntl
 import os
 import stat
+from typing import Self
 
 from pysbx._errors import SHORTAGES, ErrorKind, SandboxError, shortage
-from pysbx._typing import Self
 from pysbx.paths.state import store_folder
 from pysbx.store.fields import digest, read_fields, remove_file
 from pysbx.store.tree import ORIGIN, remove_tree

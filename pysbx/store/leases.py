@@ -6,20 +6,15 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 
-from pysbx._typing import TYPE_CHECKING
 from pysbx.plan.files.policy import FilePolicy
-from pysbx.profile.git_write import GitCopy, NoGitCopy
-from pysbx.profile.model import Profile, Stack
+from pysbx.policy.model import Profile, Stack
 from pysbx.store import recorded_rules
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.fields import write_fields
 from pysbx.store.lasting_tmp import LastingTmp
 from pysbx.store.layout import Run, Store, failure, unlock
 from pysbx.store.private import PrivateLayer
-from pysbx.store.tree import CHANGE, remove_tree
-
-if TYPE_CHECKING:
-    from pysbx.store.git.lease import GitLease
+from pysbx.store.tree import CHANGE
 
 _PATIENCE = 10  # seconds for which a launch waits until a diff, a fork or an apply has ended
 
@@ -44,7 +39,6 @@ class Leases:
         lasting_tmp: bool = False,
     ) -> None:
         self.tmp_folder: str | None = None
-        self.git: GitLease | None = None
         self.stacks: dict[str, Stack] = {}
         self.locks: list[int] = []
         self._workspace = workspace
@@ -66,38 +60,13 @@ class Leases:
                 raise failure("prepare the sandbox's private layers", error, fix, "host") from None
             raise
 
-    def take_git(self, profile: Profile) -> GitCopy | NoGitCopy:
-        """Lease a copy of the workspace's git folder. After a failure, nothing is held any more."""
-        from pysbx.store.git.lease import lend
-
-        try:
-            found, self.git = lend(profile)
-        except BaseException:
-            self.release()
-            raise
-        if self.git:
-            self._undo.append(self.git.release)
-            self.locks.append(self.git.lock)
-        return found
-
     def record_rules(self, profile: Profile, policy: FilePolicy) -> None:
         """Keep the run's rules with the draft, so that `apply` holds to them."""
-        if self.git:
-            self.git.guard(policy)
         if self._draft and not (self._look_only or self._ephemeral):
             try:
                 recorded_rules.record(f"{self._draft.path}/rules", self._workspace, profile, policy)
             except OSError as error:
                 raise failure(f"write to the draft {self._draft.name}", error) from None
-
-    def clear_work(self) -> None:
-        """Empty the work folders for another attempt. A volatile overlay mounts on none twice."""
-        try:
-            for stack in self.stacks.values():
-                if os.path.exists(used := f"{stack.work}/work"):
-                    remove_tree(used)
-        except OSError as error:
-            raise failure("prepare the sandbox's private layers", error) from None
 
     def release(self) -> None:
         """Give everything back, once the sandbox's processes have ended.

@@ -1,11 +1,11 @@
 """The part of a run's file policy that concerns the workspace, kept with the draft for `apply`."""
 
 import os
+from typing import Literal, NamedTuple
 
-from pysbx._typing import Literal, NamedTuple
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files.policy import Entry, FilePolicy
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 from pysbx.store.fields import digest, encode, read_fields, write_fields
 
 Kind = Literal["write", "read", "refuse", "pin", "pattern", "exception", "metadata"]

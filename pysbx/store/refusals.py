@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan.files.protections import PROTECTED_NAMES
-from pysbx.profile.patterns import Pattern
+from pysbx.policy.patterns import Pattern
 from pysbx.store.changes import Difference
 from pysbx.store.recorded_rules import Record
 from pysbx.store.tree import parent

@@ -3,9 +3,9 @@
 import errno
 import os
 import stat
+from typing import NamedTuple, Self
 
 from pysbx._native.calls import O_PATH
-from pysbx._typing import NamedTuple, Self
 from pysbx.paths.placeholder_kinds import FOLDER_MODE, LINK_TEXT, is_placeholder
 from pysbx.store.fields import as_number, encode, is_inside, read_fields, remove_file
 

@@ -9,7 +9,7 @@ from api.test_limits import COUNT_FORKS
 from support.driver import SYSTEM_PYTHON, wait_for
 
 import pysbx
-from pysbx.launch import cgroup_homes
+from pysbx.launch.setup import cgroup_homes
 
 TOP = Path("/sys/fs/cgroup")
 in_a_guest = pytest.mark.skipif(
@@ -114,7 +114,7 @@ def test_an_ordinary_user_with_no_cgroup_is_refused(user_sbx):
 def test_without_a_cgroup_each_limit_is_refused_with_the_fix(sbx):
     done = sbx.api("""
         import functools
-        from pysbx.launch import cgroup_homes
+        from pysbx.launch.setup import cgroup_homes
         cgroup_homes.folder_of = lambda pid: None
         landlock = dict(backend="landlock", protect_metadata=False, max_processes=9)
         for limit in (dict(max_memory="1G"), dict(max_cpus=1), landlock):
@@ -130,7 +130,7 @@ def test_without_a_cgroup_each_limit_is_refused_with_the_fix(sbx):
 
 def test_a_policy_that_can_write_any_cgroup_is_refused(workspace, monkeypatch):
     (workspace / "tree/other").mkdir(parents=True)
-    monkeypatch.setattr("pysbx.launch.cgroups.mounts", lambda: [("/", f"{workspace}/tree")])
+    monkeypatch.setattr("pysbx.launch.setup.cgroups.mounts", lambda: [("/", f"{workspace}/tree")])
     monkeypatch.setattr(cgroup_homes, "folder_of", lambda _: None)
     for rules, kind in (
         ({}, "profile"),

@@ -1,4 +1,4 @@
-"""A command that works against its keeper is still timed, ended and reported."""
+"""A command that works against its supervisor is still timed, ended and reported."""
 
 import pytest
 from support.driver import SYSTEM_PYTHON, processes_with
@@ -10,7 +10,7 @@ from pysbx.plan.host import ABI_VARIABLE
     "box",
     ["Sandbox()", "Sandbox().start()", "Sandbox('read-only', backend='landlock')"],
 )
-def test_it_cannot_lower_its_keepers_limits(sbx, box):
+def test_it_cannot_lower_its_supervisors_limits(sbx, box):
     code = f"""
         box = pysbx.{box}
         for whose in ("--pid $PPID", "true"):

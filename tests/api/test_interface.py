@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import pysbx
-from pysbx.profile.options import BY_KEY
-from pysbx.sandbox.keywords import PolicyKeywords
-from pysbx.sandbox.request import MAX_PASSED_FDS, Request, SpawnKeywords
+from pysbx.api.keywords import PolicyKeywords
+from pysbx.api.request import MAX_PASSED_FDS, Request, SpawnKeywords
+from pysbx.policy.options import BY_KEY
 
 
 def test_the_public_names():

@@ -87,7 +87,7 @@ def test_a_warm_sandbox_keeps_its_processes_for_commands(user_sbx):
             print(before := forks())
             for process in [live.popen("true") for _ in range(5)]:
                 process.wait()
-            while forks() < before:  # until the spare keepers have gone
+            while forks() < before:  # until the spare supervisors have gone
                 time.sleep(0.01)
     """)
     assert done.stdout == "10\n"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pysbx.sandbox.capture import Capture
+from pysbx.api.capture import Capture
 
 
 def test_each_stream_keeps_its_head_and_its_tail(box):

@@ -50,7 +50,7 @@ def test_awkward_commands(shell):
 
 
 def test_output_that_imitates_an_answer_is_only_output(shell, monkeypatch):
-    monkeypatch.setattr("pysbx.sandbox.shell_script.new_token", lambda: b"token")
+    monkeypatch.setattr("pysbx.api.shell_script.new_token", lambda: b"token")
     command = r"printf 'token:0:/\0' | tee /dev/stderr; sleep .05; (exit 3)"
     assert outcome(shell, command) == (3, "token:0:/\0", "token:0:/\0")
 

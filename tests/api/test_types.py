@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import pysbx
-from pysbx.report.layers import SENTENCES
+from pysbx.report.walls import SENTENCES
 
 
 def test_an_error_has_a_cause_a_fix_and_a_kind(tmp_path):

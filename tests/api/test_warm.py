@@ -22,7 +22,7 @@ while True:
 """
 CLIENT = "import socket; print(socket.create_connection(('127.0.0.1', 8000)).recv(9).decode())"
 
-# Every way that a process has to another's descriptors, tried on PID 1 and on the keeper.
+# Every way that a process has to another's descriptors, tried on PID 1 and on the supervisor.
 REACH = """
 import ctypes, os, sys
 libc = ctypes.CDLL(None)
@@ -162,7 +162,7 @@ sys.stdin.read()
 
 
 @pytest.mark.parametrize("mishap", ["kill -KILL $PPID", "kill -STOP $PPID"])
-def test_losing_its_keeper_ends_a_commands_tree_but_not_the_sandbox(live, nap, mishap):
+def test_losing_its_supervisor_ends_a_commands_tree_but_not_the_sandbox(live, nap, mishap):
     neighbour = live.popen(["sleep", "300"])
     done = live.run(f"setsid sleep {nap} & {mishap}; sleep {nap}", shell=True, capture_output=True)
     assert done.returncode == -signal.SIGKILL
@@ -171,12 +171,12 @@ def test_losing_its_keeper_ends_a_commands_tree_but_not_the_sandbox(live, nap, m
     assert neighbour.poll() is None
 
 
-def test_the_sandbox_serves_on_after_a_command_has_killed_idle_keepers_too(live):
+def test_the_sandbox_serves_on_after_a_command_has_killed_idle_supervisors_too(live):
     for _ in range(10):
         processes = [live.popen("echo $PPID", shell=True, stdout=subprocess.PIPE) for _ in range(4)]
-        keepers = [process.communicate()[0].strip() for process in processes]
-        # The keeper that was freed last runs this command, so it is the last to go.
-        done = live.run(['kill -KILL "$@"; sleep 300', "sh", *keepers], shell=True)
+        supervisors = [process.communicate()[0].strip() for process in processes]
+        # The supervisor that was freed last runs this command, so it is the last to go.
+        done = live.run(['kill -KILL "$@"; sleep 300', "sh", *supervisors], shell=True)
         assert done.returncode == -signal.SIGKILL
         assert live.run("true").returncode == 0
 

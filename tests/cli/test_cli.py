@@ -130,7 +130,7 @@ def test_nothing_is_imported_once_the_command_has_started(sbx):
 def test_run_leaves_the_slow_modules_alone(sbx, options):
     sbx.git("init", "-q")
     _, imported, _ = watch_imports(sbx, *options)
-    assert "pysbx.launch.session" in imported
+    assert "pysbx.launch.setup.instance" in imported
     assert not imported & {"rich", "subprocess", "pathlib", "dataclasses", "json", "tomllib"}
     assert not imported & {"typing", "hashlib", "socket", "threading", "argparse", "signal"}
     assert not imported & {"ipaddress", "urllib"}
@@ -155,9 +155,9 @@ def test_a_long_command_arrives_whole(sbx):
 
 
 def test_a_module_that_has_changed_since_it_was_compiled_is_read_again(user_sbx):
-    package = shutil.copytree(user_sbx.install.package, user_sbx.outside / "pysbx")
-    user_sbx.env["PYTHONPATH"] = str(user_sbx.outside)
-    assert user_sbx.run("true", check=True).stdout == ""
-    with (package / "cli/run.py").open("a") as source:
+    venv = shutil.copytree(user_sbx.install.folder, user_sbx.outside / "venv", symlinks=True)
+    run = (venv / "bin/pysbx", "run", "true")
+    assert user_sbx.host(*run, check=True).stdout == ""
+    with next(venv.glob("lib/*/site-packages/pysbx/cli/run.py")).open("a") as source:
         source.write("print('changed')")
-    assert user_sbx.run("true", check=True).stdout == "changed\n"
+    assert user_sbx.host(*run, check=True).stdout == "changed\n"

@@ -11,8 +11,8 @@ import pytest
 from support.driver import SYSTEM_PYTHON, processes_with, wait_for
 from support.imports import watch_imports
 
-from pysbx.launch.session import Session
-from pysbx.sessions.attached import AttachedSession
+from pysbx.launch.setup.instance import Instance
+from pysbx.server.attached import AttachedInstance
 
 DEV = ("--session", "dev")
 
@@ -104,7 +104,11 @@ def test_signals_and_a_terminal(user, nap):
 
 def test_another_policy_is_refused_and_a_report_is_no_policy(user):
     user.sh("true", *DEV, "-d", "key", check=True)
-    for options in ([], ["-d", "key", "--network", "on"], ["-d", "key", "-C", user.outside]):
+    for options in (
+        ["-p", "workspace"],
+        ["-d", "key", "--network", "on"],
+        ["-d", "key", "-C", user.outside],
+    ):
         done = user.sh("echo ran", *DEV, *options)
         assert (done.returncode, done.stdout, "session stop dev" in done.stderr) == (125, "", True)
     user.sh("rm r; echo forged >r; exit 3", *DEV, "--deny", "key", "--report", "r")
@@ -194,7 +198,7 @@ except OSError:
 
 def test_no_sandbox_and_no_other_user_is_served(anyone):
     anyone.sh("true", *DEV, check=True)
-    path, pid = anyone.home / ".local/state/pysbx/sessions/dev.sock", running(anyone)["dev"]["pid"]
+    path, pid = anyone.home / ".local/state/pysbx/server/dev.sock", running(anyone)["dev"]["pid"]
     intruder = (SYSTEM_PYTHON, "-ISc", INTRUDER, path, str(pid))
     assert anyone.host(*intruder).stdout == "served\n"
     for options in (
@@ -238,7 +242,7 @@ def test_alerts_of_any_size_reach_a_client(user):
     done = user.api("""
         alerts = [pysbx.Alert("planted", f"{n}" * 4000, "why") for n in range(100)]
         with pysbx.Sandbox().start(session="dev") as live, pysbx.attach("dev") as other:
-            live._pool.session.new_alerts = lambda: alerts
+            live._pool.instance.new_alerts = lambda: alerts
             print(other.run("true").alerts == alerts)
     """)
     assert done.stdout == "True\n"
@@ -247,12 +251,12 @@ def test_alerts_of_any_size_reach_a_client(user):
 def test_a_call_that_makes_itself_imports_little_and_nothing_once_it_has_started(user):
     user.sh("true", *DEV, check=True)
     _, imported, after = watch_imports(user, *DEV, "--report", "report")
-    assert "pysbx.sessions.attached" in imported
+    assert "pysbx.server.attached" in imported
     assert not imported & {"subprocess", "socket", "threading", "typing", "pickle"}
     assert after == set()
 
 
 def test_an_attached_session_has_every_method_of_an_owned_one():
-    """It inherits from Session only for type checkers, so they would not notice one missing."""
-    methods = {name for name, each in vars(Session).items() if callable(each) and name[0] != "_"}
-    assert methods <= set(vars(AttachedSession))
+    """It inherits from Instance only for type checkers, so they would not notice one missing."""
+    methods = {name for name, each in vars(Instance).items() if callable(each) and name[0] != "_"}
+    assert methods <= set(vars(AttachedInstance))

@@ -17,8 +17,8 @@ from codex.profiles import (
 
 from pysbx import ProfileError
 from pysbx.plan.files.build import plan_files
-from pysbx.profile.codex import managed_network
-from pysbx.profile.load import load_codex_profile, load_profile
+from pysbx.policy.codex import managed_network
+from pysbx.policy.load import load_codex_profile, load_profile
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import re
 import pytest
 from support.install import REPOSITORY
 
-from pysbx.profile.options import OPTIONS
+from pysbx.policy.options import OPTIONS
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 EXAMPLES = [

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from pysbx import ProfileError, Sandbox, SandboxError
-from pysbx.launch.session import Session
+from pysbx.launch.setup.instance import Instance
 from pysbx.plan.files.scan import find_matches
-from pysbx.profile.model import Glob
-from pysbx.profile.patterns import Pattern
+from pysbx.policy.model import Glob
+from pysbx.policy.patterns import Pattern
 from pysbx.store import private
 from pysbx.store.leases import Leases
 
@@ -50,15 +50,15 @@ def test_the_store_is_private_and_refuses_another_format(store, lease):
 
 @pytest.mark.kernel
 def test_a_second_attempt_can_mount_the_draft_again(store, lease, monkeypatch):
-    finish, attempts = Session._finish_setup, []
+    finish, attempts = Instance._finish_setup, []
 
-    def fail_once(session, first):
-        finish(session, first)
-        attempts.append(session)
+    def fail_once(instance, first):
+        finish(instance, first)
+        attempts.append(instance)
         if len(attempts) == 1:
             raise SandboxError("a path has moved", kind="changed")
 
-    monkeypatch.setattr(Session, "_finish_setup", fail_once)
+    monkeypatch.setattr(Instance, "_finish_setup", fail_once)
     assert Sandbox(workspace=lease.workspace, draft="d").run(["touch", "new"]).returncode == 0
     assert len(attempts) == 2
 

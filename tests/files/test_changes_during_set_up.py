@@ -6,13 +6,13 @@ import pytest
 
 from pysbx.paths import resolve as resolving
 from pysbx.plan.files import scan
-from pysbx.profile.model import Glob
+from pysbx.policy.model import Glob
 
 
 def launch(sbx, change, script, **policy):
     """The output or the refusal, when `change` is made just before the first bwrap starts."""
     done = sbx.api(f"""
-        import os, pysbx.launch.stage_one as stage_one
+        import os, pysbx.launch.setup.stage_one as stage_one
         spawn = stage_one.spawn
         def change_and_spawn(*arguments):
             stage_one.spawn = spawn

@@ -138,13 +138,13 @@ def test_where_it_cannot_be_put_back_no_more_commands_start(user_sbx):
     assert user_sbx.sh("true", "-d", ".env", check=True).stderr == ""
 
 
-def test_without_its_mender_a_sandbox_starts_no_more_commands(user_sbx):
+def test_without_its_mount_watcher_a_sandbox_starts_no_more_commands(user_sbx):
     user_sbx.write(".env", "secret")
-    done = user_sbx.api(STOPS.format(breaking="os.kill(live._pool.session.mender._pid, 9)"))
+    done = user_sbx.api(STOPS.format(breaking="os.kill(live._pool.instance.mount_watcher._pid, 9)"))
     assert done.stdout.startswith("changed the process that keeps")
 
 
-def test_the_mender_is_out_of_sight_and_ends_with_the_launcher(sbx):
+def test_the_mount_watcher_is_out_of_sight_and_ends_with_the_launcher(sbx):
     run = Waiting(sbx).ready()
     children = children_of(run.process.pid)
     count = "assert sum(name.isdigit() for name in os.listdir('/proc')) == 2"
@@ -208,7 +208,7 @@ def test_a_file_system_that_ignores_case(any_case):
     ],
 )
 def test_a_lapse_is_reported_whatever_the_command_makes_of_it(sbx, policy, name, quick_command):
-    """The mender is held still, so that the command is sure to be quicker."""
+    """The mount watcher is held still, so that the command is sure to be quicker."""
     sbx.write(name, "old")
     options = [word for rule in policy.get("deny", []) for word in ("-d", rule)]
     run = Waiting(sbx, *options).ready()

@@ -210,8 +210,8 @@ def test_what_the_user_makes_during_a_run_stays(sbx):
         "mkdir new; touch new/notes file; rm .agents; mv -T new .agents; mv file .codex;"
         "rm .aws; mkdir .aws; rm a/key; rmdir a; ln -s ../out a"
     )
-    launcher_and_mender = [run.process.pid, *children_of(run.process.pid)]
-    with stopped(launcher_and_mender):  # or a slow script would find its paths held again
+    launcher_and_mount_watcher = [run.process.pid, *children_of(run.process.pid)]
+    with stopped(launcher_and_mount_watcher):  # or a slow script would find its paths held again
         sbx.host("sh", "-ec", script, check=True)
     run.end()
     assert sorted(os.listdir(sbx.workspace)) == [".agents", ".aws", ".codex", "a"]
@@ -284,23 +284,22 @@ def test_they_go_after_the_workspace_has_been_renamed(sbx, ending):
     assert tree(moved) == []
 
 
-def test_a_placeholder_of_the_first_release_is_shared_by_its_lock(sbx):
-    folder = sbx.workspace / ".codex"
-    folder.mkdir()
-    folder.chmod(0o1744)
-    fd = os.open(folder, os.O_RDONLY)
-    fcntl.flock(fd, fcntl.LOCK_SH)  # or a launch that has to start over would remove it
-    run = Waiting(sbx).ready()
-    with pytest.raises(BlockingIOError):  # what 0.1.0 tries before it removes one
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    fcntl.flock(fd, fcntl.LOCK_SH)
-    run.end()
-    assert tree(sbx.workspace) == [".codex"]
-    os.close(fd)
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_killed_runs_are_removed_though_the_journals_name_is_taken(user_sbx, taken):
+    taking = "touch /dev/shm/pysbx-0" if taken else ":"
+    script = f"""
+        mount -t tmpfs none /dev/shm && {taking} || exit
+        mkfifo ../out/up
+        pysbx run -p workspace sh -c 'echo; exec sleep 300' >../out/up &
+        read line <../out/up; kill -9 $!; wait
+        test -e .codex || exit
+        while [ -n "$(ls -A)" ]; do pysbx run -p workspace -C ../out true || exit; done
+    """
+    user_sbx.host("unshare", "-rm", "sh", "-c", script, check=True, timeout=30)
 
 
 def test_one_that_another_kind_of_sandbox_has_mounted_on_stays_until_that_ends(user_sbx):
-    """0.1.0 and Codex take a socket for a real file, and bind it read-only."""
+    """Codex takes a socket for a real file, and binds it read-only."""
     run = Waiting(user_sbx).ready()
     path = user_sbx.workspace / ".codex"
     words = (user_sbx.install.bwrap, "--dev-bind", "/", "/", "--ro-bind", path, path)

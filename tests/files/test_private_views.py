@@ -252,7 +252,7 @@ def test_a_rule_holds_where_a_draft_has_replaced_a_link_on_its_way(sbx, change):
     sbx.host("sh", "-ec", setup, check=True)
     unprotected = ("--draft", "d", "--no-protect-metadata")
     sbx.sh(f"rm tools; {change}", *unprotected, check=True)
-    # Left to the mender, this would be a race with stage two's check.
+    # Left to the mount watcher, this would be a race with stage two's check.
     for _ in range(5):
         done = sbx.sh("touch tools/h/pre-commit", "--draft", "d")
         assert done.returncode == 1

@@ -107,7 +107,7 @@ def test_a_loop_of_links_is_named(user_sbx):
 # Runs the launch with `swap` called between the opening of the sources and the start of bwrap.
 _SWAP = """
 import os
-from pysbx.launch import stage_one
+from pysbx.launch.setup import stage_one
 real_spawn = stage_one.spawn
 def spawn(*arguments):
     stage_one.spawn = real_spawn

@@ -14,11 +14,11 @@ import atheris
 
 from pysbx import SandboxError
 from pysbx.plan.files.build import plan_files
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 with atheris.instrument_imports(include=["pysbx.store"]):
     import pysbx.store.patch  # noqa: F401
-    from pysbx.store.draft import Draft
+    from pysbx.api.draft import Draft
     from pysbx.store.inventory import list_drafts
     from pysbx.store.layout import Store
     from pysbx.store.leases import Leases

@@ -8,12 +8,12 @@ from pathlib import Path
 import atheris
 from mutators import between_quotes
 
-with atheris.instrument_imports(include=["pysbx.profile"]):
-    import pysbx.profile.domains
-    import pysbx.profile.foreign.claude_code
-    import pysbx.profile.foreign.codex_config
-    import pysbx.profile.foreign.formats
-    from pysbx.profile.load import load_profile
+with atheris.instrument_imports(include=["pysbx.policy"]):
+    import pysbx.policy.domains
+    import pysbx.policy.foreign.claude_code
+    import pysbx.policy.foreign.codex_config
+    import pysbx.policy.foreign.formats
+    from pysbx.policy.load import load_profile
 
 from pysbx.plan.files.build import plan_files
 

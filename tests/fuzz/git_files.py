@@ -5,11 +5,11 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["pysbx.plan.files.git"]):
-    from pysbx.plan.files.git.config import parse_config
-    from pysbx.plan.files.git.index import gitlinks
-    from pysbx.plan.files.git.programs import programs_in
-    from pysbx.plan.files.git.sources import expand_path
+with atheris.instrument_imports(include=["pysbx.git"]):
+    from pysbx.git.config import parse_config
+    from pysbx.git.index import gitlinks
+    from pysbx.git.programs import programs_in
+    from pysbx.git.sources import expand_path
 
 
 def check_config(data):

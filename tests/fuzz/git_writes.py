@@ -15,11 +15,11 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["pysbx.store.git"]):
-    from pysbx.plan.files.git.config import parse_config
-    from pysbx.plan.files.git.index import gitlinks
-    from pysbx.store.git.carry import Carry, Changes
-    from pysbx.store.git.index import parse_index
+with atheris.instrument_imports(include=["pysbx.gitwrite"]):
+    from pysbx.git.config import parse_config
+    from pysbx.git.index import gitlinks
+    from pysbx.gitwrite.from_copy import Changes, Transfer
+    from pysbx.gitwrite.index import parse_index
     from pysbx.store.tree import Tree
 
 BASE = {"HEAD": b"ref: refs/heads/main\n", "config": b"[core]\n\tbare = false\n"}
@@ -84,7 +84,7 @@ def test_one_input(data):
         put(real / path, content)
     with Tree(str(copy)) as tree:
         changes = Changes(BASE, files_of(data, copy), [], 0, True)
-        Carry(str(real), "", ["hooks"], changes).run(tree, 0)
+        Transfer(str(real), "", ["hooks"], changes).run(tree, 0)
     check(real)
     shutil.rmtree(scratch)
 

@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 
 import atheris
 
-with atheris.instrument_imports(include=["pysbx.profile.globs"]):
+with atheris.instrument_imports(include=["pysbx.policy.globs"]):
     from pysbx import ProfileError
     from pysbx.plan.files.scan import find_matches
-    from pysbx.profile.globs import is_pattern, split_pattern
-    from pysbx.profile.model import Glob
+    from pysbx.policy.globs import is_pattern, split_pattern
+    from pysbx.policy.model import Glob
 
 TREE = os.path.abspath("tree")
 # Braces, escapes and [^ differ, and in a class a slash does not end the name.

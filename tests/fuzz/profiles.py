@@ -7,11 +7,11 @@ from pathlib import Path
 import atheris
 from mutators import between_quotes
 
-with atheris.instrument_imports(include=["pysbx.profile"]):
-    import pysbx.profile.codex
-    import pysbx.profile.domains
-    import pysbx.profile.globs
-    from pysbx.profile.load import load_profile
+with atheris.instrument_imports(include=["pysbx.policy"]):
+    import pysbx.policy.codex
+    import pysbx.policy.domains
+    import pysbx.policy.globs
+    from pysbx.policy.load import load_profile
 
 
 def load(path, content):

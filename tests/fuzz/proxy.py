@@ -10,7 +10,7 @@ from unittest import mock
 
 import atheris
 
-with atheris.instrument_imports(include=["pysbx.net", "pysbx.profile.domains", "h11"]):
+with atheris.instrument_imports(include=["pysbx.net", "pysbx.policy.domains", "h11"]):
     from pysbx.net.loop import Loop
     from pysbx.net.proxy import Proxy
     from pysbx.net.rules import fixed_addresses

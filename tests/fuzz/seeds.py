@@ -3,9 +3,9 @@
 import json
 import marshal
 
-from pysbx.profile.model import Network, Rule
-from pysbx.profile.options import BY_KEY
-from pysbx.sessions.frozen import freeze
+from pysbx.policy.model import Network, Rule
+from pysbx.policy.options import BY_KEY
+from pysbx.server.pickling import freeze
 
 
 def _codex(*paths):

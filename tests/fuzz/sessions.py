@@ -14,19 +14,19 @@ import atheris
 
 from pysbx import SandboxError
 from pysbx._text import printable
-from pysbx.profile.domains import check_pattern
-from pysbx.profile.load import load_profile
+from pysbx.policy.domains import check_pattern
+from pysbx.policy.load import load_profile
 
-with atheris.instrument_imports(include=["pysbx.sessions"]):
-    from pysbx.sessions import client, server, wire
-    from pysbx.sessions.frozen import thaw
+with atheris.instrument_imports(include=["pysbx.server"]):
+    from pysbx.server import client, owner, wire
+    from pysbx.server.pickling import thaw
 
 # A length field must not be believed at the cost of the host's memory.
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 
 PROFILE = load_profile("read-only", ".")
 CHANNEL, _STAGE_TWO = socket.socketpair()
-SESSION = SimpleNamespace(
+INSTANCE = SimpleNamespace(
     spec=PROFILE,
     plan=SimpleNamespace(profile=PROFILE),
     channel=CHANNEL,
@@ -40,13 +40,13 @@ SESSION = SimpleNamespace(
         allow_domain=lambda pattern: check_pattern(pattern, deny=False), publish=lambda port: port
     ),
 )
-OWNER = server.Server("fuzz", lambda: SimpleNamespace(session=SESSION, close=lambda: None))
+OWNER = owner.Server("fuzz", lambda: SimpleNamespace(instance=INSTANCE, close=lambda: None))
 
 
 def connected():
     """Return a client that the owner has accepted, and the number of the owner's end."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    OWNER._clients[theirs.fileno()] = known = server._Client(theirs)
+    OWNER._clients[theirs.fileno()] = known = owner._Client(theirs)
     known.knows_secret = True
     return ours, theirs.fileno()
 
@@ -85,7 +85,7 @@ def as_a_plan(frozen):
     loaded = set(sys.modules)
     with suppress(SandboxError):
         thaw(frozen)
-    plain = ("pysbx.plan", "pysbx.profile", "pysbx.paths", "pysbx._native")
+    plain = ("pysbx.plan", "pysbx.policy", "pysbx.paths", "pysbx._native")
     assert all(name.startswith(plain) for name in set(sys.modules) - loaded if "pysbx" in name)
 
 

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from pysbx import ProfileError
-from pysbx.plan.files.git import index
-from pysbx.plan.files.git.config import Setting, from_dotted_name, parse_config
-from pysbx.plan.files.git.programs import programs_in
-from pysbx.plan.files.git.reading import Allowance
-from pysbx.plan.files.git.sources import environment_settings, with_includes
+from pysbx.git import index
+from pysbx.git.config import Setting, from_dotted_name, parse_config
+from pysbx.git.programs import programs_in
+from pysbx.git.reading import Allowance
+from pysbx.git.sources import environment_settings, with_includes
 
 
 def git(folder, *words, input=None):

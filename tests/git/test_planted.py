@@ -8,10 +8,10 @@ import pytest
 from git.layouts import Scene
 from support.driver import wait_for
 
+from pysbx.git.reading import file_clock, is_since
 from pysbx.plan.files import planted
 from pysbx.plan.files.build import plan_files
-from pysbx.plan.files.git.reading import file_clock, is_since
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 FSMONITOR = "[core]\nfsmonitor = ./x\n"
 
@@ -60,7 +60,7 @@ def test_a_warm_sandbox_reports_each_thing_once(user_sbx):
 
 def survey(workspace):
     profile = load_profile("workspace", str(workspace))
-    return planted.Survey(profile, plan_files(profile, True))
+    return planted.PlantedCodeScan(profile, plan_files(profile, True))
 
 
 def plant(folder, config=FSMONITOR):

@@ -318,7 +318,7 @@ def test_a_killed_pysbx_loses_no_commit(repo, finisher):
 def test_a_kill_at_any_step_of_bringing_commits_back_loses_none(repo):
     program = """
         import os, signal, subprocess
-        import pysbx.store.git.real as real
+        import pysbx.gitwrite.real as real
         real._PATIENCE = 0.05
         box = pysbx.Sandbox(git_write=True)
         for step in range(1, 100):
@@ -347,7 +347,7 @@ def test_a_kill_at_any_step_of_bringing_commits_back_loses_none(repo):
 def test_a_lock_of_the_hosts_delays_the_changes_and_stays(repo):
     lock = repo.write(".git/refs/heads/main.lock")
     program = """
-        import pysbx.store.git.real as real
+        import pysbx.gitwrite.real as real
         real._PATIENCE = 0.01
         done = pysbx.Sandbox(git_write=True).run(["git", "commit", "-q", "--allow-empty", "-mnew"])
         print(done.returncode, *[alert.kind for alert in done.alerts])

@@ -3,8 +3,8 @@
 import pytest
 from git.writing_rig import FIRST_COMMIT, shell
 
-from pysbx.store.git.index import parse_index
-from pysbx.store.git.objects import RefusedError
+from pysbx.gitwrite.index import parse_index
+from pysbx.gitwrite.objects import RefusedError
 
 PUT = """
 import hashlib, os, struct, zlib
@@ -50,7 +50,7 @@ def test_what_would_grow_in_memory_is_refused_first(user_sbx, name):
 
 
 def test_a_compressed_index_cannot_unfold_without_limit(monkeypatch):
-    monkeypatch.setattr("pysbx.store.git.index._MAX_UNFOLDED", 2**20)
+    monkeypatch.setattr("pysbx.gitwrite.index._MAX_UNFOLDED", 2**20)
 
     def index_of(count):
         first, again = bytes(62) + b"\0" + b"a" * 4000 + b"\0", bytes(62) + b"\0\0"

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from pysbx.plan.files.scan import find_matches
-from pysbx.profile.model import Glob
+from pysbx.policy.model import Glob
 
 pytestmark = pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
 

@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 
 from pysbx.plan.files.scan import find_matches
-from pysbx.profile.model import Glob
+from pysbx.policy.model import Glob
 
 
 def nfd(text):

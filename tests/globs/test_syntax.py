@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from pysbx._errors import ProfileError
-from pysbx.profile import globs
-from pysbx.profile.globs import is_pattern, parse_pattern, split_pattern
+from pysbx.policy import globs
+from pysbx.policy.globs import is_pattern, parse_pattern, split_pattern
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_the_limits_themselves_are_allowed():
 
 def test_plain_patterns_import_nothing_more():
     script = (
-        "import sys; from pysbx.profile.globs import split_pattern; before = set(sys.modules);"
+        "import sys; from pysbx.policy.globs import split_pattern; before = set(sys.modules);"
         "split_pattern('**/*.{a,[b-c]}'); print(*set(sys.modules) - before)"
     )
     root = globs.__file__.rsplit("/", 3)[0]

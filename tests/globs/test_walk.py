@@ -15,7 +15,7 @@ import pytest
 
 from pysbx._errors import ProfileError, SandboxError
 from pysbx.plan.files.scan import MAX_MATCHES, find_matches
-from pysbx.profile.model import Glob
+from pysbx.policy.model import Glob
 
 NOBODY = 65534
 IN_OPEN = 0x20

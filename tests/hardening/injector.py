@@ -17,11 +17,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pysbx.api.box
+
 # Imported once here, not again in each fork.
-import pysbx.launch.diagnosis
+import pysbx.launch.host.diagnosis
 import pysbx.net.gateway
 import pysbx.plan.files.scan
-import pysbx.sandbox.box
 from pysbx import _native
 
 TRACEME, POKEUSER, CONT, DETACH, SYSCALL = 0, 6, 7, 17, 24
@@ -116,7 +117,7 @@ class Trace:
         elif event == EXEC_EVENT:
             program = PROGRAMS.get(os.path.getsize(f"/proc/{pid}/exe"), "a diagnosis")
             if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"\0mend\0"):
-                program = "mender"
+                program = "mount-watcher"
             self.tracees[pid] = Tracee(program, injured=tracee.injured)
             self.history.append(self.tracees[pid])
         is_ours = stop_signal in (SYSCALL_STOP, signal.SIGTRAP, signal.SIGSTOP)

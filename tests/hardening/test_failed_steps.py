@@ -70,7 +70,7 @@ def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False, since
         if launch["evidence"] is None:
             assert launch["ending"].startswith(("refused", "status -9")), launch
         else:
-            if program == "mender" and launch["ending"] == "status 0":
+            if program == "mount-watcher" and launch["ending"] == "status 0":
                 survived.update(launch["failed_calls"])
             # The launcher may try again with a new sandbox, whose /proc may be an empty one.
             assert launch["evidence"] in (undisturbed["evidence"], "file size 2048\n"), launch
@@ -101,9 +101,9 @@ def test_each_call_of_a_set_up_with_a_connector(user_sbx):
     assert fatal >= {"pidfd_getfd", "process_vm_readv", "memfd_create", "fcntl", "clone3"}
 
 
-def test_a_call_that_always_fails_in_the_mender(user_sbx):
+def test_a_call_that_always_fails_in_the_mount_watcher(user_sbx):
     """It stops the launch, or the result has an alert or the gap `no-repair`."""
-    survived, fatal = inject(user_sbx, {}, program="mender", lasting=True)
+    survived, fatal = inject(user_sbx, {}, program="mount-watcher", lasting=True)
     # Where it cannot watch a folder, it looks at intervals.
     assert survived <= HARMLESS | {"fcntl"}
     assert fatal >= {"setns", "recvmsg"}

@@ -98,6 +98,7 @@ def watch(sbx):
     """Returns the file that any report about stage two will be in."""
     log = sbx.write(sbx.home / "stage-two.log")
     sbx.env |= {"STAGE_TWO_LOG": log, **ASAN_FOR_PYTHON}
+    sbx.use_python_m()
     sbx.options += ["--unset-env", "LD_PRELOAD"]
     return log
 

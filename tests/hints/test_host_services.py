@@ -9,7 +9,7 @@ from hosts.simulated import KERNEL_ABI, LANDLOCK, inject_abi
 from support.driver import wait_for
 from support.hints import follow_hints
 
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 NODES = ["nvidia0", "nvidiactl", "nvidia-caps/nvidia-cap1", "dri/renderD128", "kfd", "dxg"]
 NODES += ["accel/accel0"]

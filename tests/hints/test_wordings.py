@@ -7,7 +7,7 @@ import pytest
 from pysbx.plan.backends import BWRAP, LANDLOCK
 from pysbx.plan.build import plan_launch
 from pysbx.plan.host import current_host
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 from pysbx.report.complaints import complaints_in
 from pysbx.report.service_denials import infer_service_denials
 

@@ -7,8 +7,8 @@ from pysbx.plan.backends import BWRAP, LANDLOCK
 from pysbx.plan.build import plan_launch
 from pysbx.plan.host import ABI_VARIABLE, Bwrap, Host, Traits, current_host
 from pysbx.plan.spec import Needs, specify
-from pysbx.profile.load import load_profile
-from pysbx.report.layers import word_layers
+from pysbx.policy.load import load_profile
+from pysbx.report.walls import describe_walls
 
 # The kernel's own numbers: the file rights and the scopes that each ABI knows.
 KNOWN = {
@@ -30,7 +30,7 @@ READING = 0b1101
 def enforced_layers(plan):
     bwrap = Bwrap("bwrap", bundled=True) if plan.backend.has_view else None
     spec = specify(plan, Needs(), bwrap, Traits())
-    return word_layers(spec.walls, spec.gaps)
+    return describe_walls(spec.walls, spec.gaps)
 
 
 def lacks_of(plan):

@@ -5,14 +5,14 @@ import json
 import pytest
 
 CHANGING = """
-    from pysbx.launch import choice
-    real, plans = choice.Session, []
+    from pysbx.launch import attempts
+    real, plans = attempts.Instance, []
     def changing(spec, *rest):
         plans.append(spec.plan)
         if len(plans) <= {times}:
             raise pysbx.SandboxError("it changed", kind="changed")
         return real(spec, *rest)
-    choice.Session = changing
+    attempts.Instance = changing
     try:
         print(pysbx.run(["true"]).returncode, len(set(map(id, plans))))
     except pysbx.SandboxError as error:

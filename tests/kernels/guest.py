@@ -133,8 +133,11 @@ def _copy_checkout(folder, from_wheel):
         with zipfile.ZipFile(wheels[-1]) as wheel:
             for member in wheel.infolist():
                 os.chmod(wheel.extract(member, folder), member.external_attr >> 16 & 0o777)
+        (folder / ".venv").mkdir()
+        next(folder.glob("pysbx-*.data/scripts")).rename(folder / ".venv/bin")
     else:
-        copy = ["cp", "--recursive", "--preserve", "--parents", "pysbx", OLD_BWRAP, folder]
-        subprocess.run(copy, cwd=REPOSITORY, check=True)
+        programs = (".venv/bin/pysbx", ".venv/bin/pysbx-linux-sandbox")
+        copy = ["cp", "--recursive", "--preserve", "--parents", "pysbx", *programs, OLD_BWRAP]
+        subprocess.run([*copy, folder], cwd=REPOSITORY, check=True)
     # Compiling is some twenty times slower under emulation.
     compileall.compile_dir(folder / "pysbx", quiet=1)

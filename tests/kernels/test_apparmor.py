@@ -84,6 +84,7 @@ def test_the_refusal_has_a_command_that_lifts_it(user_sbx, shell):
     """The install is moved to a path that both AppArmor and a shell would misread."""
     moved = user_sbx.root / 'it\'s "my" [app] {1,2} é* \\n'
     shutil.copytree(user_sbx.install.package, moved / "pysbx")
+    user_sbx.use_python_m()
     user_sbx.env["PYTHONPATH"] = moved
     user_sbx.hide_system_bwrap()
     restrict(user_sbx)

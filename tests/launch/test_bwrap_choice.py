@@ -119,6 +119,7 @@ def own_bwrap(sbx):
     """The bundled bwrap of a copy of the package that this test may damage."""
     sbx.hide_system_bwrap()
     shutil.copytree(sbx.install.package, sbx.outside / "pysbx")
+    sbx.use_python_m()
     sbx.env["PYTHONPATH"] = str(sbx.outside)
     return sbx.outside / "pysbx/_native/bwrap"
 

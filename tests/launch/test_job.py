@@ -6,11 +6,11 @@ import pytest
 
 from pysbx._native._core import lib
 from pysbx.launch import events
-from pysbx.launch.job import BACKSTOP_SECONDS, Job
+from pysbx.launch.command.job import BACKSTOP_SECONDS, Job
 from pysbx.plan.backends import BWRAP
 from pysbx.plan.build import plan_launch
 from pysbx.plan.host import Host
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 
 @pytest.fixture
@@ -29,12 +29,12 @@ def test_an_ordinary_life(job):
 
 
 @pytest.mark.parametrize("event", [events.Exited(0, False, True), events.Ended()])
-def test_a_keeper_that_may_hold_processes_is_not_emptied(job, event):
+def test_a_supervisor_that_may_hold_processes_is_not_emptied(job, event):
     job.handle(event)
     assert (job.finished, job.emptied) == (True, False)
 
 
-def test_a_missing_program_is_a_refusal_and_leaves_the_keeper_usable(job):
+def test_a_missing_program_is_a_refusal_and_leaves_the_supervisor_usable(job):
     job.handle(events.NotStarted(errno.ENOENT, lib.SBX_AT_EXEC))
     assert (type(job.refusal), job.emptied) == (FileNotFoundError, True)
 

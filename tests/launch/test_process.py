@@ -38,7 +38,7 @@ def test_no_privilege_is_left(sbx, options):
 )
 def test_stage_two_stops_rather_than_go_on_unprotected(records, expected):
     ours, theirs = socket_pair()
-    owned = [calls.memory_file(records), calls.pidfd_of_self()]
+    owned = [calls.memory_file(records), calls.pidfd_of(os.getpid())]
     pid = spawn(_native.STAGE_TWO, ["stage-two"], [owned[0], 2, 2, theirs.fileno(), owned[1]])
     Channel(ours).send(lib.SBX_BEGIN)
     event = Channel(ours).receive()

@@ -8,7 +8,7 @@ from network.servers import Server, reserved_port
 
 from pysbx.net import socks
 from pysbx.net.loop import Loop
-from pysbx.profile.model import Network
+from pysbx.policy.model import Network
 
 
 @pytest.fixture(autouse=True)

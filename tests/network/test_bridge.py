@@ -27,7 +27,7 @@ from pysbx._errors import SandboxError
 from pysbx.net import loop, stream
 from pysbx.net.gateway import Gateway
 from pysbx.plan.network.build import plan_network
-from pysbx.profile.model import Network
+from pysbx.policy.model import Network
 
 
 @pytest.fixture

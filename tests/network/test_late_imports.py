@@ -38,6 +38,7 @@ def test_a_module_that_the_command_rewrites_is_never_run(user_sbx, way):
         (ours / "_version.py").symlink_to(theirs / "_version.py")
     mark = sbx.home / "ran"
     script = f"""echo 'open("{mark}", "w")' >> {theirs}/_version.py; {ASK}"""
+    sbx.use_python_m()
     done = sbx.sh(script, *options, env={"PYTHONPATH": path})
     assert not mark.exists()
     if way == "one file":

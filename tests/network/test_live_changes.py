@@ -14,10 +14,10 @@ from pysbx import ProfileError, SandboxError
 from pysbx.net import approver, clients, stream
 from pysbx.net.gateway import Gateway
 from pysbx.plan.network.build import plan_network
-from pysbx.profile.builtin import builtin_base
-from pysbx.profile.model import Network
-from pysbx.profile.network import settle_network, with_approver
-from pysbx.profile.options import Setting
+from pysbx.policy.builtin import builtin_base
+from pysbx.policy.model import Network
+from pysbx.policy.network import settle_network, with_approver
+from pysbx.policy.options import Setting
 
 
 @pytest.fixture

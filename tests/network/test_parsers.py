@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pysbx._errors import ProfileError
 from pysbx.net import socks
-from pysbx.profile.domains import check_pattern, join_authority, normalise_host, split_authority
+from pysbx.policy.domains import check_pattern, join_authority, normalise_host, split_authority
 
 seeded = settings(
     derandomize=True,

@@ -1,7 +1,7 @@
 import pytest
 
 from pysbx._errors import ProfileError
-from pysbx.profile.domains import check_pattern, normalise_host, parse_pattern
+from pysbx.policy.domains import check_pattern, normalise_host, parse_pattern
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from pysbx._errors import ProfileError
 from pysbx.plan.network.build import plan_network
 from pysbx.plan.network.model import Endpoint, Listener, Upstream
-from pysbx.profile.model import Network
+from pysbx.policy.model import Network
 
 TOKEN = "CODEX_NETWORK_PROXY_ATTRIBUTION"
 BRIDGE = Network("proxy")

@@ -158,7 +158,7 @@ def test_serving_imports_nothing(pytestconfig):
         import sys
         from network.rig import Rig
         from network.servers import Server, mirror
-        from pysbx.profile.model import Network
+        from pysbx.policy.model import Network
         port = Server(mirror).port
         rig = Rig(Network("proxy", allow_domains=("127.0.0.1",)), {})
         "127.0.0.1".encode("idna")  # the client's own import

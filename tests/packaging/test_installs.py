@@ -27,7 +27,7 @@ def install(public_folder, checkout, apt_etc):
     wheelhouse = checkout / ".tools/wheels"
     assert wheelhouse.is_dir(), "run `make tools` first"
 
-    def install(requirement, python=SYSTEM_PYTHON, **variables):
+    def install(*requirement, python=SYSTEM_PYTHON, **variables):
         venv = public_folder / "venv"
         subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
@@ -41,7 +41,7 @@ def install(public_folder, checkout, apt_etc):
             # The release fixture builds at full optimisation; these builds only have to work.
             "CFLAGS": "-O0 -w",
         }
-        command = [*pip, "install", "--no-compile", requirement]
+        command = [*pip, "install", "--no-compile", *requirement]
         subprocess.run(command, env=environment | variables, umask=0o022, check=True)
         return venv
 
@@ -109,6 +109,7 @@ def test_the_wheel_as_installed_then_moved_then_read_only(release, install, chec
 
     moved = venv.rename(venv.with_name("moved elsewhere"))
     check_sandbox(moved / "bin/python", "-m", "pysbx")
+    check_sandbox(moved / "bin/pysbx")
 
     subprocess.run(["chmod", "-R", "a-w", moved], check=True)
     check_sandbox(moved / "bin/python", "-m", "pysbx", users=[ORDINARY_USER])
@@ -154,6 +155,29 @@ def test_the_executables_build_with_musl(release, install, check_sandbox, tmp_pa
     )
     assert b"ld-musl" in (native / "bwrap").read_bytes()
     check_sandbox(venv / "bin/pysbx")
+
+
+@needs_release
+@pytest.mark.parametrize("installer", ["pipx", "uv tool", "pip --user"])
+def test_other_installers(release, checkout, public_folder, check_sandbox, run, installer):
+    home, wheels = public_folder / "a home", checkout / ".tools/wheels"
+    offline = ("--no-index", "--find-links", wheels)
+    words = {
+        "pipx": ("pipx", "install", "--python", SYSTEM_PYTHON),
+        "uv tool": ("uv", "tool", "install", "--python", SYSTEM_PYTHON, *offline),
+        "pip --user": ("pip", "--python", SYSTEM_PYTHON, "install", "--user", "-I", *offline),
+    }[installer]
+    environment = {"HOME": str(home), "PATH": os.defpath, "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+    environment |= {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1"}
+    environment |= {"PIP_FIND_LINKS": str(wheels)}
+    subprocess.run([sys.executable, "-m", *words, release.wheel], env=environment, check=True)
+    check_sandbox(home / ".local/bin/pysbx", users=[{}])
+    assert run([home / ".local/bin/pysbx", "explain"]).returncode == 0  # which loads rich
+
+
+def test_an_editable_install(sources, bubblewrap_tarball, install, check_sandbox):
+    venv = install("--editable", sources, PYSBX_BWRAP_TARBALL=str(bubblewrap_tarball))
+    check_sandbox(venv / "bin/pysbx", users=[{}])
 
 
 def test_a_git_url(sources, server, bubblewrap_tarball, install, check_sandbox):

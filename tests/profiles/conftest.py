@@ -1,6 +1,6 @@
 import pytest
 
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 
 @pytest.fixture(autouse=True)

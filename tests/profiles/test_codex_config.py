@@ -9,8 +9,8 @@ from pysbx import ProfileError
 from pysbx.plan.environment import plan_environment
 from pysbx.plan.files.build import plan_files
 from pysbx.plan.network.model import NetworkPlan
-from pysbx.profile.load import load_profile
-from pysbx.profile.model import Network
+from pysbx.policy.load import load_profile
+from pysbx.policy.model import Network
 
 
 def dev(*lines, parent=":workspace", top=""):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from pysbx import ProfileError
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 
 def message_of(action, *arguments, **keywords):

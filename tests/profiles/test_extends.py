@@ -5,7 +5,7 @@ import os
 import pytest
 
 import pysbx
-from pysbx.profile.load import load_default_profile, load_profile
+from pysbx.policy.load import load_default_profile, load_profile
 
 
 @pytest.fixture

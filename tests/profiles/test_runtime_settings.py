@@ -10,8 +10,8 @@ import pytest
 
 from pysbx import ProfileError
 from pysbx.plan.files.build import plan_files
-from pysbx.profile.load import load_profile
-from pysbx.profile.model import Network
+from pysbx.policy.load import load_profile
+from pysbx.policy.model import Network
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
-from pysbx.profile.secret_values import is_secret_variable, without_secrets, xml_without_secrets
-from pysbx.profile.secrets import is_secret_store
+from pysbx.policy.secret_values import is_secret_variable, without_secrets, xml_without_secrets
+from pysbx.policy.secrets import is_secret_store
 
 SECRET_NAMES = """GH_TOKEN AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID PGPASSWORD MYSQL_PWD DB_PASS
     OPENAI_API_KEY npm_config__authToken SENTRY_DSN BW_SESSION OP_SESSION_me REDISCLI_AUTH"""

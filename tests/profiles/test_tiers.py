@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from pysbx.plan.files.build import plan_files
-from pysbx.profile.load import load_profile
-from pysbx.profile.model import Environment, Limits, Network
-from pysbx.profile.options import BY_KEY
+from pysbx.policy.load import load_profile
+from pysbx.policy.model import Environment, Limits, Network
+from pysbx.policy.options import BY_KEY
 
 EVERY_KEY = Path(__file__).with_name("every_key.toml")
 LATER_KEYS = EVERY_KEY.with_name("later_keys.toml")

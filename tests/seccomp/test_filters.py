@@ -29,7 +29,7 @@ MODES = [
     ]
     for allow_ptrace, refuse_unix in itertools.product((False, True), repeat=2)
 ]
-TO_CONNECTOR, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
+TO_LISTENER, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
 
 
 def numbers_from_kernel_headers(machine):
@@ -105,10 +105,10 @@ def test_what_a_connector_changes(machine, cold):
             != before.verdict(MACHINES[name], number, *arguments)
         }
 
-    always = dict.fromkeys(("connect", "bind", "listen"), TO_CONNECTOR)
+    always = dict.fromkeys(("connect", "bind", "listen"), TO_LISTENER)
     assert changed(socket.AF_UNIX, socket.SOCK_DGRAM) == always
     assert changed(socket.AF_UNIX, socket.SOCK_STREAM) == always | {"socket": NEEDS_CONNECTOR}
-    assert changed(4, 0) == always | dict.fromkeys(("prctl", "prlimit64")[: 1 + cold], TO_CONNECTOR)
+    assert changed(4, 0) == always | dict.fromkeys(("prctl", "prlimit64")[: 1 + cold], TO_LISTENER)
 
 
 def test_socket_families(mode, verdict):

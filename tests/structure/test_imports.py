@@ -2,12 +2,15 @@
 
 import ast
 import graphlib
+import re
 
 from support.install import REPOSITORY
 
 # A package may import only from those before it. Names that start with _ come before all of them.
-ORDER = ["paths", "profile", "plan", "report", "store", "net", "launch", "relay"]
-ORDER += ["sessions", "sandbox", "integrations", "cli"]
+ORDER = ["paths", "policy", "git", "plan", "report", "store", "net", "gitwrite"]
+ORDER += ["launch.events", "launch.channel", "launch.failures", "launch.leasing", "launch.setup"]
+ORDER += ["launch.command", "launch.host", "launch.fallbacks", "launch.attempts"]
+ORDER += ["relay", "server", "api", "integrations", "cli"]
 
 
 def import_graph():
@@ -31,13 +34,14 @@ def import_graph():
 
 
 def rank(module):
-    package = module.split(".")[1]
-    return -1 if package.startswith("_") else ORDER.index(package)
+    _, package, *rest = module.split(".")
+    name = f"launch.{rest[0]}" if package == "launch" else package
+    return -1 if package.startswith("_") else ORDER.index(name)
 
 
 def test_no_package_imports_from_one_above_it():
     graph = import_graph()
-    assert "pysbx.launch.session" in graph["pysbx.launch.choice"]
+    assert "pysbx.launch.setup.instance" in graph["pysbx.launch.attempts"]
     assert [(one, other) for one in graph for other in graph[one] if rank(other) > rank(one)] == []
 
 
@@ -53,3 +57,23 @@ def test_adapters_use_only_the_public_api():
     assert [
         (one, other) for one in adapters for other in graph[one] if rank(other) < rank(one)
     ] == []
+
+
+def test_setting_up_and_running_commands_never_plan():
+    package = REPOSITORY / "pysbx/launch"
+    planning = re.compile(r"\b(plan_launch|specify)\(|profile\._replace")
+    assert planning.search((package / "attempts.py").read_text())
+    below = [*(package / "setup").rglob("*.py"), *(package / "command").rglob("*.py")]
+    assert [path for path in below if planning.search(path.read_text())] == []
+
+
+def test_there_is_no_circle_in_c():
+    """A source and its header count as one. Each program uses only itself and the core."""
+    root, graph = REPOSITORY / "csrc", {}
+    for path in root.rglob("*.[ch]"):
+        unit = str(path.relative_to(root).with_suffix(""))
+        included = re.findall(r'#include "(\w+/\w+)\.h"', path.read_text())
+        graph.setdefault(unit, set()).update(set(included) - {unit})
+        assert {each.split("/")[0] for each in included} <= {"core", unit.split("/")[0]}
+    assert "stage_two/view" in graph["stage_two/mounts"]
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)

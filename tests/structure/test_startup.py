@@ -89,6 +89,6 @@ def test_a_library_gets_the_real_modules(user_sbx):
         from pysbx import _startup
         pysbx.run("true")
         denial = pickle.loads(pickle.dumps(pysbx.Denial._make(["view", "read", "/a", None, True])))
-        print(_startup.is_in_use(), pysbx.launch.execution.signal is signal, denial)
+        print(_startup.is_in_use(), pysbx.launch.command.execution.signal is signal, denial)
     """)
     assert done.stdout.startswith("False True Denial(layer='view'")

@@ -49,6 +49,7 @@ class Driver:
         }
         self.options = []  # given to every `pysbx run`, before the test's own
         self.prefix = []  # a program to start pysbx under, such as one that simulates a host
+        self.program = [install.pysbx]
         self.keeps_its_owner = set()  # paths that are not handed over to this user
         self._started = []
 
@@ -58,6 +59,10 @@ class Driver:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
+
+    def use_python_m(self):
+        """For tests that reach into pysbx by PYTHONPATH or a .pth file, which `pysbx` ignores."""
+        self.program = [self.install.python, "-m", "pysbx"]
 
     def hide_system_bwrap(self):
         """For tests of what happens without one, on a host that may have one."""
@@ -93,7 +98,7 @@ class Driver:
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def pysbx(self, *words, **keywords):
-        return self.host(*self.prefix, self.install.pysbx, *words, **keywords)
+        return self.host(*self.prefix, *self.program, *words, **keywords)
 
     def run(self, *words, **keywords):
         """`pysbx run WORDS`"""
@@ -102,7 +107,7 @@ class Driver:
     def popen(self, *words, **keywords):
         """`pysbx run WORDS`, left running."""
         return self.spawn(
-            *self.prefix, self.install.pysbx, "run", *self.options, *words, **keywords
+            *self.prefix, *self.program, "run", *self.options, *words, **keywords
         )
 
     def sh(self, script, *options, **keywords):

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+PROGRAMS = REPOSITORY / ".venv/bin"
 OLD_BWRAP = REPOSITORY / ".tools/old-bwrap/usr/bin/bwrap"
 
 _MODULES = (
     *("pysbx", "_cffi_backend", "h11", "idna", "rich", "markdown_it", "mdurl", "pygments"),
     *("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "py"),
 )
-_SCRIPTS = {"pysbx": "main", "pysbx-linux-sandbox": "launcher_main"}
 
 
 class Install:
@@ -40,12 +40,9 @@ class Install:
             else:
                 shutil.copy2(origin, self.site_packages)
         compileall.compile_dir(self.package, quiet=1)
-        for name, function in _SCRIPTS.items():
-            script = self.folder / "bin" / name
-            script.write_text(
-                f"#!{self.python}\nfrom pysbx._startup import {function}\n{function}()\n"
-            )
-            script.chmod(0o755)
+        for program in (self.pysbx, self.launcher):
+            shutil.copy(PROGRAMS / program.name, program)
+        shutil.copy(self.package / "_bootstrap.py", self.folder / "bin/pysbx-python")
         os.chmod(self.folder, 0o755)
         return self
 

@@ -7,8 +7,8 @@ import pytest
 def test_each_command_has_its_own(sbx, backend):
     done = sbx.api(f"""
         import os
-        from pysbx.launch.blocking import drive
-        from pysbx.launch.instructions import NULL, TERMINAL, Command
+        from pysbx.launch.command.blocking import drive
+        from pysbx.launch.command.instructions import NULL, TERMINAL, Command
         live = pysbx.Sandbox(backend="{backend}", protect_metadata=False).start()
         script = [b"sh", b"-c", b"tty >/dev/tty"]
         names = set()

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pysbx._errors import SandboxError
 from pysbx.cli.commands import PYSBX
 from pysbx.cli.parser import Arguments, Reader
-from pysbx.profile import builtin
-from pysbx.profile.files import stored_names
-from pysbx.profile.options import Option
+from pysbx.policy import builtin
+from pysbx.policy.files import stored_names
+from pysbx.policy.options import Option
 
 _Answer = tuple[str, dict[str, str]]
 
@@ -82,12 +82,12 @@ def _names(kind: str, reader: Reader) -> dict[str, str]:
         if kind == "profiles":
             names = (*builtin.NAMES, *stored_names())
         elif kind == "draft":
-            from pysbx.store.draft import find_workspace, open_store
+            from pysbx.api.draft import find_workspace, open_store
             from pysbx.store.draft_folder import draft_names
 
             names = draft_names(open_store(), find_workspace(reader.values["workspace"]))
         elif kind == "session":
-            from pysbx.sessions import registry
+            from pysbx.server import registry
 
             names = registry.names()
         elif kind in ("unset_env", "keep_env"):

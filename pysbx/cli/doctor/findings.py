@@ -1,17 +1,17 @@
 """What this host offers, as data."""
 
 import os
+from typing import NamedTuple
 
 from pysbx import _native
 from pysbx._errors import DigestError, HostError, SandboxError
 from pysbx._records import Layer
-from pysbx._typing import NamedTuple
 from pysbx.cli.doctor.trials import BwrapChoice, Trial, known_gaps, try_walls
-from pysbx.launch.bwrap import open_bundled, recorded_digest
-from pysbx.launch.choice import open_session, preview
-from pysbx.launch.diagnosis import try_namespaces
+from pysbx.launch.attempts import open_instance, preview
+from pysbx.launch.host.diagnosis import try_namespaces
+from pysbx.launch.setup.bundled_bwrap import open_bundled, recorded_digest
 from pysbx.plan.host import Bwrap, current_host
-from pysbx.profile.load import load_profile
+from pysbx.policy.load import load_profile
 
 
 class Bundle(NamedTuple):
@@ -89,7 +89,7 @@ def _has_user_namespaces() -> bool | None:
 
 def _has_seccomp() -> bool:
     try:
-        open_session(load_profile("full-access", "/", [("network", "off")])).close()
+        open_instance(load_profile("full-access", "/", [("network", "off")])).close()
     except SandboxError:
         return False
     return True

@@ -13,12 +13,12 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from pysbx._errors import SandboxError
 from pysbx._native.calls import O_PATH
 from pysbx._records import Layer
-from pysbx._typing import Literal, NamedTuple
-from pysbx.sandbox.box import Sandbox
+from pysbx.api.box import Sandbox
 
 BwrapChoice = Literal["bundled", "system"]
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pysbx._errors import SandboxError
+from pysbx.api.draft import Change, Draft, find_workspace, open_store
 from pysbx.cli.drafts.facts import as_json
 from pysbx.cli.output import JSON_VERSION, say
 from pysbx.cli.parser import Arguments
+from pysbx.gitwrite.lease import clean_git_copies
 from pysbx.relay.output import write_all
-from pysbx.store.draft import Change, Draft, find_workspace, open_store
-from pysbx.store.git.lease import clean_git_copies
 from pysbx.store.inventory import list_drafts
 from pysbx.store.lasting_tmp import LastingTmp
 from pysbx.store.private import PrivateLayer, private_layers

@@ -4,11 +4,11 @@ import json
 
 from pysbx.cli.explain.warnings import warnings_for
 from pysbx.cli.output import JSON_VERSION, layers_as_json
-from pysbx.launch.choice import preview
+from pysbx.launch.attempts import preview
 from pysbx.plan.spec import LaunchSpec
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 from pysbx.report.access import Answer, answer_for
-from pysbx.report.layers import word_layers
+from pysbx.report.walls import describe_walls
 from pysbx.report.words import git_sentences, network_sentences
 
 
@@ -35,7 +35,7 @@ def _as_json(spec: LaunchSpec, answers: list[Answer], notes: list[str]) -> dict[
         "workspace": plan.profile.workspace,
         "backend": plan.backend.name,
         "network": plan.profile.network.mode,
-        "layers": layers_as_json(word_layers(spec.walls, spec.gaps)),
+        "layers": layers_as_json(describe_walls(spec.walls, spec.gaps)),
         "rules": [
             {"path": path, "access": entry.access, "rule": entry.origin}
             for path, entry in sorted(plan.files.entries.items())

@@ -12,7 +12,7 @@ from pysbx.paths.resolve import parent_of
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.spec import LaunchSpec
 from pysbx.report.access import Answer
-from pysbx.report.layers import word_layers
+from pysbx.report.walls import describe_walls
 
 _STYLES = {"read": "cyan", "write": "green", "deny": "red", "hidden": "dim", "private": "magenta"}
 _MAX_MATCHES_SHOWN = 20
@@ -37,7 +37,7 @@ def draw(spec: LaunchSpec, answers: list[Answer], notes: list[str], warnings: li
             plain(f"backend: {backend}", "bold"),
             *(
                 plain("  ") + layer_line(*layer)
-                for layer in word_layers(spec.walls, spec.gaps).items()
+                for layer in describe_walls(spec.walls, spec.gaps).items()
             ),
         ]
         console.print()

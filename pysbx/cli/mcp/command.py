@@ -4,10 +4,10 @@ import gc
 import os
 
 from pysbx._errors import SandboxError
+from pysbx.api.box import Sandbox
+from pysbx.api.draft import Draft
 from pysbx.cli.output import say
-from pysbx.profile.model import Profile
-from pysbx.sandbox.box import Sandbox
-from pysbx.store.draft import Draft
+from pysbx.policy.model import Profile
 
 
 def serve(profile: Profile) -> int:

@@ -30,7 +30,7 @@ def serve_on_stdio(box: Sandbox, draft: Draft | None) -> int:
 
 async def _serve(live: LiveSandbox, draft: Draft | None) -> None:
     server = _build(live, draft)
-    plan = live._pool.session.plan
+    plan = live._pool.instance.plan
     say(*warnings_for(plan))
     import_only_from_outside(plan.files)
     async with anyio.create_task_group() as tasks:

@@ -166,7 +166,7 @@ class DraftTools:
 
 def announce_alerts(live: LiveSandbox) -> list[Alert]:
     """Print and return the alerts that no command's result has carried."""
-    alerts = live._pool.session.new_alerts()
+    alerts = live._pool.instance.new_alerts()
     say(*(f"alert: {alert.message}" for alert in alerts))
     return alerts
 

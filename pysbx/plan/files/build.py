@@ -4,13 +4,13 @@ import os
 
 from pysbx import _native
 from pysbx._errors import ProfileError
+from pysbx.git import layout
+from pysbx.git.reading import real_path
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files import own_files, protections
-from pysbx.plan.files.git import layout
-from pysbx.plan.files.git.reading import real_path
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy, OpenPolicy
 from pysbx.plan.files.rules import PolicyBuilder
-from pysbx.profile.model import ALL_SOCKETS, Profile, Rule
+from pysbx.policy.model import ALL_SOCKETS, Profile, Rule
 
 # The sandbox's own /dev has these, so that a deny has something to cover.
 _DEV_CONTENT = (*DEVICES, "/dev/shm", "/dev/pts")

@@ -6,7 +6,7 @@ from itertools import product
 
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.plan.files.policy import Entry, OpenPolicy, rebase
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 
 
 def deny_matches_in_layers(

@@ -9,7 +9,7 @@ from pysbx.paths.resolve import Resolved, is_placeholder_at, is_within, resolve
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder, link_error
 from pysbx.plan.files.scan import Match, changed_during_scan, find_matches
-from pysbx.profile.model import Glob
+from pysbx.policy.model import Glob
 
 EFFECTS = ("read", "mask", "deny")
 
@@ -39,7 +39,7 @@ def exception_test(globs: Iterable[Glob]) -> Callable[[str], bool]:
     exceptions = [glob for glob in globs if glob.effect == "except"]
     if not exceptions:
         return lambda _: False
-    from pysbx.profile.patterns import Pattern
+    from pysbx.policy.patterns import Pattern
 
     patterns = [Pattern(os.path.realpath(glob.base), glob.pattern) for glob in exceptions]
     return lambda path: any(pattern.covers(path) for pattern in patterns)

@@ -1,6 +1,7 @@
 """Mounts as data. A `source` is a path on the host, and a `target` is a path inside the sandbox."""
 
-from pysbx._typing import Literal, NamedTuple
+from typing import Literal, NamedTuple
+
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files.policy import Entry
 
@@ -55,7 +56,7 @@ class View(NamedTuple):
     by_stage_two: tuple[Mount, ...]
     read_only_root: bool  # no mount covers /, so bwrap's own empty root shows
     fresh_proc: bool
-    is_mendable: bool  # stage two makes every restriction, and so can the mender
+    is_repairable: bool  # stage two makes every restriction, and so can the mount watcher
     loose_links: tuple[str, ...]  # the symlinks that should be pinned, and cannot be
     readable_masks: frozenset[str] = frozenset()
 

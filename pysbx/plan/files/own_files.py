@@ -1,6 +1,8 @@
 """The rules that keep a command from pysbx's own files, and from known ways out."""
 
 import os
+from contextlib import suppress
+from stat import S_ISDIR
 
 from pysbx import _native
 from pysbx.paths.resolve import resolve
@@ -10,8 +12,17 @@ from pysbx.plan.files.rules import PolicyBuilder
 
 
 def journal_folder() -> str:
-    """Return the folder where runs note their placeholders. No caller's setting affects it."""
-    return f"/dev/shm/pysbx-{os.getuid()}"
+    """Return the folder where runs note their placeholders. No caller's setting affects it.
+
+    Anybody can take a name in /dev/shm, so it is the first of a series that is free or ours.
+    """
+    folder = first = f"/dev/shm/pysbx-{os.getuid()}"
+    taken = 0
+    with suppress(OSError):
+        while (status := os.lstat(folder)).st_uid != os.getuid() or not S_ISDIR(status.st_mode):
+            taken += 1
+            folder = f"{first}-{taken}"
+    return folder
 
 
 def protect_own_files(builder: PolicyBuilder) -> None:
@@ -19,8 +30,8 @@ def protect_own_files(builder: PolicyBuilder) -> None:
     fix = "name it by its real path (XDG_CONFIG_HOME, for the profile folder), or grant less"
     own = {_native.PACKAGE: "pysbx's own package"}
     own |= dict.fromkeys(builder.profile.control_files, "pysbx reads or writes it")
-    if builder.policy.access(journal_folder()) == "write":
-        own[journal_folder()] = "pysbx's own journal"
+    if builder.policy.access(journals := journal_folder()) == "write":
+        own[journals] = "pysbx's own journal"
     if builder.profile.limits.is_on_the_whole:
         own["/sys/fs/cgroup"] = "the sandbox's limits are kept there"
     folders = {

@@ -13,20 +13,20 @@ from itertools import islice
 from pysbx._errors import ProfileError
 from pysbx._records import Alert
 from pysbx._text import printable
-from pysbx.paths.lookout import remote_mounts
-from pysbx.plan.files.git.hazards import Hazard, hazards_of
-from pysbx.plan.files.git.layout import folders_above, git_folder_of, has, is_git_folder
-from pysbx.plan.files.git.reading import entries_of, file_clock, is_since, real_path
+from pysbx.git.hazards import Hazard, hazards_of
+from pysbx.git.layout import folders_above, git_folder_of, has, is_git_folder
+from pysbx.git.reading import entries_of, file_clock, is_since, real_path
+from pysbx.paths.mount_table import remote_mounts
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.files.protections import PROTECTED_NAMES
-from pysbx.profile.model import Profile
+from pysbx.policy.model import Profile
 
 NEAREST_FOLDERS = 32  # checked after every command
 MAX_CHANGED_FOLDERS = 256  # looked into below those, after a command that has changed them
 _MAX_ENTRIES = 1024  # read from one folder
 
 
-class Survey:
+class PlantedCodeScan:
     """It is made before a sandbox's first command, for a policy that protects metadata."""
 
     def __init__(self, profile: Profile, policy: FilePolicy) -> None:

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping, Set
 from types import MappingProxyType
+from typing import Literal, NamedTuple
 
-from pysbx._typing import Literal, NamedTuple
 from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.paths.resolve import parent_of
-from pysbx.profile.model import Access
+from pysbx.policy.model import Access
 
 # Who made an entry: the profile, a pattern, the hiding of secrets, the protection of .git and its
 # kin, the protection of pysbx's own files, or the view itself.

@@ -12,8 +12,8 @@ from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.paths.resolve import is_within, parent_of, resolve
 from pysbx.plan.files.layer_matches import deny_matches_in_layers
 from pysbx.plan.files.policy import Entry, FilePolicy, Layered, OpenPolicy, rebase
-from pysbx.profile.model import Bind, Profile, Rule
-from pysbx.profile.private_view import IMAGE_WORKSPACE
+from pysbx.policy.model import Bind, Profile, Rule
+from pysbx.policy.private_view import IMAGE_WORKSPACE
 
 # An image brings no usable copy of these.
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")

@@ -3,10 +3,10 @@
 import os
 
 from pysbx.paths.placeholder_kinds import PlaceholderKind
-from pysbx.plan.files.git.guard import Guard, has_content
-from pysbx.plan.files.git.walk import protect_repositories
+from pysbx.plan.files.repositories.guard import Guard, has_content
+from pysbx.plan.files.repositories.walk import protect_repositories
 from pysbx.plan.files.rules import PolicyBuilder
-from pysbx.profile.git_write import GitCopy
+from pysbx.policy.git_write import GitCopy
 
 # Programs outside the sandbox take hooks, instructions or credential helpers from these.
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")

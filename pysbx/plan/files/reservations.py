@@ -1,8 +1,8 @@
 """Which paths a launch keeps from being created, and with which placeholders."""
 
 import os
+from typing import NamedTuple
 
-from pysbx._typing import NamedTuple
 from pysbx.paths.placeholder_kinds import PlaceholderKind
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan.files.policy import Entry, FilePolicy, Source
@@ -40,7 +40,7 @@ def plan_reservations(policy: FilePolicy, workspace: str, can_pin_links: bool) -
                 placeholders[missing] = Placeholder(missing, kind, entry.source, is_on_the_way)
         if needs_placeholder(policy, path, entry):
             reserved.add(path)
-    # The mender may have to make the folders on the way again, too.
+    # The mount watcher may have to make the folders on the way again, too.
     for path in list(reserved):
         while policy.surrounding(path := parent_of(path)) == "write" and path != workspace:
             if path in reserved or path in policy.boundaries:

@@ -16,7 +16,7 @@ from pysbx.plan.files.policy import (
     Source,
     may_change,
 )
-from pysbx.profile.model import Profile, Rule
+from pysbx.policy.model import Profile, Rule
 
 _VERBS = {"read": "grant", "write": "grant", "deny": "deny", "private": "replace"}
 

@@ -2,10 +2,10 @@
 
 import os
 
+from pysbx.git.reading import entries_of
 from pysbx.paths.resolve import is_placeholder_at, is_within
-from pysbx.plan.files.git.guard import Guard
-from pysbx.plan.files.git.reading import entries_of
-from pysbx.profile.home import home_folder
+from pysbx.plan.files.repositories.guard import Guard
+from pysbx.policy.home import home_folder
 
 # fmt: off
 _BY_WHOM = {

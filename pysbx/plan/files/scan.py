@@ -5,15 +5,15 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError, SandboxError
 from pysbx._interrupts import interruptibly
 from pysbx._native import _glob
-from pysbx._typing import Literal, NamedTuple
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan.files.policy import rebase
-from pysbx.profile.globs import Step, parse_pattern
-from pysbx.profile.model import Glob
+from pysbx.policy.globs import Step, parse_pattern
+from pysbx.policy.model import Glob
 
 MAX_MATCHES = 8192
 

@@ -6,15 +6,15 @@ import stat
 from pysbx._errors import ProfileError
 from pysbx._native.calls import open_exact
 from pysbx._text import printable
+from pysbx.git.reading import entries_of, read_start
+from pysbx.git.tracked import Indexes
 from pysbx.paths.resolve import Resolved, is_within, resolve
-from pysbx.plan.files.git.reading import entries_of, read_start
-from pysbx.plan.files.git.tracked import Indexes
 from pysbx.plan.files.matches import exception_test
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder
 from pysbx.plan.files.scan import Match, changed_during_scan
-from pysbx.profile import secret_values
-from pysbx.profile.secrets import (
+from pysbx.policy import secret_values
+from pysbx.policy.secrets import (
     KEPT,
     LOCKED,
     Store,

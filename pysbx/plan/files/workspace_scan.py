@@ -1,8 +1,9 @@
 """The one walk of the workspace that finds both its .env files and its nested repositories."""
 
-from pysbx._typing import NamedTuple
+from typing import NamedTuple
+
 from pysbx.plan.files.scan import Match, find_matches
-from pysbx.profile.model import Glob, Profile
+from pysbx.policy.model import Glob, Profile
 
 _ENV_FILES = "**/{.env,.env[._-]*,*.env,.dev.vars,.flaskenv}"
 # A scan does not enter what it matches. These hold most of a workspace's files, none the user's.

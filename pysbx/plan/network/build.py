@@ -6,7 +6,7 @@ from pysbx._errors import ProfileError
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.network import host_files
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
-from pysbx.profile.model import Network
+from pysbx.policy.model import Network
 
 
 def plan_network(

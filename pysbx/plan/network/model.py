@@ -1,8 +1,7 @@
 """A network plan as data: the listeners inside the sandbox, and where each one leads."""
 
 from collections.abc import Callable, Mapping
-
-from pysbx._typing import Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")
 

@@ -3,9 +3,9 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from pysbx._errors import ProfileError
-from pysbx._typing import TYPE_CHECKING, NamedTuple
 from pysbx.plan.network import clients
 from pysbx.plan.network.model import (
     LOOPBACK_ADDRESSES,
@@ -15,7 +15,7 @@ from pysbx.plan.network.model import (
     ProxyPlan,
     Upstream,
 )
-from pysbx.profile.model import Network
+from pysbx.policy.model import Network
 
 if TYPE_CHECKING:
     from urllib.parse import SplitResult
@@ -109,7 +109,7 @@ def _add_bridges(
 def _add_built_in(
     plan: NetworkPlan, network: Network, environ: Mapping[str, str], port: int
 ) -> NetworkPlan:
-    from pysbx.profile.domains import parse_pattern
+    from pysbx.policy.domains import parse_pattern
 
     proxy = ProxyPlan(
         network.allow_domains,
@@ -157,7 +157,7 @@ def _revealing_variables(environ: Mapping[str, str]) -> set[str]:
 
 
 def _upstream(variable: str, environ: Mapping[str, str]) -> Upstream | None:
-    from pysbx.profile.domains import normalise_host
+    from pysbx.policy.domains import normalise_host
 
     names = (variable, variable.upper(), "all_proxy", "ALL_PROXY")
     name = next((name for name in names if environ.get(name, "").strip()), None)

@@ -8,7 +8,7 @@ from pysbx.plan.gaps import Gap, Wall
 from pysbx.plan.host import Traits
 from pysbx.plan.seccomp.bpf import compile_filter
 from pysbx.plan.seccomp.syscalls import FilterMode
-from pysbx.profile.model import ALL_SOCKETS
+from pysbx.policy.model import ALL_SOCKETS
 
 # At this scope only CAP_SYS_PTRACE lets one process read another, and above it nothing does.
 YAMA_WITH_CAPABILITY = 2

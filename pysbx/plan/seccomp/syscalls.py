@@ -1,9 +1,9 @@
 """The seccomp policy. A call that no rule of the table matches is allowed."""
 
 import errno
+from typing import Literal, NamedTuple
 
-from pysbx._typing import Literal, NamedTuple
-from pysbx.profile.model import NetworkMode
+from pysbx.policy.model import NetworkMode
 
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK, AF_VSOCK = 1, 2, 10, 16, 40
 SOCK_STREAM, SOCK_SEQPACKET, SOCK_TYPE_MASK = 1, 5, 0xF
@@ -15,8 +15,8 @@ PR_SET_DUMPABLE = 4
 
 ALLOW = 0x7FFF0000
 REPORT = 0x7FC00000  # stage two notes the call, and answers EPERM
-# Stage two settles these two, once it knows whether it can have the connector that was planned.
-TO_CONNECTOR = REPORT | 1  # allowed if it cannot
+# Stage two settles these two, once it knows whether it can have the listener that was planned.
+TO_LISTENER = REPORT | 1  # allowed if it cannot
 NEEDS_CONNECTOR = REPORT | 2  # allowed if it can, and otherwise refused
 REFUSE = 0x00050000 | errno.EPERM  # for calls that runtimes try at every start
 ABSENT = 0x00050000 | errno.ENOSYS
@@ -109,9 +109,9 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(not closed, ("socket", "socketpair"), REPORT, (Test(0, "in", (AF_VSOCK,)),)),
         rule(mode.refuse_unix, ("socket", "socketpair"), REPORT, (is_unix, is_datagram)),
         rule(mode.refuse_unix, ("socket",), NEEDS_CONNECTOR if connector else REPORT, (is_unix,)),
-        rule(connector, ("connect", "bind", "listen"), TO_CONNECTOR),
-        rule(connector, ("prctl",), TO_CONNECTOR, becomes_unreadable),
-        # The connector's thread has a pid of its own, which no filter can know.
-        rule(connector, ("prlimit64",), TO_CONNECTOR, (Test(0, "not in", (0,)),)),
+        rule(connector, ("connect", "bind", "listen"), TO_LISTENER),
+        rule(connector, ("prctl",), TO_LISTENER, becomes_unreadable),
+        # The listener thread has a pid of its own, which no filter can know.
+        rule(True, ("prlimit64",), TO_LISTENER, (Test(0, "not in", (0,)),)),
     ]
     return [each for each in table if each.applies]

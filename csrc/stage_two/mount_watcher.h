@@ -1,0 +1,3 @@
+#pragma once
+
+int run_mount_watcher(void);

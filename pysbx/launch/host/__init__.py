@@ -1,0 +1,1 @@
+"""What this host can do: its bwraps, its mounts, and why a sandbox cannot start on it."""

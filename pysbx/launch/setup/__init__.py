@@ -1,0 +1,1 @@
+"""Carrying a LaunchSpec out: placeholders, bwrap, and the set-up of stage two."""

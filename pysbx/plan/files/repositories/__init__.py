@@ -1,0 +1,1 @@
+"""The rules that keep a command from planting code for the host's git."""

@@ -1,0 +1,59 @@
+"""The policies that everything else is built on."""
+
+import os
+from typing import NamedTuple
+
+from pysbx.policy.model import Glob, NetworkMode, Rule
+
+NAMES = ("workspace", "read-only", "minimal", "full-access", "agent")
+SYSTEM_FOLDERS = (
+    *("/bin", "/sbin", "/usr", "/etc", "/lib", "/lib64"),
+    *("/nix/store", "/run/current-system/sw"),
+)
+
+
+class Base(NamedTuple):
+    rules: tuple[Rule, ...]
+    globs: tuple[Glob, ...] = ()
+    glob_depth: int | None = None
+    full_disk: bool = False
+    private_tmp: bool = False
+    network: NetworkMode = "off"
+    sockets_follow_network: bool = False  # `on` opens the host's Unix sockets too
+    notes: tuple[str, ...] = ()
+    switches: tuple[str, ...] = ()  # the options that are on, unless a tier turns them off
+    is_agent: bool = False
+    # Other tools' settings can ask for these, and no option can. See `Profile` and `Environment`.
+    protected: tuple[Rule, ...] = ()
+    only_env: tuple[tuple[str, ...], ...] = ()
+
+
+def builtin_base(name: str, workspace: str) -> Base:
+    origin = f"the {name} profile"
+    if name == "full-access":
+        return Base((Rule("/", "write", origin),), full_disk=True, network="on")
+    if name == "read-only":
+        return Base((Rule("/", "read", origin),))
+    write_workspace = Rule(workspace, "write", origin)
+    if name == "minimal":
+        return Base((*system_rules(origin), write_workspace), private_tmp=True)
+    everything = (Rule("/", "read", origin), Rule("/tmp", "write", origin, temporary=True))
+    if name == "agent":
+        return Base(
+            (*everything, write_workspace),
+            private_tmp=True,
+            network="loopback",
+            switches=("git_write", "hide_secrets"),
+            is_agent=True,
+        )
+    return Base((*everything, *tmpdir_rules(origin), write_workspace))
+
+
+def system_rules(origin: str) -> list[Rule]:
+    return [Rule(folder, "read", origin, if_present=True) for folder in SYSTEM_FOLDERS]
+
+
+def tmpdir_rules(origin: str) -> list[Rule]:
+    folder = os.environ.get("TMPDIR", "")
+    usable = folder.startswith("/") and os.path.isdir(folder)
+    return [Rule(folder, "write", f"{origin} ($TMPDIR)", temporary=True)] if usable else []

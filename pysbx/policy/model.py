@@ -1,0 +1,150 @@
+"""A profile with every tier applied and every value checked."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from pysbx.policy.git_write import GitCopy, NoGitCopy
+
+# "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
+Access = Literal["read", "write", "deny", "hidden", "private"]
+Effect = Literal["deny", "mask", "read", "except"]  # of a pattern
+NetworkMode = Literal["off", "loopback", "proxy", "on"]
+
+ALL_SOCKETS = "*"
+
+
+class Rule(NamedTuple):
+    path: str  # absolute, but with links and ".." still in it
+    access: Access
+    origin: str  # where the rule came from, in words for the user
+    temporary: bool = False  # /tmp or $TMPDIR, which everybody shares
+    if_present: bool = False  # a missing path gets no placeholder
+    private: bool = False  # what is written there never reaches the host
+    shown: bytes | None = None  # what a denied path reads as, unless reading it fails
+
+
+class Glob(NamedTuple):
+    base: str  # an absolute folder, taken literally
+    pattern: str  # relative to the base
+    origin: str
+    effect: Effect = "deny"
+
+
+class Network(NamedTuple):
+    mode: NetworkMode = "off"
+    allow_domains: tuple[str, ...] = ()
+    deny_domains: tuple[str, ...] = ()
+    allow_ports: tuple[int, ...] = ()
+    publish_ports: tuple[int, ...] = ()
+    allow_sockets: tuple[str, ...] = ()  # absolute paths, or ALL_SOCKETS
+    # Codex's --managed-network: the only proxy ports that may be bridged. None means any.
+    proxy_ports: tuple[int, ...] | None = None
+    # Decides a host that no rule covers. It blocks, and is called on a thread of its own.
+    on_connect: Callable[[str, int], object] | None = None
+
+
+class Environment(NamedTuple):
+    set: tuple[tuple[str, str], ...] = ()
+    unset: tuple[str, ...] = ()
+    clear: bool = False
+    keep: tuple[str, ...] = ()  # the patterns of the names that `hide_secrets` spares
+    only: tuple[tuple[str, ...], ...] = ()  # a name passes if it matches a pattern of each list
+
+
+class Limits(NamedTuple):
+    max_process_memory: int | None = None
+    max_cpu_seconds: int | None = None
+    max_processes: int | None = None
+    max_file_size: int | None = None
+    max_memory: int | None = None
+    max_cpus: float | None = None
+    tmp_size: int | None = None
+
+    @property
+    def is_on_the_whole(self) -> bool:
+        """Whether any of them counts all of a sandbox's processes together."""
+        return bool(self.max_memory or self.max_cpus or self.max_processes)
+
+
+class Bind(NamedTuple):
+    source: str  # absolute, but with links still in it
+    target: str
+    read_only: bool
+    origin: str
+
+
+class Stack(NamedTuple):
+    """The layers of one overlay, as folders in the store."""
+
+    upper: str
+    work: str
+    lowers: tuple[str, ...]  # between the upper layer and the real folder, topmost first
+
+
+class PrivateView(NamedTuple):
+    """Where the files that a command sees are not simply the host's."""
+
+    draft: str | None = None
+    ephemeral: bool = False
+    overlays: tuple[str, ...] = ()  # real paths, as is the rootfs
+    tmpfs: tuple[str, ...] = ()
+    mounts: tuple[Bind, ...] = ()
+    rootfs: str | None = None
+    # The layers over each real folder. They are filled in for one launch, once it has leased them.
+    stacks: tuple[tuple[str, Stack], ...] = ()
+    # What the agent profile asks for. A host that cannot give these starts without, and says why.
+    home_layers: tuple[str, ...] = ()
+    lasting_tmp: bool = False
+    tmp_folder: str | None = None  # in the store; filled in with the stacks
+    why_no_home_layer: str = ""
+    why_no_lasting_tmp: str = ""
+
+    @property
+    def private_folders(self) -> tuple[str, ...]:
+        return (*self.home_layers, *self.overlays)
+
+    @property
+    def has_draft(self) -> bool:
+        return self.draft is not None or self.ephemeral
+
+    @property
+    def has_layers(self) -> bool:
+        return self.has_draft or bool(self.private_folders or self.rootfs)
+
+    @property
+    def option(self) -> str | None:
+        """The flag of the first of these that is in use, or None if the view is the host's."""
+        flags = ("--draft", "--ephemeral", "--overlay", "--tmpfs", "--mount", "--rootfs")
+        used = [flag for flag, value in zip(flags, self, strict=False) if value]
+        return used[0] if used else "--overlay" if self.home_layers else None
+
+
+class Profile(NamedTuple):
+    workspace: str  # a real path
+    # The links that led to the workspace and the home folder when the caller named them.
+    trusted_links: tuple[tuple[str, str], ...]
+    full_disk: bool  # files are unrestricted, but for what the rules take away
+    rules: tuple[Rule, ...]
+    globs: tuple[Glob, ...]
+    glob_depth: int | None
+    protect_metadata: bool
+    private_tmp: bool
+    control_files: tuple[str, ...]  # pysbx reads or writes these, so the command must not
+    network: Network
+    allow_ptrace: bool
+    environment: Environment
+    limits: Limits
+    backend: str
+    bwrap: str
+    fresh_proc: bool = True
+    notes: tuple[str, ...] = ()
+    fake_root: bool = False
+    view: PrivateView = PrivateView()
+    git_write: bool = False
+    git: GitCopy | NoGitCopy | None = None  # filled in for one launch, with the stacks
+    hide_secrets: bool = False
+    # The keys that only a built-in profile asked for. A host that lacks one starts without it.
+    optional: frozenset[str] = frozenset()
+    is_agent: bool = False  # it is built on the agent profile
+    protected: tuple[Rule, ...] = ()  # read-only where they would be writable; they show nothing
+    serves_a_client: bool = False  # an MCP client, whose settings in the workspace name the policy

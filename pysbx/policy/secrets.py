@@ -1,0 +1,233 @@
+"""Where common tools keep credentials, and which of those places exist for this user."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from pysbx.paths.resolve import is_within
+
+# A path starts at ~ or at a variable, and its last part may have one *. An XDG variable stands for
+# its default folder too, since a tool may have used that before the variable was set.
+# "hide" reads as empty. "json" reads as {}. "text" and "xml" lose only their secrets.
+Treatment = Literal["hide", "json", "text", "xml"]
+
+_BROWSERS = ("google-chrome", "google-chrome-beta", "chromium", "microsoft-edge", "vivaldi")
+_EDITORS = ("Code", "Code - OSS", "VSCodium", "Cursor", "Windsurf")
+
+# fmt: off
+STORES: tuple[tuple[str, Treatment, tuple[str, ...]], ...] = (
+    ("ssh", "hide", ("~/.ssh",)),
+    ("GnuPG", "hide", ("~/.gnupg", "$GNUPGHOME")),
+    ("git", "hide", (
+        "~/.git-credentials", "$XDG_CONFIG_HOME/git/credentials", "~/.git-credential-cache",
+        "~/.gcm/store", "$XDG_CONFIG_HOME/gh/hosts.yml", "$GH_CONFIG_DIR/hosts.yml",
+        "$XDG_CONFIG_HOME/hub", "$XDG_CONFIG_HOME/glab-cli", "$GLAB_CONFIG_DIR",
+        "~/.subversion/auth")),
+    ("git", "text", (
+        "~/.gitconfig", "$XDG_CONFIG_HOME/git/config", "$GIT_CONFIG_GLOBAL", "~/.hgrc")),
+    ("netrc", "hide", ("~/.netrc", "~/_netrc", "$NETRC", "~/.authinfo")),
+    ("AWS", "hide", (
+        "~/.aws", "$AWS_SHARED_CREDENTIALS_FILE", "~/.s3cfg", "~/.boto", "~/.awsvault")),
+    ("AWS", "text", ("$AWS_CONFIG_FILE",)),
+    ("Google Cloud", "hide", ("$XDG_CONFIG_HOME/gcloud", "$CLOUDSDK_CONFIG", "~/.gsutil")),
+    ("Azure", "hide", ("~/.azure", "$AZURE_CONFIG_DIR")),
+    ("clouds", "hide", (
+        "~/.oci", "~/.aliyun", "~/.fly/config.yml", "~/.databrickscfg", "~/.modal.toml",
+        "$XDG_CONFIG_HOME/doctl", "$XDG_CONFIG_HOME/hcloud", "$XDG_CONFIG_HOME/openstack",
+        "$XDG_CONFIG_HOME/rclone", "$RCLONE_CONFIG", "$XDG_CONFIG_HOME/netlify",
+        "$XDG_CONFIG_HOME/.wrangler/config", "~/.wrangler/config", "~/.cloudflared",
+        "$XDG_DATA_HOME/com.vercel.cli", "$XDG_CONFIG_HOME/configstore/firebase-tools.json",
+        "$XDG_CONFIG_HOME/stripe", "~/.sentryclirc", "~/.vault-token", "~/.ansible/galaxy_token")),
+    ("Terraform", "json", ("~/.terraform.d/credentials.tfrc.json", "~/.pulumi/credentials.json")),
+    ("Terraform", "text", ("~/.terraformrc", "$TF_CLI_CONFIG_FILE")),
+    ("containers", "json", (
+        "~/.docker/config.json", "$DOCKER_CONFIG/config.json", "$REGISTRY_AUTH_FILE",
+        "$XDG_CONFIG_HOME/containers/auth.json", "$XDG_RUNTIME_DIR/containers/auth.json",
+        "$XDG_CONFIG_HOME/helm/registry/config.json")),
+    ("containers", "hide", ("~/.docker/key.pem", "~/.docker/contexts/tls", "~/.docker/trust")),
+    ("Kubernetes", "hide", ("~/.kube", "$KUBECONFIG", "~/.minikube/profiles", "~/.talos")),
+    ("Helm", "text", ("$XDG_CONFIG_HOME/helm/repositories.yaml",)),
+    ("Python's registries", "hide", (
+        "~/.pypirc", "$XDG_CONFIG_HOME/pypoetry/auth.toml", "$POETRY_CONFIG_DIR/auth.toml",
+        "$XDG_DATA_HOME/uv/credentials", "$XDG_DATA_HOME/binstar", "~/.continuum/anaconda-client")),
+    ("Python's registries", "text", (
+        "$XDG_CONFIG_HOME/pip/pip.conf", "~/.pip/pip.conf", "$PIP_CONFIG_FILE", "~/.condarc",
+        "$XDG_CONFIG_HOME/uv/uv.toml", "$UV_CONFIG_FILE", "$XDG_CONFIG_HOME/pdm/config.toml",
+        "$XDG_CONFIG_HOME/pypoetry/config.toml")),
+    ("npm", "text", (
+        "~/.npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.yarnrc.yml",
+        "$XDG_CONFIG_HOME/pnpm/rc", "~/.bunfig.toml")),
+    ("npm", "hide", ("$XDG_CONFIG_HOME/pnpm/auth.ini",)),
+    ("cargo", "hide", ("~/.cargo/credentials*", "$CARGO_HOME/credentials*")),
+    ("cargo", "text", ("~/.cargo/config.toml", "$CARGO_HOME/config.toml")),
+    ("Go", "text", ("$XDG_CONFIG_HOME/go/env",)),
+    ("Maven", "xml", ("~/.m2/settings.xml", "~/.m2/settings-security.xml")),
+    ("Gradle", "text", ("~/.gradle/gradle.properties", "$GRADLE_USER_HOME/gradle.properties")),
+    ("sbt", "hide", ("~/.sbt/.credentials", "~/.ivy2/.credentials")),
+    ("NuGet", "xml", ("~/.nuget/NuGet/NuGet.Config", "$XDG_CONFIG_HOME/NuGet/NuGet.Config")),
+    ("RubyGems", "hide", (
+        "~/.gem/credentials", "$XDG_DATA_HOME/gem/credentials", "~/.bundle/config")),
+    ("Composer", "json", (
+        "~/.composer/auth.json", "$XDG_CONFIG_HOME/composer/auth.json",
+        "$COMPOSER_HOME/auth.json")),
+    ("model hubs", "hide", (
+        "$XDG_CACHE_HOME/huggingface/*token*", "$HF_HOME/*token*", "~/.huggingface/token",
+        "~/.kaggle", "$XDG_CONFIG_HOME/kaggle")),
+    ("databases", "hide", (
+        "~/.pgpass", "$PGPASSFILE", "~/.postgresql/postgresql.key", "~/.mylogin.cnf", "~/.mongodb",
+        "~/.dbt/profiles.yml", "~/.snowflake", "~/.snowsql/config", "$XDG_DATA_HOME/DBeaverData")),
+    ("databases", "text", ("~/.my.cnf", "~/.pg_service.conf", "$PGSERVICEFILE")),
+    # Chromium does not start unless it can write beside its profiles.
+    ("browsers", "hide", (
+        *[f"$XDG_CONFIG_HOME/{browser}/{profile}"
+          for browser in (*_BROWSERS, "BraveSoftware/Brave-Browser")
+          for profile in ("Default", "Profile *")],
+        "~/.mozilla/firefox", "$XDG_CONFIG_HOME/mozilla/firefox", "~/.librewolf", "~/.thunderbird",
+        "$XDG_CONFIG_HOME/opera", "~/snap/firefox", "~/snap/chromium", "~/.var/app",
+        "~/.pki/nssdb/key*")),
+    ("keyrings", "hide", (
+        "$XDG_DATA_HOME/keyrings", "$XDG_DATA_HOME/kwalletd", "$XDG_DATA_HOME/python_keyring",
+        "~/.password-store", "$PASSWORD_STORE_DIR", "$XDG_CONFIG_HOME/op",
+        "$XDG_CONFIG_HOME/1Password", "$XDG_CONFIG_HOME/Bitwarden*", "$XDG_CONFIG_HOME/sops/age",
+        "~/.Xauthority", "$XAUTHORITY")),
+    ("chat programs", "hide", (
+        "$XDG_CONFIG_HOME/Slack", "$XDG_CONFIG_HOME/discord", "$XDG_CONFIG_HOME/Signal")),
+    ("histories", "hide", (
+        "~/.*_history*", "~/.zhistory", "~/.histfile", "~/.dbshell", "~/.viminfo", "$HISTFILE",
+        "$ZDOTDIR/.zsh_history", "$XDG_DATA_HOME/fish/fish_history", "$XDG_DATA_HOME/atuin",
+        "$XDG_STATE_HOME/bash/history", "$XDG_STATE_HOME/zsh/history",
+        "~/.ipython/profile_default/history.sqlite")),
+    ("other agents", "hide", (
+        "~/.codex", "$CODEX_HOME", "~/.claude", "$CLAUDE_CONFIG_DIR", "~/.claude.json*",
+        "~/.gemini", "~/.copilot", "$XDG_CONFIG_HOME/github-copilot", "~/.cursor/mcp.json",
+        "$XDG_CONFIG_HOME/cursor/auth.json", "$XDG_DATA_HOME/opencode/auth.json", "~/.continue",
+        "~/.aider.conf.yml", "~/.aider/oauth-keys.env", "$XDG_CONFIG_HOME/Claude",
+        "$XDG_CONFIG_HOME/goose/secrets.yaml", "$XDG_CONFIG_HOME/io.datasette.llm/keys.json",
+        *[f"$XDG_CONFIG_HOME/{editor}/User/globalStorage" for editor in _EDITORS])),
+    (".env", "hide", ("~/.env",)),
+)
+# fmt: on
+
+# The settings inside a hidden folder that stay readable. Programs are installed in some of these.
+KEPT = {
+    "ssh": ("config", "config.d", "conf.d", "*.conf", "known_hosts*", "*.pub", "allowed_signers"),
+    "AWS": ("config",),
+    "other agents": ("local", "packages"),
+}
+
+LOCKED = "a folder that cannot be searched"  # in the place of a tool's name
+
+_XDG_DEFAULTS = {
+    "$XDG_CONFIG_HOME": ".config",
+    "$XDG_DATA_HOME": ".local/share",
+    "$XDG_STATE_HOME": ".local/state",
+    "$XDG_CACHE_HOME": ".cache",
+}
+
+
+class Store(NamedTuple):
+    path: str  # absolute, with links still in it
+    tool: str
+    treatment: Treatment
+
+
+def home_folders() -> list[str]:
+    """Return $HOME and the account's home folder. ssh, for one, goes by the second."""
+    homes = [os.environ.get("HOME", "")]
+    try:
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:
+        pass
+    return list(dict.fromkeys(home.rstrip("/") for home in homes if home.startswith("/")))
+
+
+def existing_stores(workspace: str = "") -> list[Store]:
+    """A tool's variable with a relative path counts only if `workspace` is given."""
+    listings: dict[str, list[str] | None] = {}
+
+    def names_in(folder: str) -> list[str] | None:
+        """List a folder once, which is quicker than asking for each name. None is for unknown."""
+        if folder not in listings:
+            try:
+                listings[folder] = os.listdir(folder or "/")
+            except OSError as error:
+                listings[folder] = None if isinstance(error, PermissionError) else []
+        return listings[folder]
+
+    found = []
+    for root, rest, tool, treatment in _places(workspace):
+        first = rest.partition("/")[0]
+        names = names_in(root) if rest and "*" not in first else None
+        if names is not None and first not in names:
+            continue
+        folder, _, name = f"{root}/{rest}".rstrip("/").rpartition("/")
+        is_pattern = "*" in rest
+        if is_pattern and names_in(folder) is None and is_locked_by_us(folder or "/"):
+            found.append(Store(folder or "/", LOCKED, "hide"))
+        matches = (
+            [each for each in names_in(folder) or [] if fits(each, name)] if is_pattern else [name]
+        )
+        paths = [f"{folder}/{each}" for each in matches]
+        found += [Store(path, tool, treatment) for path in paths if _may_exist(path)]
+    return found
+
+
+def is_secret_store(path: str) -> bool:
+    """Say whether a real path is, holds or lies in a place where credentials are kept."""
+    for root, rest, _, _ in _places():
+        folder, _, name = f"{os.path.realpath(root)}/{rest}".rstrip("/").rpartition("/")
+        if is_within(folder or "/", path):
+            return True
+        if is_within(path, folder or "/") and fits(path[len(folder) + 1 :].partition("/")[0], name):
+            return True
+    return any(is_within(path, os.path.realpath(store.path)) for store in existing_stores())
+
+
+def fits(name: str, pattern: str) -> bool:
+    """Say whether a name matches a pattern whose only wildcard is *."""
+    first, *pieces = pattern.split("*")
+    if not pieces or not name.startswith(first):
+        return name == pattern
+    *middle, last = pieces
+    rest = name[len(first) :]
+    for piece in middle:
+        _, found, rest = rest.partition(piece)
+        if not found:
+            return False
+    return rest.endswith(last)
+
+
+def _places(workspace: str = "") -> Iterator[tuple[str, str, str, Treatment]]:
+    """Yield each path of the table as the folder that it starts from, and the rest."""
+    homes = home_folders()
+    roots = {"~": homes}
+    for tool, treatment, paths in STORES:
+        for path in paths:
+            start, _, rest = path.partition("/")
+            if start not in roots:
+                values = os.environ.get(start[1:], "").split(
+                    ":" if start == "$KUBECONFIG" else "\0"
+                )
+                base = "" if start in _XDG_DEFAULTS else workspace  # XDG ignores relative ones
+                named = [os.path.join(base, os.path.expanduser(each)) for each in values if each]
+                roots[start] = [each.rstrip("/") for each in named if each[:1] == "/"]
+                if default := _XDG_DEFAULTS.get(start):
+                    roots[start] += [f"{home}/{default}" for home in homes]
+            for root in roots[start]:
+                yield root, rest, tool, treatment
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError) and is_locked_by_us(os.path.dirname(path))
+    return True
+
+
+def is_locked_by_us(folder: str) -> bool:
+    """Say whether the folder that cannot be searched is one that this user could unlock."""
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return os.lstat(folder).st_uid == os.getuid()
