@@ -88,9 +88,10 @@ def _is_for_us(name: str, server: Server, arguments: Arguments, call: Call) -> b
     # A report's path may be one of the caller's descriptors, and a dropped profile gets a warning.
     if arguments.report is not None or len(arguments.profiles or ()) > 1:
         return False
-    workspace = call.folder if arguments.workspace is None else arguments.workspace
-    is_here = workspace == server.pool.instance.plan.profile.workspace
-    if is_here and not gives_a_policy(arguments, call.variables):
+    workspace = os.path.realpath(os.path.join(call.folder, arguments.workspace or "."))
+    if arguments.workspace == "" or workspace != server.pool.instance.plan.profile.workspace:
+        return False
+    if not gives_a_policy(arguments, call.variables):
         return True
     return server.has_accepted(policy_key(arguments, call.folder, call.variables))
 

@@ -29,7 +29,7 @@ def open_instance(
     """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
     needs = Needs(warm, tuple(map(access_mode, streams)), pty)
     instance = _first_that_works(profile, needs, streams, [])
-    assert isinstance(instance, Instance)
+    assert not isinstance(instance, LaunchSpec)
     return instance
 
 

@@ -124,10 +124,13 @@ class SecretVariables(NamedTuple):
     keep: tuple[str, ...]  # patterns of names
 
     def names(self) -> list[str]:
-        return sorted(os.fsdecode(name) for name, _ in self._secrets())
+        return sorted(os.fsdecode(name) for name, _ in self._secrets(None))
 
-    def remove_from(self, variables: dict[bytes, bytes]) -> None:
-        for name, value in self._secrets():
+    def remove_from(
+        self, variables: dict[bytes, bytes], own: dict[bytes, bytes] | None = None
+    ) -> None:
+        """`own` is the environment of the process that asks, if that is not this one."""
+        for name, value in self._secrets(own):
             if variables.get(name) != value:
                 continue
             if name.startswith(b"GIT_CONFIG_VALUE_"):
@@ -135,8 +138,9 @@ class SecretVariables(NamedTuple):
             else:
                 del variables[name]
 
-    def _secrets(self) -> list[tuple[bytes, bytes]]:
-        own: dict[bytes, bytes] = os.environb._data.copy()  # type: ignore[attr-defined]
+    def _secrets(self, own: dict[bytes, bytes] | None) -> list[tuple[bytes, bytes]]:
+        if own is None:
+            own = os.environb._data.copy()  # type: ignore[attr-defined]
         return [pair for pair in own.items() if _is_hidden(*pair, self.keep)]
 
 

@@ -15,10 +15,11 @@ from pysbx.plan.seccomp.syscalls import ABSENT, ALLOW
 
 def start_thread(function: Callable[[], object]) -> bool:
     """Run a function in a new thread, and say whether there was room for one."""
-    return _start(function) or (_make_clone3_absent() and _start(function))
+    return try_thread(function) or (_make_clone3_absent() and try_thread(function))
 
 
-def _start(function: Callable[[], object]) -> bool:
+def try_thread(function: Callable[[], object]) -> bool:
+    """Do the same, without changing this process."""
     try:
         _thread.start_new_thread(function, ())
     except RuntimeError:

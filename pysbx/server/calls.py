@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pysbx._native._core import lib
 from pysbx._version import __version__
-from pysbx.launch.command.execution import Execution
+from pysbx.launch.command.execution import Execution, Interests
 from pysbx.launch.command.instructions import Command, command_directory
 from pysbx.launch.command.pool import Pool
 from pysbx.launch.command.streams import checked_stream
@@ -95,6 +95,13 @@ class CallForeground(Foreground):
         self.stdout, self.stderr, self._on_leftover = call.stdout, call.stderr, adopt_pipe
         super().__init__(pool.instance.plan.profile, tap=True)
 
+    def serve(self, ready: Interests) -> None:
+        try:
+            super().serve(ready)
+        except CallerGoneError:
+            self.execution.takes_alerts = False  # so that the next call is told of them
+            raise
+
     def _standard_streams(self) -> dict[int, int]:
         fds = self._call.stdin, self.stdout, self.stderr
         return {target: checked_stream(fd, target) for target, fd in enumerate(fds)}
@@ -111,6 +118,8 @@ class CallForeground(Foreground):
     def _for_the_caller(self, command: Command) -> Command:
         plan = self.instance.plan
         variables = self._call.variables if plan.environment.inherit else {}
+        if plan.environment.secrets:
+            plan.environment.secrets.remove_from(variables, own=variables)
         if b"PWD" in variables:
             variables[b"PWD"] = os.fsencode(command_directory(plan, command))
         return command._replace(variables=variables, umask=self._call.umask)

@@ -25,7 +25,7 @@ from pysbx.launch.command.blocking import poll
 from pysbx.launch.command.job import MAX_DENIALS
 from pysbx.launch.command.pool import Pool
 from pysbx.launch.setup.bundled_bwrap import file_identity
-from pysbx.relay.threads import start_thread
+from pysbx.relay.threads import try_thread
 from pysbx.server import wire
 from pysbx.server.calls import Call
 from pysbx.server.pickling import freeze
@@ -127,8 +127,8 @@ class Server:
             return
         with self._lock:
             if not self._is_stopping:
-                raise_flag(self._wake_flag)
                 self._is_stopping = True
+                raise_flag(self._wake_flag)
         if self._thread:
             self._thread.join()
 
@@ -184,7 +184,8 @@ class Server:
 
     def _start_call(self, call: Call) -> None:
         self._calls.add(call)
-        if not (self.make_call and start_thread(lambda: self._finish_call(call))):
+        # A seccomp filter to help a thread start would make this process no client's equal.
+        if not (self.make_call and try_thread(lambda: self._finish_call(call))):
             self._calls.remove(call)
             call.close()
 

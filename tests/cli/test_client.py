@@ -72,6 +72,37 @@ def test_a_call_with_no_policy_joins_the_session_of_its_workspace_as_it_is(sbx, 
     assert sbx.run("cat", "key", env={"PYSBX_SESSION": ""}).stdout == "secret"
 
 
+def test_a_link_to_the_workspace_is_followed_afresh(sbx):
+    (link := sbx.home / "current").symlink_to(sbx.workspace)
+    for options in ((), ("-d", "key")):
+        sbx.run(*DEV, "-C", sbx.workspace, "-d", "key", "true", check=True)
+        link.unlink()
+        link.symlink_to(sbx.workspace)
+        sbx.run(*DEV, "-C", link, *options, "true", check=True)
+        link.unlink()
+        link.symlink_to(sbx.outside)
+        assert "differs in workspace" in sbx.run(*DEV, "-C", link, *options, "true").stderr
+
+
+def test_the_next_call_is_told_what_a_killed_one_was_not(sbx):
+    secret, marker = sbx.write("secret"), f"sleep 300 # {sbx.root}"
+    sbx.sh("true", *DEV, "-d", "secret", check=True)
+    call = sbx.popen(*DEV, "sh", "-c", f"echo up; {marker}")
+    assert call.stdout.readline() == "up\n"
+    sbx.write("new").replace(secret)
+    call.kill()
+    wait_for(lambda: not processes_with(marker))
+    assert "was replaced" in sbx.run(*DEV, "true").stderr
+
+
+def test_a_thread_that_cannot_start_does_not_lock_the_session(sbx):
+    sbx.sh("true", *DEV, check=True)
+    limit = ("prlimit", f"--pid={owner_of(sbx)}")
+    sbx.host(*limit, "--nproc=1:", check=True)
+    assert sbx.run(*DEV, "echo", "ran", check=True).stdout == "ran\n"
+    assert sbx.run(*DEV, "echo", "again", check=True).stdout == "again\n"
+
+
 def test_what_the_owner_declines_runs_once_all_the_same(sbx):
     sbx.options = DEV
     sbx.sh("true", "-p", "workspace", check=True)

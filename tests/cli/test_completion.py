@@ -89,7 +89,7 @@ def test_tab_in_a_real_shell(user_sbx, shell):
     sbx.write("folder a/x")
     sbx.write(sbx.home / ".config/pysbx/odd: $(touch ran).toml")
     sbx.run("-C", "folder a", "--draft", "attempt", "true", check=True)
-    sbx.write(sbx.home / ".local/state/pysbx/server/dev.sock")
+    sbx.write(sbx.home / ".local/state/pysbx/sessions/dev.sock")
     console = Console(sbx)
     try:
         console.resize(24, 200)

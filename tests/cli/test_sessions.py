@@ -198,7 +198,7 @@ except OSError:
 
 def test_no_sandbox_and_no_other_user_is_served(anyone):
     anyone.sh("true", *DEV, check=True)
-    path, pid = anyone.home / ".local/state/pysbx/server/dev.sock", running(anyone)["dev"]["pid"]
+    path, pid = anyone.home / ".local/state/pysbx/sessions/dev.sock", running(anyone)["dev"]["pid"]
     intruder = (SYSTEM_PYTHON, "-ISc", INTRUDER, path, str(pid))
     assert anyone.host(*intruder).stdout == "served\n"
     for options in (

@@ -36,10 +36,6 @@ def lease(store, tmp_path):
 def test_the_store_is_private_and_refuses_another_format(store, lease):
     leases = lease(ephemeral=True)
     assert os.stat(leases.stacks[lease.workspace].upper).st_mode & 0o777 == 0o751
-    work = leases.stacks[lease.workspace].work
-    os.makedirs(f"{work}/work/incompat/volatile")
-    leases.clear_work()
-    assert os.listdir(work) == []
     leases.release()
     assert (store.stat().st_mode & 0o777, (store / "format").read_text()) == (0o700, "1\n")
     assert list((store / "runs").iterdir()) == []

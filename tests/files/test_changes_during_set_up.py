@@ -85,7 +85,7 @@ def test_another_users_placeholder_that_goes_and_comes_back(user_sbx):
         import os
         from pysbx.plan.files import rules
         os.mkdir("a")
-        os.chmod("a", 0o1744)
+        os.chmod("a", 0o1754)
         rules.may_change = lambda path: False  # by now it is the other user's again
         with pysbx.Sandbox(deny=["a/key"]).start() as live:
             live.run("mkdir -p a/key/x || echo held", shell=True)

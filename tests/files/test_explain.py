@@ -129,6 +129,7 @@ def test_markup_and_control_codes_in_paths_stay_text(user_sbx):
 
 def test_an_ascii_terminal_gets_no_traceback(user_sbx):
     user_sbx.write("caf\u00e9")
+    user_sbx.use_python_m()
     done = user_sbx.pysbx("explain", "-d", "caf\u00e9", env={"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, "")
     assert "caf\\xe9  deny" in done.stdout

@@ -1,6 +1,5 @@
 """A missing protected path cannot be created, and keeping it so leaves nothing behind."""
 
-import fcntl
 import os
 import stat
 import subprocess
@@ -21,6 +20,8 @@ from files.probes import (
     with_host_mounts,
 )
 from support.driver import children_of, processes_with, stopped, wait_for
+
+from pysbx.launch.setup.placeholders import locks
 
 
 def test_missing_paths_cannot_be_created(anywhere):
@@ -133,7 +134,7 @@ def test_runs_that_come_and_go_never_lose_their_protection(sbx):
     assert tree(sbx.workspace) == []
 
 
-@pytest.mark.parametrize("mode", [0o1744, 0o755], ids=["placeholder", "ordinary"])
+@pytest.mark.parametrize("mode", [0o1754, 0o755], ids=["placeholder", "ordinary"])
 def test_a_folder_that_goes_in_the_middle_of_planning(sbx, mode):
     done = sbx.api(f"""
         import os
@@ -159,14 +160,13 @@ def test_another_users_placeholder_on_the_way_is_held_too(sbx):
         pytest.skip("only root can make a folder for another user")
     folder = sbx.workspace / "a"
     folder.mkdir()
-    folder.chmod(0o1744)
+    folder.chmod(0o1754)
     os.chown(folder, 12345, 12345)
     sbx.keeps_its_owner.add(str(folder))
     run = Waiting(sbx, "-d", "a/key").ready()
     assert run.attempt(mkdir("a/key/x")) == "EACCES"
-    fd = os.open(folder, os.O_RDONLY)
-    with pytest.raises(BlockingIOError):  # what the other user's run tries before it removes it
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fd = os.open(sbx.workspace, os.O_RDONLY)
+    assert locks.is_wanted(fd, "a")  # what the other user's run asks before it removes it
     os.close(fd)
     run.end()
     assert tree(sbx.workspace) == []
@@ -188,7 +188,7 @@ def test_the_next_run_reclaims_what_a_killed_one_left(either):
 
 def test_a_run_takes_over_placeholders_that_no_journal_names(user_sbx):
     (user_sbx.workspace / ".git").mkdir()
-    (user_sbx.workspace / ".git").chmod(0o1744)
+    (user_sbx.workspace / ".git").chmod(0o1754)
     user_sbx.run("true", check=True)
     assert tree(user_sbx.workspace) == []
 
@@ -205,7 +205,7 @@ def test_the_users_own_empty_folders_stay(user_sbx, mode):
 def test_what_the_user_makes_during_a_run_stays(sbx):
     run = Waiting(sbx, "-d", "a/key").ready()
     (sbx.outside / "key").mkdir()
-    (sbx.outside / "key").chmod(0o1744)
+    (sbx.outside / "key").chmod(0o1754)
     script = (
         "mkdir new; touch new/notes file; rm .agents; mv -T new .agents; mv file .codex;"
         "rm .aws; mkdir .aws; rm a/key; rmdir a; ln -s ../out a"

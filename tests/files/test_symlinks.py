@@ -128,3 +128,23 @@ def test_a_grant_swapped_for_a_link_during_the_launch_opens_nothing_else(sbx):
     swap = "os.rename('../out/granted', '../out/old'); os.symlink('../home', '../out/granted')"
     assert sbx.api(_SWAP.format(swap=swap)).stdout == "refused\n"
     assert list(sbx.home.iterdir()) == []
+
+
+def test_a_rule_whose_link_comes_to_lead_past_path_max_is_lost_loudly(user_sbx):
+    """Cut short, the path would name another file, and the rule would seem to hold."""
+    user_sbx.write("secret")
+    done = user_sbx.api("""
+        import os
+        with pysbx.Sandbox("workspace", deny=["secret"]).start() as live:
+            half = "/".join(["d" * 200] * 12)
+            os.makedirs(half)
+            os.symlink(half, "middle")
+            os.system(f"cd {half} && mkdir -p {half} && echo key >{half}/file")
+            os.symlink(f"middle/{half}/file", "new")
+            os.rename("new", "secret")
+            try:
+                live.run(["cat", "secret"])
+            except pysbx.SandboxError as error:
+                print(error.cause)
+    """)
+    assert "File name too long" in done.stdout

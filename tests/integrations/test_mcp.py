@@ -43,8 +43,9 @@ class Model:
 
 
 @asynccontextmanager
-async def serving(*options, env=None, mode="auto"):
-    server = StdioServerParameters(command="pysbx", args=["mcp", *map(str, options)], env=env)
+async def serving(*options, env=None, mode="auto", program=("pysbx",)):
+    words = [*program[1:], "mcp", *map(str, options)]
+    server = StdioServerParameters(command=program[0], args=words, env=env)
     async with Client(server, mode=mode) as client:
         yield Model(client)
 
@@ -233,7 +234,7 @@ async def test_a_server_that_is_installed_in_the_workspace_imports_nothing_from_
     )
     (tmp_path / "trusted.py").touch()
     env = {"PYTHONPATH": f"{Path('lib').resolve()}:{tmp_path}"}
-    async with serving(*options, env=env) as call:
+    async with serving(*options, env=env, program=(sys.executable, "-m", "pysbx")) as call:
         Path("lib/planted.py").touch()
         await call("write", path="a", content="a")
         await call("edit", path="a", old_text="a", new_text="b")

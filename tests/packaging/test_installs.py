@@ -158,13 +158,15 @@ def test_the_executables_build_with_musl(release, install, check_sandbox, tmp_pa
 
 
 @needs_release
-@pytest.mark.parametrize("installer", ["pipx", "uv tool", "pip --user"])
+@pytest.mark.parametrize("installer", ["pipx", "uv tool", "uv symlinks", "pip --user"])
 def test_other_installers(release, checkout, public_folder, check_sandbox, run, installer):
     home, wheels = public_folder / "a home", checkout / ".tools/wheels"
     offline = ("--no-index", "--find-links", wheels)
+    uv = ("uv", "tool", "install", "--python", SYSTEM_PYTHON, *offline)
     words = {
         "pipx": ("pipx", "install", "--python", SYSTEM_PYTHON),
-        "uv tool": ("uv", "tool", "install", "--python", SYSTEM_PYTHON, *offline),
+        "uv tool": uv,
+        "uv symlinks": (*uv, "--link-mode=symlink"),
         "pip --user": ("pip", "--python", SYSTEM_PYTHON, "install", "--user", "-I", *offline),
     }[installer]
     environment = {"HOME": str(home), "PATH": os.defpath, "PIP_BREAK_SYSTEM_PACKAGES": "1"}

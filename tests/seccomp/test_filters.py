@@ -29,7 +29,7 @@ MODES = [
     ]
     for allow_ptrace, refuse_unix in itertools.product((False, True), repeat=2)
 ]
-TO_LISTENER, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
+REPORT, TO_LISTENER, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
 
 
 def numbers_from_kernel_headers(machine):
@@ -108,7 +108,7 @@ def test_what_a_connector_changes(machine, cold):
     always = dict.fromkeys(("connect", "bind", "listen"), TO_LISTENER)
     assert changed(socket.AF_UNIX, socket.SOCK_DGRAM) == always
     assert changed(socket.AF_UNIX, socket.SOCK_STREAM) == always | {"socket": NEEDS_CONNECTOR}
-    assert changed(4, 0) == always | dict.fromkeys(("prctl", "prlimit64")[: 1 + cold], TO_LISTENER)
+    assert changed(4, 0) == always | {"prctl": TO_LISTENER}
 
 
 def test_socket_families(mode, verdict):
@@ -175,7 +175,7 @@ def test_another_machine_is_refused_by_name():
 
 def test_prlimit_reaches_only_what_is_surely_the_commands(mode, machine):
     name, numbers = machine
-    for cold, allowed in ((True, [0, 2, 3]), (False, [0])):
+    for cold, other in ((True, TO_LISTENER), (False, REPORT)):
         program = Filter(compile_filter(mode._replace(cold=cold), name, True))
         verdicts = [program.verdict(MACHINES[name], numbers["prlimit64"], pid) for pid in range(4)]
-        assert [pid for pid, verdict in enumerate(verdicts) if verdict == ALLOW] == allowed
+        assert verdicts == [ALLOW, REPORT, other, other]

@@ -106,9 +106,7 @@ class Driver:
 
     def popen(self, *words, **keywords):
         """`pysbx run WORDS`, left running."""
-        return self.spawn(
-            *self.prefix, *self.program, "run", *self.options, *words, **keywords
-        )
+        return self.spawn(*self.prefix, *self.program, "run", *self.options, *words, **keywords)
 
     def sh(self, script, *options, **keywords):
         return self.run(*options, "--", "sh", "-c", script, **keywords)

@@ -128,7 +128,7 @@ def obstacle_to_every_backend() -> Obstacle | None:
         return Obstacle(f"Linux {release} is too old", "use Linux 5.9 or later")
     for name, call in (
         ("pidfd_open", partial(calls.pidfd_of, os.getpid())),
-        ("openat2", lambda: calls.open_exact("/")),
+        ("openat2", partial(calls.open_exact, "/")),
     ):
         try:
             os.close(call())
