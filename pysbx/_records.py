@@ -6,6 +6,9 @@ attribute beside the tuple, as in `os.stat_result`.
 
 from typing import NamedTuple, Self
 
+SET_ASIDE = "set-aside"  # a kind of Alert
+EXIT_SET_ASIDE = 123
+
 
 class _Layer(NamedTuple):
     complete: bool
@@ -36,14 +39,22 @@ class Remedy(NamedTuple):
 class Alert(_Alert):
     """Something that no wall could prevent, and that a person should look at.
 
-    `kind` is "lapse" if the host knocked a rule off its path for a while, and "planted" if the
-    command left something there that a program outside the sandbox may run. --git-write has
-    "dropped", "conflict", "waiting" and "remote", for what became of a change to the git folder.
+    `kind` is "set-aside" for work that was kept apart, with the command that brings it over in
+    its message. It is "lapse" if the host knocked a rule off its path for a while, and "planted"
+    if the command left something there that a program outside the sandbox may run.
+    --git-write has "dropped", "conflict", "waiting" and "remote", for what became of a change to
+    the git folder.
     """
 
     kind: str
     path: str
     message: str
+
+
+def true_status(returncode: int | None, alerts: list[Alert]) -> int | None:
+    """Return a command's status, which is not 0 if any of its work was set aside."""
+    is_whole = all(alert.kind != SET_ASIDE for alert in alerts)
+    return returncode if returncode != 0 or is_whole else EXIT_SET_ASIDE
 
 
 class Layer(_Layer):

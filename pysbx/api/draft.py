@@ -138,7 +138,7 @@ class Draft:
                         with source.upper_tree(part) as layer:
                             copy_layer(layer, f"{staged}/{part}")
                 rules = [f"rules/{each}" for each in os.listdir(f"{source.path}/rules")]
-                for part in ("baseline", "rootfs", *rules):
+                for part in ("baseline", "root", "rootfs", *rules):
                     if os.path.exists(f"{source.path}/{part}"):
                         shutil.copyfile(f"{source.path}/{part}", f"{staged}/{part}")
                 fork_repository(source, staged)
@@ -157,15 +157,16 @@ class Draft:
     def _relative(self, path: object) -> str:
         """Return a path from the top of the workspace. No link inside the workspace is followed."""
         text = _path_text(path, "the path to apply")
-        whole = os.path.normpath(os.path.join(self.workspace, text))
-        if not is_within(whole, self.workspace):
+        root = self._folder.root
+        whole = os.path.normpath(os.path.join(root, text))
+        if not is_within(whole, root):
             whole = os.path.join(os.path.realpath(os.path.dirname(whole)), os.path.basename(whole))
-        if not is_within(whole, self.workspace):
+        if not is_within(whole, root):
             raise ProfileError(
-                f"{printable(text)} is outside the workspace {self.workspace}.",
+                f"{printable(text)} is outside the workspace {root}.",
                 fix="give paths from the top of the workspace, as the diff shows them",
             )
-        return whole[len(self.workspace) :].lstrip("/")
+        return whole[len(root) :].lstrip("/")
 
 
 def _log_warning(message: str) -> None:

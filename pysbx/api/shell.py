@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from pysbx._errors import SandboxClosedError, SandboxError
+from pysbx._records import true_status
 from pysbx.api import shell_script as script
 from pysbx.api.approvals import tie_to_this_loop
 from pysbx.api.call import check_bounds, timeout_error
@@ -154,6 +155,7 @@ class Shell:
         result.layers = dict(execution.walls)
         result.denials = execution.denials(exchange.error_output(bool(status)))
         result.alerts = instance.new_alerts()
+        result.returncode = true_status(status, result.alerts) or 0
         self._last_status = status
         if log:
             log.end(status, result.denials, result.alerts)

@@ -67,8 +67,9 @@ examples:
   pysbx doctor                                does the sandbox work on this host?
 
 exit status of run:
-  the command's own; 128+N for signal N; 124 timed out; 125 pysbx failed;
-  126 not executable; 127 not found; 8 the bundled bwrap failed its digest"""
+  the command's own; 128+N for signal N; 123 work was set aside; 124 timed out;
+  125 pysbx failed; 126 not executable; 127 not found;
+  8 the bundled bwrap failed its digest"""
 
 _DRAFT_EXAMPLES = """\
 examples:

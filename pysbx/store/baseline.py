@@ -51,6 +51,11 @@ class Baseline:
     def expect(self, real: Tree, path: str) -> None:
         self.states[path] = _state(real, path, real.node(path))
 
+    def expect_way_to(self, real: Tree, path: str) -> None:
+        while path:
+            self.expect(real, path)
+            path = parent(path)
+
     def pin_absent(self, paths: set[str]) -> None:
         """Record the absence of paths that had it only from their folder, which now exists."""
         self.states = dict.fromkeys(paths, ABSENT) | self.states

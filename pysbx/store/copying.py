@@ -74,7 +74,7 @@ def copy_layer(source: Tree, folder: str, *, shares_files: bool = False) -> None
                 elif shares_files and not node.is_whiteout:
                     link(source, path, target.folder(here), name)
                 elif node.is_whiteout or first_names.setdefault(node.inode, path) == path:
-                    _copy_entry(source, path, node, target.folder(here), name)
+                    copy_entry(source, path, node, target.folder(here), name)
                 else:
                     link(target, first_names[node.inode], target.folder(here), name)
         for path, node in reversed(folders):
@@ -83,7 +83,7 @@ def copy_layer(source: Tree, folder: str, *, shares_files: bool = False) -> None
             os.chmod(name, stat.S_IMODE(node.mode), dir_fd=fd)
 
 
-def _copy_entry(source: Tree, path: str, node: Node, folder: int, name: str) -> None:
+def copy_entry(source: Tree, path: str, node: Node, folder: int, name: str) -> None:
     if node.is_link:
         os.symlink(source.read_link(path), name, dir_fd=folder)
     elif node.is_file:

@@ -44,6 +44,11 @@ class DraftFolder:
         self.path = f"{store.shelf(workspace)}/drafts/{name}"
         self.upper = f"{self.path}/files"
 
+    @property
+    def root(self) -> str:
+        """The real folder that it changes. Only what is set aside has one beside the workspace."""
+        return next(iter(read_fields(f"{self.path}/root")), self.workspace)
+
     def stage(self, run: Run) -> str:
         """Begin a draft in a run's folder, where nobody else sees it, and return its path."""
         os.mkdir(staged := f"{run.folder}/draft", CHANGE)
@@ -102,7 +107,7 @@ class DraftFolder:
 
     def real_tree(self) -> Tree:
         """Open the workspace, whatever its modes. The caller holds the lease."""
-        return Tree(self.workspace, widens=True, journal=f"{self.path}/real.modes")
+        return Tree(self.root, widens=True, journal=f"{self.path}/real.modes")
 
     def tidy_workspace(self) -> None:
         """Undo what a killed `apply` has left: a temporary file, and folders' wider modes."""

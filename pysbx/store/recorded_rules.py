@@ -42,6 +42,15 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
     ]
     if profile.protect_metadata and not policy.unrestricted:
         records.append(Record("metadata", workspace, "", ""))
+    _write(folder, records)
+
+
+def record_all_writable(folder: str, root: str) -> None:
+    """Keep the rules of a draft that pysbx has made itself, all of which may be applied."""
+    _write(folder, [Record("write", root, "", "")])
+
+
+def _write(folder: str, records: list[Record]) -> None:
     fields = [field for each in sorted(records) for field in each]
     if read_fields(file := f"{folder}/{digest(encode(fields))}") != fields:
         write_fields(file, fields)

@@ -23,7 +23,7 @@ class Review:
         self.real = real
         self.baseline = draft.baseline()
         self.differences, self.equal = compare(upper, real, self.baseline)
-        self.rules = Rules(draft.workspace, draft.store.path, recorded(f"{draft.path}/rules"))
+        self.rules = Rules(draft.root, draft.store.path, recorded(f"{draft.path}/rules"))
         self.left_out = self.rules.refusals(self.differences)
 
     def listed(self) -> list[Difference]:
@@ -78,7 +78,7 @@ def opened(draft: DraftFolder, has_lease: bool) -> Iterator[Review]:
         draft.settle()
     with (
         draft.upper_tree() if has_lease else Tree(draft.upper) as upper,
-        draft.real_tree() if has_lease else Tree(draft.workspace) as real,
+        draft.real_tree() if has_lease else Tree(draft.root) as real,
     ):
         yield Review(draft, upper, real)
 

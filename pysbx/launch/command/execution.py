@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from pysbx._errors import SandboxError, sandbox_ended
 from pysbx._native import calls
 from pysbx._native._core import lib
-from pysbx._records import Alert, Denial
+from pysbx._records import Alert, Denial, true_status
 from pysbx.launch import events
 from pysbx.launch.channel import Channel
 from pysbx.launch.command.instructions import Command, command_directory, encode_command
@@ -184,6 +184,7 @@ class Execution:
                 self._on_release(self)
                 if self.takes_alerts:
                     self.alerts = self.instance.new_alerts()
+                    self.job.returncode = true_status(self.job.returncode, self.alerts)
             finally:
                 for copy in self._copies:
                     copy.close()
