@@ -30,11 +30,12 @@ SETOPTIONS, GETEVENTMSG, GET_SYSCALL_INFO = 0x4200, 0x4201, 0x420E
 # Mark syscall stops; follow fork, vfork, clone and exec; leave no tracee behind.
 OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x100000
 FORK_EVENTS, EXEC_EVENT, SYSCALL_STOP, ENTRY = (1, 2, 3), 4, signal.SIGTRAP | 0x80, 1
+THREAD_EVENT = 3
 RAX, ORIG_RAX = 10 * 8, 15 * 8
 WALL = 0x40000000
 
 CANNOT_FAIL = {"getpid", "getppid", "getuid", "geteuid", "getgid", "set_tid_address", "brk"}
-CANNOT_FAIL |= {"umask", "exit", "exit_group"}
+CANNOT_FAIL |= {"umask", "futex", "exit", "exit_group"}
 # The same run of this many calls, made a second time, is a loop's next round.
 LOOP_WINDOW = 8
 PATIENCE_SECONDS = 30
@@ -108,7 +109,7 @@ class Trace:
         if stop_signal == SYSCALL_STOP:
             self.on_syscall(pid, tracee)
         elif event in FORK_EVENTS:
-            self.on_fork(ask(GETEVENTMSG, pid, "L")[0], tracee)
+            self.on_fork(ask(GETEVENTMSG, pid, "L")[0], tracee, event == THREAD_EVENT)
         elif event == EXEC_EVENT and tracee.program == "stage-two":
             self.started_after_failure |= tracee.injured
             del self.tracees[pid]
@@ -116,16 +117,17 @@ class Trace:
             return
         elif event == EXEC_EVENT:
             program = PROGRAMS.get(os.path.getsize(f"/proc/{pid}/exe"), "a diagnosis")
-            if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"\0mend\0"):
+            if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"\0watch-mounts\0"):
                 program = "mount-watcher"
             self.tracees[pid] = Tracee(program, injured=tracee.injured)
             self.history.append(self.tracees[pid])
         is_ours = stop_signal in (SYSCALL_STOP, signal.SIGTRAP, signal.SIGSTOP)
         self.resume(pid, 0 if is_ours else stop_signal)
 
-    def on_fork(self, child, parent):
-        parent.has_forked = True
+    def on_fork(self, child, parent, is_thread):
+        parent.has_forked = not is_thread
         self.tracees[child] = Tracee(parent.program, parent.generation + 1, parent.injured)
+        self.tracees[child].has_forked = is_thread  # the listener thread only supervises
         self.history.append(self.tracees[child])
         if child in self.unborn:
             self.unborn.remove(child)

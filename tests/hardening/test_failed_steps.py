@@ -46,7 +46,8 @@ TRIED_AGAIN |= {"openat2", "newfstatat", "fstatfs"}
 # Linux 5.10 lacks it, so there is always another way.
 HARMLESS |= {"mount_setattr"}
 OPTIONAL_IPV6_LISTENER = {"socket", "bind", "listen", "sendmsg"}
-STARTING_A_THREAD = {"rt_sigaction", "rt_sigprocmask"}
+# libc's preparations for a thread, and a request that only makes the listener quicker.
+STARTING_A_THREAD = {"rt_sigaction", "rt_sigprocmask", "ioctl"}
 
 
 def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False, since=None):
@@ -80,13 +81,14 @@ def inject(sbx, policy, *, program="stage-two", warm=False, lasting=False, since
 
 def test_each_call_of_a_cold_set_up(sbx):
     survived, fatal = inject(sbx, MASKS_AND_A_PORT)
-    assert survived <= HARMLESS | TRIED_AGAIN | OPTIONAL_IPV6_LISTENER
+    assert survived <= HARMLESS | TRIED_AGAIN | OPTIONAL_IPV6_LISTENER | STARTING_A_THREAD
     assert fatal >= {"move_mount", "bind", "landlock_restrict_self", "capset", "capget", "execve"}
 
 
 def test_each_call_of_a_warm_set_up(user_sbx):
     survived, fatal = inject(user_sbx, {}, warm=True)
-    assert survived <= HARMLESS | TRIED_AGAIN | {"sendmsg"}  # a packet is sent a second time
+    # A packet is sent a second time.
+    assert survived <= HARMLESS | TRIED_AGAIN | STARTING_A_THREAD | {"sendmsg"}
     assert fatal >= {"unlink", "clone", "setsid", "close_range", "execve"}
 
 
@@ -117,7 +119,7 @@ def test_each_call_of_the_landlock_backends_set_up(sbx):
 
 def test_a_call_that_always_fails_in_stage_two(sbx):
     survived, fatal = inject(sbx, MASKS_AND_A_PORT, lasting=True)
-    assert survived <= HARMLESS
+    assert survived <= HARMLESS | {"ioctl"}
     assert fatal >= {"seccomp", "prctl", "mount", "landlock_restrict_self"}
 
 

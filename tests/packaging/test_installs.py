@@ -164,14 +164,14 @@ def test_other_installers(release, checkout, public_folder, check_sandbox, run, 
     offline = ("--no-index", "--find-links", wheels)
     uv = ("uv", "tool", "install", "--python", SYSTEM_PYTHON, *offline)
     words = {
-        "pipx": ("pipx", "install", "--python", SYSTEM_PYTHON),
+        "pipx": ("pipx", "install", "--backend", "uv", "--python", SYSTEM_PYTHON),
         "uv tool": uv,
         "uv symlinks": (*uv, "--link-mode=symlink"),
         "pip --user": ("pip", "--python", SYSTEM_PYTHON, "install", "--user", "-I", *offline),
     }[installer]
     environment = {"HOME": str(home), "PATH": os.defpath, "PIP_BREAK_SYSTEM_PACKAGES": "1"}
     environment |= {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1"}
-    environment |= {"PIP_FIND_LINKS": str(wheels)}
+    environment |= {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(wheels)}
     subprocess.run([sys.executable, "-m", *words, release.wheel], env=environment, check=True)
     check_sandbox(home / ".local/bin/pysbx", users=[{}])
     assert run([home / ".local/bin/pysbx", "explain"]).returncode == 0  # which loads rich

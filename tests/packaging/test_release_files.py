@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from pysbx import __version__
+
 # One worker, so that the release is built once.
 pytestmark = [pytest.mark.xdist_group("release"), pytest.mark.timeout(300)]
 
@@ -49,6 +51,10 @@ def test_the_wheel_holds_the_package_its_data_and_nothing_else(release, wheel):
         *("pysbx/py.typed", "pysbx/_native/_core.pyi", "pysbx/_native/_glob.pyi"),
         *(str(path.relative_to(release.sources)) for path in sources),
         *(f"pysbx/_native/{name}" for name in built),
+        *(
+            f"pysbx-{__version__}.data/scripts/pysbx{end}"
+            for end in ("", "-linux-sandbox", "-python")
+        ),
     }
 
 
