@@ -106,7 +106,7 @@ def memory(scene: Scene) -> dict[str, Contender]:
 def _diff_and_apply(workspace: Path) -> None:
     mark = os.urandom(100)
     words = ["dd", "of=file", "bs=100", "seek=5000", "conv=notrunc", "status=none"]
-    pysbx.Sandbox(workspace=workspace, draft=_NAME).run(words, input=mark, check=True)
+    pysbx.Sandbox("workspace", workspace=workspace, draft=_NAME).run(words, input=mark, check=True)
     draft = Draft(_NAME, workspace=workspace)
     with open(workspace.with_suffix(".patch"), "wb") as patch:
         draft.diff(patch)

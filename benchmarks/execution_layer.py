@@ -18,7 +18,7 @@ IDLE_SANDBOXES = 200
 
 
 def _checked_sandbox(scene: Scene) -> pysbx.LiveSandbox:
-    live = scene.enter_context(pysbx.Sandbox(workspace=scene.workspace).start())
+    live = scene.enter_context(pysbx.Sandbox("workspace", workspace=scene.workspace).start())
     check(lambda command: live.run(command).returncode, scene.workspace, scene.walls)
     return live
 
@@ -99,7 +99,7 @@ def _upload(workspace: Path, size: int) -> None:
     source, copy = workspace.with_name("source"), workspace / "copy"
     source.touch()
     os.truncate(source, size)
-    with pysbx.Sandbox(workspace=workspace).start() as live:
+    with pysbx.Sandbox("workspace", workspace=workspace).start() as live:
         live.files.upload(source, copy)
     if copy.stat().st_size != size:
         raise ContenderError("the file did not arrive whole")
@@ -113,7 +113,9 @@ def idle(scene: Scene) -> dict[str, Contender]:
         before = _megabytes_in_use()
         with ExitStack() as sandboxes:
             for _ in range(count):
-                live = sandboxes.enter_context(pysbx.Sandbox(workspace=scene.workspace).start())
+                live = sandboxes.enter_context(
+                    pysbx.Sandbox("workspace", workspace=scene.workspace).start()
+                )
                 live.run(TRUE, check=True)
             return (_megabytes_in_use() - before) / IDLE_SANDBOXES
 

@@ -41,7 +41,7 @@ def first_run(workspace: Path, profile: str = "workspace") -> Launcher:
 
 def warm(workspace: Path, **policy: Unpack[PolicyKeywords]) -> Launcher:
     """The sandbox ends with this process."""
-    live = pysbx.Sandbox(workspace=workspace, **policy).start()
+    live = pysbx.Sandbox("workspace", workspace=workspace, **policy).start()
     return lambda command: live.run(command).returncode
 
 
@@ -104,7 +104,7 @@ def sandbox_runtime(workspace: Path, allow_domains: Sequence[str]) -> Launcher:
 
 def sandlock(workspace: Path) -> Launcher:
     box = importlib.import_module("sandlock").Sandbox(
-        fs_readable=["/"], fs_writable=[str(workspace), "/tmp"], cwd=str(workspace)
+        "workspace", fs_readable=["/"], fs_writable=[str(workspace), "/tmp"], cwd=str(workspace)
     )
     return lambda command: int(box.run(command).exit_code)
 

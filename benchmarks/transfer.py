@@ -89,7 +89,7 @@ def memory(scene: Scene) -> dict[str, Contender]:
 
 def _capture(workspace: Path, size: int) -> None:
     command = ["head", "--bytes", str(size), "/dev/zero"]
-    box = pysbx.Sandbox(workspace=workspace)
+    box = pysbx.Sandbox("workspace", workspace=workspace)
     done = box.run(command, stdout=subprocess.PIPE, max_output=CAP, check=True)
     if done.truncated != (size > CAP) or bool(done.stdout) != bool(size):
         raise ContenderError("the output was not captured under the cap")

@@ -35,7 +35,7 @@ class Sandbox(Runner):
 
     def __init__(
         self,
-        profile: PathLike = "workspace",
+        profile: PathLike = "agent",
         *,
         workspace: PathLike | None = None,
         on_connect: Callable[[str, int], object] | None = None,
@@ -134,7 +134,7 @@ class Sandbox(Runner):
 
 def run(
     args: Arguments,
-    profile: PathLike = "workspace",
+    profile: PathLike = "agent",
     *,
     workspace: PathLike | None = None,
     on_connect: Callable[[str, int], object] | None = None,

@@ -30,7 +30,7 @@ _MAX_PROOF = 2**16
 
 
 def confine(
-    profile: PathLike = "workspace",
+    profile: PathLike = "agent",
     *,
     workspace: PathLike | None = None,
     reexec: bool = False,
@@ -83,7 +83,7 @@ def _naming_both_ways(error: SandboxError, profile: Profile) -> SandboxError:
     fix = error.fix
     if isinstance(error, ProfileError):
         fix = "use a policy that Landlock can enforce, such as 'read-only'"
-        fix += " or one with protect_metadata=False" * profile.protect_metadata
+        fix += " or 'workspace' with protect_metadata=False" * profile.protect_metadata
         fix = "drop that limit" if profile.limits.is_on_the_whole else fix
     restart = "pass reexec=True at the top of main to restart under bwrap"
     if profile.backend == "landlock":

@@ -42,7 +42,7 @@ _WORKSPACE = option("-C --workspace", "FOLDER", "the workspace, if it is not the
 _POLICY = {
     "start from a profile": (
         Option("profiles", ("-p", "--profile"), str, "NAME|FILE",
-               "workspace (default), agent, read-only, minimal, full-access, a stored name, or a "
+               "agent (default), workspace, read-only, minimal, full-access, a stored name, or a "
                "file", True),
         option("-C --workspace", "FOLDER", "where to start, and the base of relative rules"),
     ),

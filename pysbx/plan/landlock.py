@@ -178,7 +178,9 @@ def _cannot_take_back(path: str, entry: Entry) -> ProfileError:
 
 
 def refuse_what_needs_a_view(profile: Profile) -> None:
-    if profile.globs:
+    if profile.is_agent:
+        what, fix = "enforce the agent profile", "pass -p workspace --no-protect-metadata"
+    elif profile.globs:
         glob = profile.globs[0]
         verb = "deny" if glob.effect == "deny" else "apply"
         what, fix = f"{verb} the pattern {glob.pattern} ({glob.origin})", "drop the pattern"

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from pysbx.policy.model import Glob, NetworkMode, Rule
 
-NAMES = ("workspace", "read-only", "minimal", "full-access", "agent")
+DEFAULT = "agent"
+NAMES = ("agent", "workspace", "read-only", "minimal", "full-access")
 SYSTEM_FOLDERS = (
     *("/bin", "/sbin", "/usr", "/etc", "/lib", "/lib64"),
     *("/nix/store", "/run/current-system/sw"),

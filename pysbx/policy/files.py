@@ -52,7 +52,7 @@ def read_chain(name: str, workspace: str) -> Chain:
 
 def read_default_chain(workspace: str) -> Chain:
     """Read the profile for a command line that names none."""
-    name = os.environ.get(DEFAULT_VARIABLE, "").strip() or "workspace"
+    name = os.environ.get(DEFAULT_VARIABLE, "").strip() or builtin.DEFAULT
     if _is_path(name) and not os.path.expanduser(name).startswith("/"):
         raise ProfileError(
             f"{DEFAULT_VARIABLE}: {name!r:.100} is a relative path, so each workspace could "
@@ -138,7 +138,7 @@ class _Ancestry:
             if foreign := read_toml(table, self._workspace, path):
                 self._add_foreign(path, *foreign)
                 return
-        parents = _parents(table.pop("extends", "workspace"), path)
+        parents = _parents(table.pop("extends", builtin.DEFAULT), path)
         self._open[real] = _OpenFile(path, iter(parents), check_settings(table.items(), path))
 
     def _add_foreign(self, path: str, base: Base, settings: list[Setting]) -> None:
@@ -153,9 +153,10 @@ class _Ancestry:
             raise ProfileError(
                 f"extends in {self._files[0]}: it leads to two bases, {first} and {second}.",
                 fix="choose one; a file that only adds rules can say extends = [], "
-                "since it otherwise extends workspace",
+                f"since it otherwise extends {builtin.DEFAULT}",
             )
-        return next(iter(self._bases.values()), builtin.builtin_base("workspace", self._workspace))
+        default = builtin.builtin_base(builtin.DEFAULT, self._workspace)
+        return next(iter(self._bases.values()), default)
 
 
 def _is_path(name: str) -> bool:

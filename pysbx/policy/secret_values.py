@@ -1,4 +1,4 @@
-"""Tell a secret from a setting, by its name or by the password in a URL.
+"""Tell a secret from a setting, by its name or by the shape of its value.
 
 This runs at every launch of the agent profile, so it does without `re`, which is slow to import.
 """
@@ -9,7 +9,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 # These count anywhere in a name, as in PGPASSWORD. The words count only as whole words.
-_PARTS = ("PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "APIKEY", "CREDENTIAL", "EXTRAHEADER")
+_PARTS = (
+    *("PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "APIKEY", "CREDENTIAL", "EXTRAHEADER"),
+    *("SSHPASS", "ACCESSKEY", "PRIVATEKEY", "AUTHKEY", "AUTHIDENT"),
+)
 _WORDS = frozenset(
     (
         *("KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "AUTHORIZATION", "BEARER", "JWT"),
@@ -21,6 +24,33 @@ _HARMLESS_PREFIXES = ("GIT_CONFIG_KEY_", "SSH_AUTH_SOCK", "PYSBX_")
 _SHORTEST_TOKEN = 20  # a URL's user name of this length is a token
 _SWITCHES = ("true", "false", "")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+
+# These stand before a secret in a connection string, a header, an option or a URL.
+_LEADS = (
+    *("password=", "passwd=", ";pwd=", "; pwd=", "token=", "secret=", "accountkey=", "accesskey="),
+    *("apikey=", "api_key=", "api-key=", "?key=", "&key=", "?sig=", "&sig=", "signature="),
+    *("authorization:", "authorization=", "bearer ", "private key-----", "private key block"),
+    *('"password":', '"private_key":', '"token":', '"auth":', '_secret":', '_token":'),
+)
+# With one of these in a URL, knowing the URL is all the proof that its server asks for.
+_SECRET_URLS = ("://hooks.", "/webhook", ".webhook.", "/hooks/", "telegram.org/bot")
+# How the tokens of well-known services start.
+_TOKEN_STARTS = (
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "glrt-", "gldt-", "npm_"),
+    *("pypi-", "hf_", "sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "xox", "xapp-", "AKIA"),
+    *("ASIA", "AIza", "eyJ", "dop_v1_", "dckr_pat_", "shpat_", "gsk_", "xai-", "tskey-", "AGE-SEC"),
+)
+_SHORTEST_RANDOM = 24
+_SHORTEST_HEX = 32
+# A long number under one of these names identifies something, and opens nothing.
+_DIGEST_WORDS = frozenset(
+    (
+        *("SHA", "SHA1", "SHA256", "SHA512", "MD5", "HASH", "DIGEST", "CHECKSUM", "SUM", "COMMIT"),
+        *("REV", "REVISION", "REF", "HEAD", "BASE", "TAG", "VERSION", "ID", "UUID", "FINGERPRINT"),
+    )
+)
+_WORD_BREAKS = str.maketrans(dict.fromkeys("\"'=:;,./\\@?&()[]{}<>|", " "))
+_CLASSES = str.maketrans(_NAME_LETTERS[:62], "a" * 26 + "A" * 26 + "0" * 10)
 
 
 def is_secret_name(name: str) -> bool:
@@ -48,6 +78,9 @@ def without_passwords(text: str) -> str:
         user = authority.rpartition("@")[0]
         if ":" in user or len(user) >= _SHORTEST_TOKEN:
             tails[index] = tail[len(user) + 1 :]
+        host, _, path = tails[index].partition("/")
+        if path.startswith("t/") and " " not in host:  # conda's https://host/t/TOKEN/channel
+            tails[index] = f"{host}/{path[2:].partition('/')[2]}"
     return "://".join([first, *tails])
 
 
@@ -108,14 +141,57 @@ def xml_without_secrets(text: str) -> str:
     return without_passwords(re.sub(element, "", text))
 
 
-def is_secret_variable(name: str, value: str) -> bool:
-    if is_secret_name(name) or ("@" in value and without_passwords(value) != value):
+def holds_a_secret(text: str) -> bool:
+    """Say whether any part of a text has the shape of a credential."""
+    lowered = f";{text.lower()}"
+    if any(lead in lowered for lead in _LEADS):
         return True
-    # A connection string, or options such as -Dhttp.proxyPassword=...
-    lowered = value.lower()
-    return any(f"{word}=" in lowered for word in ("password", "token", "secret")) or (
-        "authorization:" in lowered
-    )
+    is_url = "://" in text
+    if is_url and (without_passwords(text) != text or any(x in lowered for x in _SECRET_URLS)):
+        return True
+    # Temporary folders and package stores have random names.
+    is_path = "/" in text and not is_url
+    for word in text.translate(_WORD_BREAKS).split() if len(text) >= _SHORTEST_TOKEN else ():
+        if len(word) < _SHORTEST_TOKEN:
+            continue
+        is_token = word.startswith(_TOKEN_STARTS) and _changes_of_class(word) > 3
+        if is_token or (not is_path and _is_random(word)):
+            return True
+    return False
+
+
+def _changes_of_class(word: str) -> int:
+    """Count the steps to a capital or a digit, and from a digit. Words and names have few."""
+    classes = word.translate(_CLASSES)
+    return sum(map(classes.count, ("aA", "a0", "A0", "0a", "0A")))
+
+
+def _is_random(word: str) -> bool:
+    is_mixed = not (word.islower() or word.isupper())
+    return len(word) >= _SHORTEST_RANDOM and is_mixed and _changes_of_class(word) * 5 > len(word)
+
+
+def _is_a_bare_key(name: str, value: str) -> bool:
+    """Say whether a whole value is a long number in base 16 or 64, and its name gives no reason."""
+    if len(value) < _SHORTEST_HEX:
+        return False
+    if not value.strip("0123456789abcdefABCDEF"):
+        return _DIGEST_WORDS.isdisjoint(_words(name))
+    is_base64 = not value.strip(f"{_NAME_LETTERS[:62]}+/=") and value[0] != "/"
+    return is_base64 and _is_random(value)
+
+
+def shown_value(name: str, value: str) -> str | None:
+    """Return a setting's value without the passwords in its URLs, or None if it is a secret."""
+    if value.lower() in _SWITCHES:
+        return value
+    shown = without_passwords(value)
+    is_secret = is_secret_name(name) or holds_a_secret(shown) or _is_a_bare_key(name, shown)
+    return None if is_secret else shown
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    return is_secret_name(name) or holds_a_secret(value) or _is_a_bare_key(name, value)
 
 
 class SecretVariables(NamedTuple):
@@ -134,22 +210,35 @@ class SecretVariables(NamedTuple):
             if variables.get(name) != value:
                 continue
             if name.startswith(b"GIT_CONFIG_VALUE_"):
-                variables[name] = b""  # git stops if one of these is missing
+                variables[name] = b""  # git stops if one of these, or its key, is missing
+            elif name.startswith(b"GIT_CONFIG_KEY_"):
+                variables[name] = os.fsencode(shown_value("", os.fsdecode(value)) or "pysbx.hidden")
             else:
                 del variables[name]
 
     def _secrets(self, own: dict[bytes, bytes] | None) -> list[tuple[bytes, bytes]]:
         if own is None:
             own = os.environb._data.copy()  # type: ignore[attr-defined]
-        return [pair for pair in own.items() if _is_hidden(*pair, self.keep)]
+        found = [pair for pair in own.items() if _is_hidden(*pair, self.keep)]
+        if b"GIT_CONFIG_COUNT" in own:  # each of these values has its name in another variable
+            for name, value in own.items():
+                key = own.get(name.replace(b"_VALUE_", b"_KEY_"), b"").rpartition(b".")[2]
+                is_secret = key.lower() != b"signingkey" and is_secret_name(os.fsdecode(key))
+                is_value = name.startswith(b"GIT_CONFIG_VALUE_") and (name, value) not in found
+                if is_value and is_secret and not _is_kept(os.fsdecode(name), self.keep):
+                    found.append((name, value))
+        return found
 
 
 @lru_cache(maxsize=4096)
 def _is_hidden(name: bytes, value: bytes, keep: tuple[str, ...]) -> bool:
-    if not is_secret_variable(text := os.fsdecode(name), os.fsdecode(value)):
-        return False
+    text = os.fsdecode(name)
+    return is_secret_variable(text, os.fsdecode(value)) and not _is_kept(text, keep)
+
+
+def _is_kept(name: str, keep: tuple[str, ...]) -> bool:
     if not keep:
-        return True
+        return False
     from fnmatch import fnmatchcase  # which loading the profile has imported
 
-    return not any(fnmatchcase(text, pattern) for pattern in keep)
+    return any(fnmatchcase(name, pattern) for pattern in keep)

@@ -20,9 +20,9 @@ def _runner(kind):
     if kind == "subprocess":
         yield SimpleNamespace(run=subprocess.run, popen=subprocess.Popen)
     elif kind == "cold":
-        yield pysbx.Sandbox()
+        yield pysbx.Sandbox("workspace")
     else:
-        with pysbx.Sandbox().start() as live:
+        with pysbx.Sandbox("workspace").start() as live:
             yield live
 
 

@@ -112,7 +112,7 @@ def inside(live):
 
 def main():
     descriptors = len(os.listdir("/proc/self/fd"))
-    cold = pysbx.Sandbox(deny=["missing/secret"])
+    cold = pysbx.Sandbox("workspace", deny=["missing/secret"])
     with cold.start() as live:
         runs = run_all([cold, live, live, live])
         left_inside = inside(live)

@@ -29,12 +29,16 @@ def fetch(workspace, monkeypatch):
 def test_a_plain_function_decides_and_an_exception_refuses(fetch):
     command, port = fetch
     asked = []
-    assert pysbx.run(command, on_connect=lambda *to: not asked.append(to)).returncode == 0
+    assert (
+        pysbx.run(command, "workspace", on_connect=lambda *to: not asked.append(to)).returncode == 0
+    )
     assert asked == [("127.0.0.1", port)]
     for refuse in (lambda *_: False, lambda *_: 1 / 0):
-        done = pysbx.run(command, on_connect=refuse)
+        done = pysbx.run(command, "workspace", on_connect=refuse)
         assert (done.returncode, done.denials[-1].target) == (22, f"127.0.0.1:{port}")
-    assert pysbx.run(command, on_connect=lambda *_: True, deny_domains=["127.0.0.1"]).returncode
+    assert pysbx.run(
+        command, "workspace", on_connect=lambda *_: True, deny_domains=["127.0.0.1"]
+    ).returncode
 
 
 def test_an_async_function_runs_on_the_callers_loop(fetch, run):
@@ -50,7 +54,7 @@ def test_an_async_function_runs_on_the_callers_loop(fetch, run):
         assert (await live.arun(command)).returncode == 22
         assert (await live.arun(command)).returncode == 0
 
-    box = pysbx.Sandbox(on_connect=ask)
+    box = pysbx.Sandbox("workspace", on_connect=ask)
     with box.start() as live:
         run(main)
         assert threads == [threading.current_thread()] * 3
@@ -59,7 +63,7 @@ def test_an_async_function_runs_on_the_callers_loop(fetch, run):
 
 def test_a_domain_is_allowed_while_the_sandbox_runs(fetch):
     command, port = fetch
-    with pysbx.Sandbox(allow_domains=["example.org"]).start() as live:
+    with pysbx.Sandbox("workspace", allow_domains=["example.org"]).start() as live:
         assert live.run(command).returncode == 22
         live.allow_domain(f"127.0.0.1:{port}")
         assert live.run(command).returncode == 0
@@ -73,7 +77,7 @@ def test_two_sandboxes_serve_on_one_port(workspace):
         "client = server.accept()[0]; client.recv(999)\n"
         "client.sendall(b'HTTP/1.0 200 OK\\r\\n\\r\\n' + sys.argv[1].encode())"
     )
-    box, opener = pysbx.Sandbox(network="loopback"), urllib.request.OpenerDirector()
+    box, opener = pysbx.Sandbox("workspace", network="loopback"), urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.HTTPHandler())
     with box.start() as one, box.start() as two:
         ports = {name: live.publish(8000) for name, live in (("one", one), ("two", two))}

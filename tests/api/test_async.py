@@ -79,7 +79,7 @@ def test_more_calls_than_descriptors_fail_with_the_cause(user_sbx, start):
     done = user_sbx.api(f"""
         import asyncio, os, resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-        box = pysbx.Sandbox(){start}
+        box = pysbx.Sandbox("workspace"){start}
 
         async def main():
             calls = [box.arun(["sleep", "1"], capture_output=True) for _ in range(80)]

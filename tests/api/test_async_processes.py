@@ -107,7 +107,7 @@ def test_a_python_repl_with_ctrl_c_and_a_resize(live, run):
 def test_popen_has_a_pty_too(sbx, backend):
     done = sbx.api(f"""
         import subprocess
-        box = pysbx.Sandbox(backend="{backend}", protect_metadata=False)
+        box = pysbx.Sandbox("workspace", backend="{backend}", protect_metadata=False)
         for runner in (box, box.start()):
             script = "stty size </dev/tty; echo apart >&2; read line; cat"
             process = runner.popen(script, shell=True, pty=(5, 7), stderr=subprocess.PIPE)
@@ -134,7 +134,7 @@ def test_a_cancelled_start_leaves_nothing_behind(workspace, run):
         before, started = state(), 0
         for seconds in (0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 60):
             with anyio.move_on_after(seconds):
-                async with pysbx.Sandbox().astart() as live:
+                async with pysbx.Sandbox("workspace").astart() as live:
                     started += 1
                     await live.arun("true")
             assert state() == before
@@ -145,13 +145,13 @@ def test_a_cancelled_start_leaves_nothing_behind(workspace, run):
 
 def test_a_start_can_be_a_task(workspace):
     async def main():
-        task = asyncio.create_task(pysbx.Sandbox().astart())
+        task = asyncio.create_task(pysbx.Sandbox("workspace").astart())
         await asyncio.sleep(0.001)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
         assert os.listdir() == []
-        await (await asyncio.wait_for(pysbx.Sandbox().astart(), 60)).aclose()
+        await (await asyncio.wait_for(pysbx.Sandbox("workspace").astart(), 60)).aclose()
 
     asyncio.run(main())
 
@@ -164,7 +164,7 @@ def test_a_thousand_commands_at_once(user_sbx):
 
         async def main():
             before = os.listdir("/proc/self/fd")
-            async with pysbx.Sandbox().astart() as live:
+            async with pysbx.Sandbox("workspace").astart() as live:
                 os.mkfifo("gate")
                 gate = os.open("gate", os.O_RDWR)
                 script = "exec <gate; echo >>up; read line; echo $0"

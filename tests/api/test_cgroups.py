@@ -40,7 +40,8 @@ def test_the_limits_count_everything_and_cannot_be_lifted(sbx, delegated):
         f"""
         hog = "dd if=/dev/zero bs=24M count=1 status=none | sleep $0"
         four = [f"for each in 1 2 3 4; do {{hog}} & done; wait"]
-        box = pysbx.Sandbox(max_memory="64M", max_cpus=0.5, max_processes=15, private_tmp=True)
+        limits = dict(max_memory="64M", max_cpus=0.5, max_processes=15)
+        box = pysbx.Sandbox("workspace", private_tmp=True, **limits)
         done = box.run([*four, "300"], shell=True, timeout=200)
         print(done.returncode, done.limit)
         with box.start() as live:
@@ -138,7 +139,7 @@ def test_a_policy_that_can_write_any_cgroup_is_refused(workspace, monkeypatch):
         ({"read": ["tree"]}, "host"),
     ):
         with pytest.raises(pysbx.SandboxError) as caught:
-            pysbx.run("true", max_memory="1G", **rules)
+            pysbx.run("true", "workspace", max_memory="1G", **rules)
         assert caught.value.kind == kind
 
 

@@ -19,13 +19,13 @@ def test_extra_env_adds_to_what_the_command_would_have_had(box, monkeypatch):
 
 def test_extra_env_brings_back_nothing_that_the_policy_removes(workspace, monkeypatch):
     monkeypatch.setenv("INHERITED", "1")
-    box = pysbx.Sandbox(clear_env=True, unset_env=["NO"])
+    box = pysbx.Sandbox("workspace", clear_env=True, unset_env=["NO"])
     done = box.run("env", extra_env={"NO": "1", "YES": "1"}, capture_output=True, text=True)
     assert sorted(done.stdout.split()) == ["PYSBX_SANDBOX=1", "YES=1"]
 
 
 def test_extra_env_wins_over_set_env(workspace):
-    box = pysbx.Sandbox(set_env={"A": "policy", "B": "policy"})
+    box = pysbx.Sandbox("workspace", set_env={"A": "policy", "B": "policy"})
     done = box.run("echo $A $B", shell=True, extra_env={"A": "call"}, capture_output=True)
     assert done.stdout == b"call policy\n"
 
@@ -67,7 +67,7 @@ def test_the_log_names_launches_commands_and_denials_and_no_value(workspace, cap
 
 
 def test_access_answers_as_explain_does(workspace):
-    box = pysbx.Sandbox(deny=["key"])
+    box = pysbx.Sandbox("workspace", deny=["key"])
     assert [box.access(path) for path in ("new", workspace / "key", "/etc")] == [
         "write",
         "deny",

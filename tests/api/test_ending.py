@@ -104,7 +104,7 @@ def test_a_task_cancelled_during_the_set_up_never_starts_its_command(workspace):
         yield from ()
 
     async def main():
-        call = pysbx.Sandbox().arun(["touch", "ran"], pass_fds=slow_descriptors())
+        call = pysbx.Sandbox("workspace").arun(["touch", "ran"], pass_fds=slow_descriptors())
         task = asyncio.create_task(call)
         await asyncio.to_thread(setting_up.wait)  # for ever, if the set-up blocked the loop
         task.cancel()
@@ -152,7 +152,7 @@ def test_kill_ends_the_whole_tree(box, nap):
 
 
 def test_a_cold_command_takes_its_background_processes_with_it(workspace, nap):
-    done = pysbx.run(f"setsid sleep {nap} & echo hi", shell=True, capture_output=True)
+    done = pysbx.run(f"setsid sleep {nap} & echo hi", "workspace", shell=True, capture_output=True)
     assert done.stdout == b"hi\n"
     assert processes_with(nap) == []
 

@@ -35,9 +35,9 @@ def test_each_refused_call_is_named_once_with_no_help_from_the_output(sbx):
     done = sbx.api(f"""
         import json
         args = {[*PYTHON, QUIET]!r}
-        with pysbx.Sandbox().start() as live:
-            results = [pysbx.run(args), live.run(args), live.run(args), live.run("true")]
-        results.append(pysbx.run(args, network="loopback", allow_ptrace=True))
+        with pysbx.Sandbox("workspace").start() as live:
+            results = [pysbx.run(args, "workspace"), *map(live.run, (args, args, "true"))]
+        results.append(pysbx.run(args, "workspace", network="loopback", allow_ptrace=True))
         print(json.dumps([result.denials for result in results]))
     """)
     expected = [
@@ -62,9 +62,9 @@ def test_a_server_of_ones_own_needs_the_option_that_the_denial_names(sbx):
 def test_an_older_kernel_names_a_datagram_socket_and_suggests_nothing(workspace, monkeypatch):
     monkeypatch.setenv("PYSBX_TEST_LANDLOCK_ABI", "6")
     args = [*PYTHON, "import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)"]
-    [denial] = pysbx.run(args).denials
+    [denial] = pysbx.run(args, "workspace").denials
     assert (denial.target, denial.hint) == ("a Unix datagram socket", None)
-    assert pysbx.run(args, allow_sockets=["*"], check=True).denials == []
+    assert pysbx.run(args, "workspace", allow_sockets=["*"], check=True).denials == []
 
 
 def test_output_forges_no_exact_denial(box):
@@ -102,7 +102,7 @@ print(proxy.recv(99).split()[1].decode())
 """
 
     def connect(allowed):
-        box = pysbx.Sandbox(allow_domains=[allowed])
+        box = pysbx.Sandbox("workspace", allow_domains=[allowed])
         args = [*PYTHON, tunnel.format(target)]
         if not warm:
             return box.run(args, capture_output=True)

@@ -151,9 +151,14 @@ def test_hidden_paths(sbx):
 
 def test_a_file_under_a_private_tmp(workspace):
     with tempfile.NamedTemporaryFile(dir="/tmp") as file:
-        done = pysbx.run(["cat", file.name], private_tmp=True, capture_output=True)
+        done = pysbx.run(["cat", file.name], "workspace", private_tmp=True, capture_output=True)
         assert [denial.hint for denial in done.denials] == [f"--read {file.name}"]
-        assert pysbx.run(["cat", file.name], private_tmp=True, read=[file.name]).returncode == 0
+        assert (
+            pysbx.run(
+                ["cat", file.name], "workspace", private_tmp=True, read=[file.name]
+            ).returncode
+            == 0
+        )
 
 
 def test_under_the_landlock_backend(sbx):

@@ -97,7 +97,7 @@ for grant in ([], [{str(sbx.outside)!r}]):
         live.run(["ln", "-sf", {str(secret)!r}, "link"], check=True)
         attempts = outcome(live.files.read_text, "link"), outcome(live.files.write_text, "link", "")
         print(*[each == "ok" for each in attempts], os.path.getsize("link"))
-with pysbx.Sandbox(backend="{backend}", protect_metadata=False).start() as live:
+with pysbx.Sandbox("workspace", backend="{backend}", protect_metadata=False).start() as live:
     own = "mem maps environ exe fd/0 fdinfo/0 task/../stat cwd/etc/passwd".split()
     paths = [f"/proc/{{me}}/{{name}}" for name in own for me in ("self", "thread-self")]
     print([path for path in paths if outcome(live.files.read_bytes, path) == "ok"])
@@ -107,7 +107,7 @@ with pysbx.Sandbox(backend="{backend}", protect_metadata=False).start() as live:
 
 
 def test_private_files_and_limits(workspace):
-    with pysbx.Sandbox(private_tmp=True, max_file_size=10).start() as live:
+    with pysbx.Sandbox("workspace", private_tmp=True, max_file_size=10).start() as live:
         name = f"/tmp/{os.urandom(8).hex()}"
         live.files.write_text(name, "private")
         assert live.run(["cat", name], capture_output=True).stdout == b"private"
@@ -126,7 +126,7 @@ def test_a_command_that_stops_or_kills_the_server_breaks_no_call(live):
 
 def test_a_denied_file_that_the_host_replaces_is_not_read(workspace):
     Path("key").write_text("old")
-    with pysbx.Sandbox(deny=["key"]).start() as live:
+    with pysbx.Sandbox("workspace", deny=["key"]).start() as live:
         assert number_of(live.files.read_text, "key") == errno.EACCES
         Path("new").write_text("new")
         Path("new").replace("key")
@@ -142,7 +142,7 @@ def test_a_tree_goes_in_and_out(workspace):
     for name, text in links.items():
         Path("tree", name).symlink_to(text)
     os.mkfifo("tree/fifo")
-    with pysbx.Sandbox(private_tmp=True).start() as live:
+    with pysbx.Sandbox("workspace", private_tmp=True).start() as live:
         assert live.files.upload("tree", "/tmp/deep/tree") == ["fifo"]
         assert live.files.listdir("/tmp/deep/tree") == ["far", "near", "out", "sub"]
         assert live.files.download("/tmp/deep/tree", "back/tree") == ["far", "out"]
@@ -170,7 +170,7 @@ def test_a_transfer_follows_no_link_that_a_command_planted_on_the_hosts_side(liv
 def test_a_download_writes_no_name_that_the_policy_protects(workspace):
     Path(".git/hooks").mkdir(parents=True)
     Path(".env").write_text("mine")
-    with pysbx.Sandbox(deny=[".env"]).start() as live:
+    with pysbx.Sandbox("workspace", deny=[".env"]).start() as live:
         for name in (".git/hooks/pre-commit", ".env", "sub/.GIT", "plain"):
             live.files.write_text(f"out/{name}", "theirs", parents=True)
         left_out = live.files.download("out", ".")

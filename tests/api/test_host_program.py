@@ -20,7 +20,8 @@ def children():
     return [pid for pid in os.listdir("/proc") if pid.isdigit() and parent(pid) == os.getpid()]
 
 def new_box():
-    return pysbx.Sandbox().start() if os.environ["KIND"] == "warm" else pysbx.Sandbox()
+    cold = pysbx.Sandbox("workspace")
+    return cold.start() if os.environ["KIND"] == "warm" else cold
 """
 
 
@@ -132,7 +133,7 @@ def test_a_fork_disturbs_nothing_of_its_parents(program):
                 except pysbx.SandboxError:
                     pass
             del process
-            assert pysbx.run("true").returncode == 0
+            assert pysbx.run("true", "workspace").returncode == 0
             if os.environ["KIND"] == "warm":
                 with box:
                     try:

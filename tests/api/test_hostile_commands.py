@@ -8,7 +8,11 @@ from pysbx.plan.host import ABI_VARIABLE
 
 @pytest.mark.parametrize(
     "box",
-    ["Sandbox()", "Sandbox().start()", "Sandbox('read-only', backend='landlock')"],
+    [
+        "Sandbox('workspace')",
+        "Sandbox('workspace').start()",
+        "Sandbox('read-only', backend='landlock')",
+    ],
 )
 def test_it_cannot_lower_its_supervisors_limits(sbx, box):
     code = f"""
@@ -32,7 +36,7 @@ def test_it_can_name_itself_to_prlimit_in_a_warm_sandbox(user_sbx, abi):
         lower(os.getppid())
     """
     code = f"""
-        with pysbx.Sandbox().start() as live:
+        with pysbx.Sandbox("workspace").start() as live:
             print(*[each.operation for each in live.run({[SYSTEM_PYTHON, "-c", program]}).denials])
     """
     assert user_sbx.api(code).stdout == "(50, 50)\nprlimit64\n"
@@ -67,7 +71,7 @@ def test_reading_its_own_output_back_does_not_stall_the_caller(user_sbx):
         """,
     )
     code = f"""
-        with pysbx.Sandbox().start() as live:
+        with pysbx.Sandbox("workspace").start() as live:
             for _ in range(8):
                 print(live.run(["{SYSTEM_PYTHON}", "take_back.py"], capture_output=True).returncode)
     """
@@ -85,7 +89,7 @@ def test_a_warm_timeout_works_without_proc_after_many_pids(user_sbx):
     user_sbx.host("gcc", "-pthread", "burn.c", "-o", "burn", check=True)
     code = """
         import subprocess
-        with pysbx.Sandbox(deny=["/proc"]).start() as live:
+        with pysbx.Sandbox("workspace", deny=["/proc"]).start() as live:
             live.run("./burn", check=True)
             try:
                 live.run('sh -c "sleep 99; :" "$NAME"; :', shell=True, timeout=0.2)

@@ -70,7 +70,7 @@ def test_a_relative_cwd_starts_at_the_workspace_and_does_not_move_it(sbx):
     (sbx.workspace / "sub").mkdir()
     done = sbx.api(f"""
         import os
-        box = pysbx.Sandbox()
+        box = pysbx.Sandbox("workspace")
         os.chdir("/")
         box.run(["pwd"], cwd="sub")
         print(box.run(["touch", "f"], cwd="{sbx.outside}").returncode)
@@ -79,7 +79,7 @@ def test_a_relative_cwd_starts_at_the_workspace_and_does_not_move_it(sbx):
 
 
 def test_unset_env_filters_a_commands_own_variables(workspace):
-    box = pysbx.Sandbox(unset_env=["*_TOKEN"])
+    box = pysbx.Sandbox("workspace", unset_env=["*_TOKEN"])
     done = box.run("env", env={"A_TOKEN": "secret", "B": "kept"}, capture_output=True, text=True)
     assert sorted(done.stdout.split()) == ["B=kept", "PYSBX_SANDBOX=1"]
 
@@ -137,7 +137,7 @@ def test_a_pickled_sandbox_keeps_its_policy_in_another_process(sbx):
     sbx.write("a/open", "open")
     sbx.api("""
         import pickle
-        box = pysbx.Sandbox(deny=["**/.env"])
+        box = pysbx.Sandbox("workspace", deny=["**/.env"])
         box.run("true")
         open("box", "wb").write(pickle.dumps(box))
     """)
@@ -190,7 +190,7 @@ def test_describe(workspace, profile, keywords, sentence):
 
 def test_describe_holds_no_name_that_a_command_chose_and_no_variable(workspace):
     Path("obey me.key").touch()
-    words = pysbx.Sandbox(deny=["*.key"], set_env={"TOKEN": "secret"}).describe()
+    words = pysbx.Sandbox("workspace", deny=["*.key"], set_env={"TOKEN": "secret"}).describe()
     assert "*.key" in words
     assert "obey me" not in words
     assert "secret" not in words
@@ -198,7 +198,7 @@ def test_describe_holds_no_name_that_a_command_chose_and_no_variable(workspace):
 
 def test_describe_tells_what_this_host_lacks(workspace, monkeypatch):
     monkeypatch.setenv("PYSBX_TEST_LANDLOCK_ABI", "0")
-    box = pysbx.Sandbox()
+    box = pysbx.Sandbox("workspace")
     with box.start() as live:
         assert "keep running between commands" in live.describe()
         for words in (box.describe(), live.describe()):

@@ -5,7 +5,7 @@ import pytest
 PROGRAM = """
 import os, random, signal, subprocess, threading, time
 threading.Thread(target=time.sleep, args=[600], daemon=True).start()  # it can take the signal too
-box = pysbx.Sandbox(deny=["**/*.key"])
+box = pysbx.Sandbox("workspace", deny=["**/*.key"])
 live = pysbx.Sandbox("read-only").start()
 
 def state():
@@ -68,7 +68,7 @@ def test_a_handler_runs_while_the_command_does_and_the_kernel_sees_no_change(use
         signal.siginterrupt(signal.SIGALRM, False)
         before = action()
         signal.setitimer(signal.ITIMER_REAL, 0.2)
-        pysbx.run("until [ -e go ]; do sleep .01; done", shell=True, timeout=30)
+        pysbx.run("until [ -e go ]; do sleep .01; done", "workspace", shell=True, timeout=30)
         print(action() == before, signal.getsignal(signal.SIGUSR1).name)
     """)
     assert done.stdout == "True\nTrue SIG_IGN\n"
@@ -78,7 +78,8 @@ def test_one_thread_waits_while_another_communicates(user_sbx):
     user_sbx.api("""
         import subprocess, threading
         for _ in range(50):
-            process = pysbx.Sandbox().popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            cold = pysbx.Sandbox("workspace")
+            process = cold.popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             waiters = [threading.Thread(target=process.wait) for _ in range(3)]
             for waiter in waiters:
                 waiter.start()
@@ -93,6 +94,6 @@ def test_a_python_that_lacks_the_newer_parts_of_os(user_sbx):
         import os
         for name in "O_PATH eventfd eventfd_write memfd_create pidfd_open posix_spawn".split():
             delattr(os, name)
-        pysbx.run("true", deny=["*.key"], allow_domains=["example.org"], check=True)
-        assert pysbx.Sandbox().start().popen("true").wait() == 0
+        pysbx.run("true", "workspace", deny=["*.key"], allow_domains=["example.org"], check=True)
+        assert pysbx.Sandbox("workspace").start().popen("true").wait() == 0
     """)

@@ -79,7 +79,7 @@ def test_processes_are_counted_inside_the_sandbox_only(user_sbx):
 def test_a_warm_sandbox_keeps_its_processes_for_commands(user_sbx):
     done = user_sbx.api(f"""
         import time
-        with pysbx.Sandbox(max_processes=12).start() as live:
+        with pysbx.Sandbox("workspace", max_processes=12).start() as live:
             def forks():
                 args = ["{SYSTEM_PYTHON}", "-ISc", {COUNT_FORKS!r}]
                 return int(live.run(args, capture_output=True, check=True).stdout)
@@ -98,7 +98,7 @@ def test_limits_hold_in_a_warm_sandbox_and_without_walls(user_sbx):
         limits = dict(max_process_memory="512M", max_cpu_seconds=7, max_file_size=2**20)
         script = "echo $(ulimit -d) $(ulimit -t) $(ulimit -f)"
         pysbx.run(script, "full-access", shell=True, **limits)
-        with pysbx.Sandbox(**limits).start() as live:
+        with pysbx.Sandbox("workspace", **limits).start() as live:
             live.run(script, shell=True)
     """)
     assert done.stdout == "524288 7 2048\n" * 2

@@ -55,7 +55,7 @@ def test_memory_stays_near_the_cap(user_sbx):
         def peak_kb():
             return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
-        box = pysbx.Sandbox()
+        box = pysbx.Sandbox("workspace")
         box.run("true")
         before = peak_kb()
         script = "echo first; head -c 500M /dev/zero; echo last"

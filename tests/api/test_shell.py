@@ -123,7 +123,7 @@ def test_each_command_has_its_own_denials(workspace):
 
 def test_a_denied_file_that_the_host_replaces_is_not_read(workspace):
     Path("key").write_text("old")
-    with pysbx.Sandbox(deny=["key"]).start() as live:
+    with pysbx.Sandbox("workspace", deny=["key"]).start() as live:
         shell = live.shell()
         shell.run("true")
         shutil.move(shutil.copy("key", "new"), "key")

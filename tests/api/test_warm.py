@@ -42,7 +42,7 @@ for pid in map(int, sys.argv[1:] or [1, os.getppid()]):
 
 def test_a_server_stays_for_later_commands_and_can_go_on_logging(sbx):
     done = sbx.api(f"""
-        box = pysbx.Sandbox(network="loopback", private_tmp=True)
+        box = pysbx.Sandbox("workspace", network="loopback", private_tmp=True)
         client = ["{SYSTEM_PYTHON}", "-c", {CLIENT!r}]
         with box.start() as live, box.start() as other:
             script = '{SYSTEM_PYTHON} -c "$0" & until [ -e /tmp/up ]; do sleep .01; done'
@@ -74,7 +74,7 @@ def test_a_timeout_ends_only_that_commands_tree(live, nap):
 
 def test_commands_cannot_reach_the_control_channel(sbx):
     done = sbx.api(f"""
-        with pysbx.Sandbox(allow_ptrace=True).start() as live:
+        with pysbx.Sandbox("workspace", allow_ptrace=True).start() as live:
             live.run(["ls", "/proc/self/fd"])
             live.run(["{SYSTEM_PYTHON}", "-c", {REACH!r}])
             live.run(['exec {SYSTEM_PYTHON} -c "$0" $$', {REACH!r}], shell=True)
@@ -98,7 +98,7 @@ def test_a_fallen_mount_is_back_before_the_next_command(sbx, deny, name, change)
         sbx.write(path)
     done = sbx.api(f"""
         import os
-        with pysbx.Sandbox(deny={deny}).start() as live:
+        with pysbx.Sandbox("workspace", deny={deny}).start() as live:
             open(".env", "w").write("edited in place")
             live.run("true", check=True)
             {change}
@@ -137,7 +137,7 @@ def test_closing_while_threads_start_commands(workspace):
 
     for _ in range(10):
         codes = []
-        with ThreadPoolExecutor(4) as threads, pysbx.Sandbox().start() as live:
+        with ThreadPoolExecutor(4) as threads, pysbx.Sandbox("workspace").start() as live:
             hammers = [threads.submit(hammer, live, codes) for _ in range(4)]
             wait_for(codes.copy)
         assert [each.exception() for each in hammers] == [None] * 4
@@ -147,7 +147,7 @@ def test_closing_while_threads_start_commands(workspace):
 @pytest.mark.parametrize("policy", ["", "backend='landlock', protect_metadata=False"])
 def test_the_owners_death_ends_everything(sbx, nap, policy):
     program = f"""import os, pysbx, sys
-live = pysbx.Sandbox({policy}).start()
+live = pysbx.Sandbox("workspace", {policy}).start()
 live.run("setsid sleep $NAP &", shell=True)
 process = live.popen("exec sleep $NAP", shell=True)
 os.fork()  # which keeps every descriptor open
@@ -183,7 +183,7 @@ def test_the_sandbox_serves_on_after_a_command_has_killed_idle_supervisors_too(l
 
 def test_it_knows_its_folder_and_whether_it_has_ended(workspace, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(workspace / "state"))
-    with pysbx.Sandbox().start(session="one") as live, pysbx.attach("one") as other:
+    with pysbx.Sandbox("workspace").start(session="one") as live, pysbx.attach("one") as other:
         assert live.cwd == other.cwd == str(workspace)
         assert other.run("kill -9 $$", shell=True).returncode == -9
         assert (live.closed, other.closed) == (False, False)

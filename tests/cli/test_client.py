@@ -62,6 +62,7 @@ def test_the_same_options_with_another_home_are_compared_again(sbx):
 
 
 def test_a_call_with_no_policy_joins_the_session_of_its_workspace_as_it_is(sbx, lone):
+    del sbx.env["PYSBX_PROFILE"]  # which would give every call a policy
     sbx.write("key", "secret")
     sbx.env["PYSBX_SESSION"] = "dev"
     sbx.sh("echo kept >/tmp/note", "-d", "key", "--private-tmp", check=True)
@@ -73,6 +74,7 @@ def test_a_call_with_no_policy_joins_the_session_of_its_workspace_as_it_is(sbx, 
 
 
 def test_a_link_to_the_workspace_is_followed_afresh(sbx):
+    del sbx.env["PYSBX_PROFILE"]  # which would give every call a policy
     (link := sbx.home / "current").symlink_to(sbx.workspace)
     for options in ((), ("-d", "key")):
         sbx.run(*DEV, "-C", sbx.workspace, "-d", "key", "true", check=True)
@@ -85,6 +87,7 @@ def test_a_link_to_the_workspace_is_followed_afresh(sbx):
 
 
 def test_the_next_call_is_told_what_a_killed_one_was_not(sbx):
+    del sbx.env["PYSBX_PROFILE"]  # which would give every call a policy
     secret, marker = sbx.write("secret"), f"sleep 300 # {sbx.root}"
     sbx.sh("true", *DEV, "-d", "secret", check=True)
     call = sbx.popen(*DEV, "sh", "-c", f"echo up; {marker}")

@@ -158,7 +158,7 @@ print(left.wait())
 def test_attach_from_another_process(user):
     done = user.api(f"""
         import subprocess, sys
-        box = pysbx.Sandbox(private_tmp=True, on_connect=lambda host, port: False)
+        box = pysbx.Sandbox("workspace", private_tmp=True, on_connect=lambda host, port: False)
         with box.start(session="dev") as live:
             live.files.write_text("/tmp/note", "shared")
             joined = subprocess.check_output([sys.executable, "-Ic", {JOINER!r}], text=True)
@@ -241,7 +241,7 @@ def test_an_impostor_is_sent_nothing(user):
 def test_alerts_of_any_size_reach_a_client(user):
     done = user.api("""
         alerts = [pysbx.Alert("planted", f"{n}" * 4000, "why") for n in range(100)]
-        with pysbx.Sandbox().start(session="dev") as live, pysbx.attach("dev") as other:
+        with pysbx.Sandbox("workspace").start(session="dev") as live, pysbx.attach("dev") as other:
             live._pool.instance.new_alerts = lambda: alerts
             print(other.run("true").alerts == alerts)
     """)

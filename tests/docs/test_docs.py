@@ -27,7 +27,7 @@ def test_example(user_sbx, language, code):
         "python": [user_sbx.install.python, example],
         "toml": [user_sbx.install.pysbx, "explain", "--json", "-p", example],
     }[language]
-    done = user_sbx.host(*command)
+    done = user_sbx.host(*command, env={"PYSBX_PROFILE": None})
     assert done.returncode == 0, done.stderr
 
 

@@ -19,7 +19,7 @@ def sh(script, **options):
 
 
 def run(words, draft="d", **options):
-    box = pysbx.Sandbox(**({"draft": draft} if draft else {}), **options)
+    box = pysbx.Sandbox("workspace", **({"draft": draft} if draft else {}), **options)
     return box.run(words, stdin=0, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 

@@ -55,7 +55,10 @@ def test_a_second_attempt_can_mount_the_draft_again(store, lease, monkeypatch):
             raise SandboxError("a path has moved", kind="changed")
 
     monkeypatch.setattr(Instance, "_finish_setup", fail_once)
-    assert Sandbox(workspace=lease.workspace, draft="d").run(["touch", "new"]).returncode == 0
+    assert (
+        Sandbox("workspace", workspace=lease.workspace, draft="d").run(["touch", "new"]).returncode
+        == 0
+    )
     assert len(attempts) == 2
 
 

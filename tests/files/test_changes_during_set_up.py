@@ -20,7 +20,7 @@ def launch(sbx, change, script, **policy):
             return spawn(*arguments)
         stage_one.spawn = change_and_spawn
         try:
-            pysbx.run({script!r}, shell=True, **{policy!r})
+            pysbx.run({script!r}, "workspace", shell=True, **{policy!r})
         except pysbx.SandboxError as error:
             print(error)
     """)
@@ -87,7 +87,7 @@ def test_another_users_placeholder_that_goes_and_comes_back(user_sbx):
         os.mkdir("a")
         os.chmod("a", 0o1754)
         rules.may_change = lambda path: False  # by now it is the other user's again
-        with pysbx.Sandbox(deny=["a/key"]).start() as live:
+        with pysbx.Sandbox("workspace", deny=["a/key"]).start() as live:
             live.run("mkdir -p a/key/x || echo held", shell=True)
     """)
     assert done.stdout == "held\n"

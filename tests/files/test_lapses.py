@@ -23,7 +23,7 @@ def warm(sbx, policy, host_script, script):
     """What a command prints, and its alerts, right after the host has run a script."""
     done = sbx.api(f"""
         import json, subprocess
-        with pysbx.Sandbox(**{policy!r}).start() as live:
+        with pysbx.Sandbox("workspace", **{policy!r}).start() as live:
             for _ in range(2):
                 assert live.run("true").alerts == []
             subprocess.run({host_script!r}, shell=True, check=True)
@@ -116,7 +116,7 @@ def test_ordinary_work_on_either_side_is_no_lapse(sbx):
 
 STOPS = """
 import os, subprocess
-with pysbx.Sandbox(deny=[".env"]).start() as live:
+with pysbx.Sandbox("workspace", deny=[".env"]).start() as live:
     {breaking}
     try:
         live.run("cat .env", shell=True)

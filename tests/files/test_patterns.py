@@ -151,6 +151,8 @@ def test_ten_patterns_over_100000_files_take_one_walk(tmp_path, monkeypatch):
         make_files(tmp_path / str(folder), [f"secret.e{folder}", *map(str, range(9999))])
     walks, scan = [], _glob.scan
     monkeypatch.setattr(_glob, "scan", lambda *arguments: walks.append(1) or scan(*arguments))
-    box = pysbx.Sandbox(workspace=tmp_path, deny=[f"**/*.e{number}" for number in range(10)])
+    box = pysbx.Sandbox(
+        "workspace", workspace=tmp_path, deny=[f"**/*.e{number}" for number in range(10)]
+    )
     done = box.run("cat */secret.* 0/0", shell=True, capture_output=True, text=True)
     assert (done.stderr.count("Permission denied"), len(walks)) == (10, 1)

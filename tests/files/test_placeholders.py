@@ -124,7 +124,7 @@ def test_runs_that_come_and_go_never_lose_their_protection(sbx):
     done = sbx.api("""
         from concurrent.futures import ThreadPoolExecutor
         def run(number):
-            box = pysbx.Sandbox(deny=["a/b/.env"])
+            box = pysbx.Sandbox("workspace", deny=["a/b/.env"])
             script = "rm -d a/b/.env || mkdir -p .git/x || echo held"
             return box.run(script, shell=True, capture_output=True, text=True).stdout
         with ThreadPoolExecutor(3) as pool:
@@ -149,7 +149,7 @@ def test_a_folder_that_goes_in_the_middle_of_planning(sbx, mode):
                 rules.resolve = resolve
             return place
         rules.resolve = resolve_as_the_last_run_leaves
-        pysbx.Sandbox(deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
+        pysbx.Sandbox("workspace", deny=["a/key"]).run("mkdir -p a/key/x || echo held", shell=True)
     """)
     assert done.stdout == "held\n"
     assert tree(sbx.workspace) == []
@@ -318,7 +318,8 @@ def test_folders_stand_in_where_there_are_neither_sockets_nor_links(sbx):
         def refuse(*_, **__):
             raise OSError(errno.EPERM, "as on FAT")
         os.mknod = os.symlink = refuse
-        pysbx.run("test -d .git && test -d .env && ! mkdir .git/x .env/x && echo held", shell=True,
+        pysbx.run("test -d .git && test -d .env && ! mkdir .git/x .env/x && echo held",
+                  "workspace", shell=True,
                   deny=[".env"])
     """)
     assert (done.stdout, tree(sbx.workspace)) == ("held\n", [])
@@ -333,7 +334,7 @@ def test_a_file_that_is_saved_over_one_as_it_is_removed_is_kept(user_sbx):
                 os.system("echo saved > new; mv new .env")
             rename(name, *arguments, **keywords)
         os.rename = save_then_rename
-        pysbx.run("true", deny=[".env"])
+        pysbx.run("true", "workspace", deny=[".env"])
     """)
     assert tree(user_sbx.workspace) == [".env"]
     assert (user_sbx.workspace / ".env").read_text() == "saved\n"

@@ -105,7 +105,7 @@ def test_secret_variables_are_removed_unless_they_are_kept_or_set(user_sbx):
     assert user_sbx.sh(script, env=env).stdout == ",".join(env.values()) + "\n"
     program = """
         import os
-        box = pysbx.Sandbox(hide_secrets=True)
+        box = pysbx.Sandbox("workspace", hide_secrets=True)
         print(box.run(["env"], env={**os.environ, "OWN_TOKEN": "5"}, capture_output=True).stdout)
     """
     printed = user_sbx.api(program, env=env).stdout

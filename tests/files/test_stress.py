@@ -32,7 +32,7 @@ if (editor := os.fork()) == 0:
             os._exit(0)
         except BlockingIOError:
             pass
-box, counts = pysbx.Sandbox(**policy), collections.Counter()
+box, counts = pysbx.Sandbox("workspace", **policy), collections.Counter()
 for _ in range(launches):
     try:
         done = box.run(["cat", "d/.env", "e/.env", "key"], capture_output=True, text=True)

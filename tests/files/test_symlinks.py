@@ -115,7 +115,7 @@ def spawn(*arguments):
     return real_spawn(*arguments)
 stage_one.spawn = spawn
 try:
-    print(pysbx.Sandbox(write=["../out/granted"], protect_metadata=False).run(
+    print(pysbx.Sandbox("workspace", write=["../out/granted"], protect_metadata=False).run(
         ["touch", "../out/granted/new"]).returncode)
 except pysbx.SandboxError:
     print("refused")

@@ -110,7 +110,7 @@ def test_only_the_sandboxs_processes_and_devices_show(sbx):
 
 def test_two_sandboxes_do_not_give_out_the_same_pids(sbx):
     """Or `mkfifo /tmp/x.$$` would work in only one of them."""
-    done = sbx.api("for _ in range(4): pysbx.run('echo $$', shell=True)")
+    done = sbx.api("for _ in range(4): pysbx.run('echo $$', 'workspace', shell=True)")
     assert len(set(done.stdout.split())) > 1
 
 
@@ -146,7 +146,9 @@ def test_a_file_given_as_stdout_can_be_reopened(sbx):
 
 def test_a_folder_is_refused_as_a_stream(sbx):
     folder = os.open(sbx.outside, os.O_RDONLY)
-    done = sbx.api("pysbx.run('true', stdin=" + str(folder) + ")", pass_fds=[folder], check=False)
+    done = sbx.api(
+        "pysbx.run('true', 'workspace', stdin=" + str(folder) + ")", pass_fds=[folder], check=False
+    )
     os.close(folder)
     assert "SandboxError: stdin is a folder" in done.stderr
 

@@ -51,7 +51,7 @@ def test_a_warm_sandbox_reports_each_thing_once(user_sbx):
         """
         commands = ["git init -q a", "true", "echo [alias]x=y >> a/.git/config", "touch a/b"]
         commands += ["ln -s ../later c.git; mkdir c; mv c.git c/.git", "cp -r a/.git later"]
-        with pysbx.Sandbox().start() as box:
+        with pysbx.Sandbox("workspace").start() as box:
             print([len(box.run(["sh", "-c", command]).alerts) for command in commands])
         """
     )

@@ -270,7 +270,7 @@ def test_a_remote_that_is_added_after_the_last_command_is_reported_by_the_next_r
     program = """
         import os, time
         script = "until [ -e go ]; do sleep .01; done; git remote add far a:b; touch done"
-        with (box := pysbx.Sandbox(git_write=True)).start() as live:
+        with (box := pysbx.Sandbox("workspace", git_write=True)).start() as live:
             shell = live.shell()
             shell.run(f"({script}) &")
             open("go", "w").close()
@@ -320,7 +320,7 @@ def test_a_kill_at_any_step_of_bringing_commits_back_loses_none(repo):
         import os, signal, subprocess
         import pysbx.gitwrite.real as real
         real._PATIENCE = 0.05
-        box = pysbx.Sandbox(git_write=True)
+        box = pysbx.Sandbox("workspace", git_write=True)
         for step in range(1, 100):
             if not (pid := os.fork()):
                 calls, rename = iter(range(step, 0, -1)), os.rename
@@ -349,7 +349,8 @@ def test_a_lock_of_the_hosts_delays_the_changes_and_stays(repo):
     program = """
         import pysbx.gitwrite.real as real
         real._PATIENCE = 0.01
-        done = pysbx.Sandbox(git_write=True).run(["git", "commit", "-q", "--allow-empty", "-mnew"])
+        box = pysbx.Sandbox("workspace", git_write=True)
+        done = box.run(["git", "commit", "-q", "--allow-empty", "-mnew"])
         print(done.returncode, *[alert.kind for alert in done.alerts])
     """
     assert repo.api(program).stdout == "0 waiting\n"

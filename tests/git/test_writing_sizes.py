@@ -43,7 +43,7 @@ def test_what_would_grow_in_memory_is_refused_first(user_sbx, name):
         import resource
         resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
         command = ["/usr/bin/python3", "-c", {PUT + BOMBS[name]!r}]
-        pysbx.Sandbox(git_write=True).run(command, check=True)
+        pysbx.Sandbox("workspace", git_write=True).run(command, check=True)
         print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     assert int(user_sbx.api(program).stdout) < 300_000  # KiB

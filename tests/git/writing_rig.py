@@ -39,7 +39,7 @@ def warm(sbx, steps, **keywords):
     program = f"""
         import json, subprocess
         outcomes = []
-        with pysbx.Sandbox(git_write=True).start() as live:
+        with pysbx.Sandbox("workspace", git_write=True).start() as live:
             for where, script in {steps!r}:
                 run = live.run if where == "in" else subprocess.run
                 done = run(["sh", "-ec", script], capture_output=True, text=True)

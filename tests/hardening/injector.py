@@ -154,7 +154,7 @@ class Trace:
 
 def run_command(settings):
     try:
-        box = pysbx.Sandbox(**settings["policy"])
+        box = pysbx.Sandbox("workspace", **settings["policy"])
         with box.start() if settings["warm"] else nullcontext(box) as runner:
             done = runner.run(settings["command"], capture_output=True)
             said = [alert.kind for alert in done.alerts]

@@ -68,9 +68,9 @@ def exercise(box):
         process.terminate()
         assert process.wait() == -signal.SIGTERM
 
-masked = Sandbox(deny=["**/*.{key,pem}"], allow_ports=[8080, 8081])
+masked = Sandbox("workspace", deny=["**/*.{key,pem}"], allow_ports=[8080, 8081])
 assert masked.run(["cat", "d7/7.key"], capture_output=True).stderr.endswith(b"denied\\n")
-for box in masked, Sandbox(backend="landlock", protect_metadata=False):
+for box in masked, Sandbox("workspace", backend="landlock", protect_metadata=False):
     exercise(box)
 with masked.start() as live:
     exercise(live)
@@ -118,7 +118,7 @@ def test_the_connector(user_sbx):
     for name in ("connections.py", "ways_to_the_host.py"):
         shutil.copy(REPOSITORY / "tests/seccomp" / name, user_sbx.workspace)
     code = f"""
-        with pysbx.Sandbox(network="on", unset_env=["LD_PRELOAD"]).start() as live:
+        with pysbx.Sandbox("workspace", network="on", unset_env=["LD_PRELOAD"]).start() as live:
             for name in ("connections.py", "ways_to_the_host.py"):
                 done = live.run(["{SYSTEM_PYTHON}", "-IS", name], check=True, capture_output=True)
                 print(*[denial.operation for denial in done.denials][:1])
@@ -166,7 +166,7 @@ def test_a_fault_planted_in_stage_two_is_reported(user_sbx, monkeypatch, tmp_pat
     program = f"""
         import pysbx._native
         pysbx._native.STAGE_TWO = "{user_sbx.home}/stage-two"
-        pysbx.run(["true", "argument"], clear_env=True)
+        pysbx.run(["true", "argument"], "workspace", clear_env=True)
     """
     user_sbx.api(program, check=False)
 

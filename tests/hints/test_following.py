@@ -208,9 +208,9 @@ def test_a_socket_that_leads_out_is_not_offered(user_sbx):
 
 def test_python_gets_the_same_remedies_and_describe_offers_none(user_sbx):
     done = user_sbx.api("""
-        box = pysbx.Sandbox()
+        box = pysbx.Sandbox("workspace")
         [denial] = box.run("mkdir ~/.foo", shell=True, capture_output=True).denials
-        pysbx.run("mkdir ~/.foo", shell=True, check=True, **denial.remedy)
+        pysbx.run("mkdir ~/.foo", "workspace", shell=True, check=True, **denial.remedy)
         print(denial.remedy, "--" in box.describe())
     """)
     assert done.stdout == f"{ {'overlays': [str(user_sbx.home)]} } False\n"

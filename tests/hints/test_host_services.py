@@ -60,7 +60,7 @@ def test_a_profile_turns_the_agent_on_and_an_option_off_again(user_sbx):
     profile = user_sbx.write("p.toml", 'extends = "minimal"\nallow_ssh_agent = true\n')
     assert user_sbx.sh("ssh-add -l", "-p", profile).returncode == 0
     assert user_sbx.sh("ssh-add -l", "-p", profile, "--no-allow-ssh-agent").returncode == 2
-    user_sbx.api("pysbx.run(['ssh-add', '-l'], allow_ssh_agent=True, check=True)")
+    user_sbx.api("pysbx.run(['ssh-add', '-l'], 'workspace', allow_ssh_agent=True, check=True)")
 
 
 @pytest.mark.parametrize("value", [None, "/missing/socket", "/etc/passwd"])

@@ -14,7 +14,7 @@ CHANGING = """
         return real(spec, *rest)
     attempts.Instance = changing
     try:
-        print(pysbx.run(["true"]).returncode, len(set(map(id, plans))))
+        print(pysbx.run(["true"], "workspace").returncode, len(set(map(id, plans))))
     except pysbx.SandboxError as error:
         print(error.kind, len(plans))
 """

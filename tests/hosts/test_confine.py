@@ -59,7 +59,7 @@ def test_in_place(sbx, abi):
     inject_abi(sbx, abi)
     code = """
         before, pid = walls(), os.getpid()
-        layers = pysbx.confine(protect_metadata=False)
+        layers = pysbx.confine("workspace", protect_metadata=False)
         child = subprocess.run(["touch", "../out/child"], capture_output=True)
         status = open("/proc/self/status").read()
         show(before, walls(), child.returncode, os.getpid() == pid, layers, status)
@@ -79,7 +79,7 @@ def test_in_place_needs_no_namespaces_and_can_only_tighten(user_sbx):
     code = """
         pysbx.confine("read-only")
         first = walls()
-        pysbx.confine(protect_metadata=False, write=["../out"], network="on")
+        pysbx.confine("workspace", protect_metadata=False, write=["../out"], network="on")
         show(first, walls())
     """
     assert shown(user_sbx, code) == [["EACCES", "EACCES", "EPERM"]] * 2
@@ -117,7 +117,8 @@ def test_a_folder_as_stdin_grants_nothing(user_sbx):
 
 
 def test_rules_from_a_generator_are_not_lost(user_sbx):
-    code = "pysbx.confine(protect_metadata=False, read=(each for each in '.')); show(walls()[0])"
+    code = "pysbx.confine('workspace', protect_metadata=False, read=(each for each in '.'))"
+    code += "; show(walls()[0])"
     assert shown(user_sbx, code) == ["EACCES"]
 
 
@@ -131,7 +132,7 @@ WITH_A_THREAD = """
 def test_threads_that_already_run_are_confined_too(sbx):
     inject_abi(sbx, 8)
     code = """
-    layers = pysbx.confine(protect_metadata=False)
+    layers = pysbx.confine("workspace", protect_metadata=False)
     show(before, pool.submit(walls).result(), walls(), layers["seccomp"].lacks)
     """
     before, in_thread, in_main, lacks = shown(sbx, WITH_A_THREAD + code)
@@ -150,7 +151,7 @@ def test_threads_on_an_old_abi_are_an_error_that_changes_nothing(user_sbx):
 def test_threads_on_an_old_abi_can_restart(user_sbx):
     inject_abi(user_sbx, 7)
     code = """
-    pysbx.confine(protect_metadata=False, reexec=True)
+    pysbx.confine("workspace", protect_metadata=False, reexec=True)
     show(pool.submit(walls).result())
     """
     assert shown(user_sbx, WITH_A_THREAD + code) == [IN_A_VIEW]
@@ -160,12 +161,12 @@ def test_what_needs_a_view_raises_and_names_both_ways(user_sbx):
     user_sbx.write(user_sbx.outside / "view.toml", 'extends = "read-only"\nbackend = "bwrap"\n')
     code = """
         show(
-            refusal(),
+            refusal("workspace"),
             refusal("read-only", deny=["main.py"]),
             refusal("read-only", network="loopback"),
             refusal("read-only", backend="bwrap"),
             refusal("../out/view.toml"),
-            refusal(backend="landlock", reexec=True),
+            refusal("workspace", backend="landlock", reexec=True),
             walls(),
         )
     """
@@ -198,7 +199,7 @@ def test_reexec(sbx, masked):
     code = """
         import atexit
         atexit.register(print, "bye", file=sys.stderr)
-        layers = pysbx.confine(deny=["secret"], reexec=True)
+        layers = pysbx.confine("workspace", deny=["secret"], reexec=True)
         denied = attempt("open('secret')"), attempt("os.mkdir('.git')")
         left = [name for name in os.environ if name.startswith("PYSBX")]
         show(walls(), denied, sys.argv[1:], input(), layers["view"].complete, left)
@@ -207,12 +208,12 @@ def test_reexec(sbx, masked):
     done = start(sbx, code, "a b", "-c", input="typed\n")
     assert (done.returncode, done.stderr) == (7, "bye\n")
     expected = [IN_A_VIEW, ["EACCES", "EEXIST"], ["a b", "-c"], "typed", not masked]
-    assert json.loads(done.stdout) == [*expected, ["PYSBX_SANDBOX"]]
+    assert json.loads(done.stdout) == [*expected, ["PYSBX_PROFILE", "PYSBX_SANDBOX"]]
     assert sorted(path.name for path in sbx.workspace.iterdir()) == ["file", "main.py", "secret"]
 
 
 def test_reexec_of_a_module_and_of_a_string(user_sbx):
-    code = PRELUDE + "pysbx.confine(reexec=True); show(*walls())"
+    code = PRELUDE + "pysbx.confine('workspace', reexec=True); show(*walls())"
     user_sbx.write("tool.py", code)
     for words in (["-m", "tool"], ["-c", code]):
         done = user_sbx.host(user_sbx.install.python, *words, check=True)
@@ -258,7 +259,7 @@ def test_the_named_grant_lets_a_narrow_policy_restart(user_sbx):
 @pytest.mark.parametrize("value", ["1", "0", "99", "-1", "x", "", "9" * 30])
 def test_a_forged_variable_is_no_proof(user_sbx, value):
     env = {"PYSBX_SANDBOX": "1", "PYSBX_CONFINED_FD": value}
-    code = "pysbx.confine(reexec=True); show(*walls())"
+    code = "pysbx.confine('workspace', reexec=True); show(*walls())"
     assert shown(user_sbx, code, env=env) == IN_A_VIEW
 
 
@@ -268,7 +269,7 @@ def test_a_socket_from_the_same_namespace_is_no_proof(user_sbx):
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.send(b'["fingerprint", {}]')
             os.environ["PYSBX_CONFINED_FD"] = str(theirs.fileno())
-        pysbx.confine(reexec=True)
+        pysbx.confine("workspace", reexec=True)
         show(*walls())
     """
     assert shown(user_sbx, code) == IN_A_VIEW
@@ -277,7 +278,7 @@ def test_a_socket_from_the_same_namespace_is_no_proof(user_sbx):
 def test_a_signal_reaches_the_restarted_program(user_sbx):
     code = """
         import signal
-        pysbx.confine(reexec=True)
+        pysbx.confine("workspace", reexec=True)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         show("ready")
         sys.exit(signal.sigwait([signal.SIGTERM]))

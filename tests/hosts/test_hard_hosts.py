@@ -65,7 +65,7 @@ def test_unrestricted_files_need_no_namespaces(sbx):
 def test_the_api_raises_the_same_refusal(user_sbx):
     BROKEN["wsl1"].simulate(user_sbx)
     done = user_sbx.api("""
-        box = pysbx.Sandbox()
+        box = pysbx.Sandbox("workspace")
         for use in (lambda: box.run(["true"]), box.start, box.describe):
             try:
                 use()
@@ -121,7 +121,7 @@ def test_with_no_fresh_proc_explain_warm_runs_and_timeouts_work(user_sbx):
     assert "no fresh /proc" in user_sbx.explain()["layers"]["view"]["lacks"][0]
     done = user_sbx.api("""
         import os, subprocess
-        with pysbx.Sandbox().start() as live:
+        with pysbx.Sandbox("workspace").start() as live:
             try:
                 live.run(["sh", "-c", "setsid sh -c 'sleep 600; :' $PWD/left & wait"], timeout=0.3)
             except subprocess.TimeoutExpired:

@@ -51,8 +51,8 @@ def test_python_raises_in_time_too(user_sbx):
     with_mount(user_sbx, "hung", user_sbx.workspace / "net")
     program = """
         for run in (
-            lambda: pysbx.run(["true"], deny=["net/secret"], timeout=0.5),
-            lambda: pysbx.Sandbox(deny=["**/.env"]).run(["true"], timeout=0.5),
+            lambda: pysbx.run(["true"], "workspace", deny=["net/secret"], timeout=0.5),
+            lambda: pysbx.Sandbox("workspace", deny=["**/.env"]).run(["true"], timeout=0.5),
         ):
             try:
                 run()

@@ -68,9 +68,9 @@ def test_a_filter_that_answers_clone3_with_eperm(user_sbx, options):
 def test_python_runs_under_that_filter_and_names_it_where_it_needs_a_thread(user_sbx):
     refusing(user_sbx, clone3=errno.EPERM)
     done = user_sbx.api("""
-        print(pysbx.run(["true"]).returncode)
+        print(pysbx.run(["true"], "workspace").returncode)
         try:
-            pysbx.run(["true"], allow_domains=["example.org"])
+            pysbx.run(["true"], "workspace", allow_domains=["example.org"])
         except pysbx.SandboxError as error:
             print(error.cause)
     """)
@@ -145,7 +145,8 @@ def test_the_host_program_keeps_its_limit_and_the_room_below_it(user_sbx):
         def limit():
             return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         before = len(os.listdir("/proc/self/fd"))
-        with pysbx.Sandbox(write={json.dumps(list(map(str, folders)))}).start() as live:
+        box = pysbx.Sandbox("workspace", write={json.dumps(list(map(str, folders)))})
+        with box.start() as live:
             inside = live.run("ulimit -n", shell=True, capture_output=True).stdout
             print(limit(), int(inside), os.dup(0) < 10)
         print(limit(), len(os.listdir("/proc/self/fd")) - before)

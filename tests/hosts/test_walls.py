@@ -203,7 +203,7 @@ def test_landlock_ends_the_tree_with_the_run(sbx, ending):
 @needs_abi(1)
 def test_a_warm_sandbox_under_landlock(sbx):
     done = sbx.api("""
-        with pysbx.Sandbox(backend="landlock", protect_metadata=False).start() as live:
+        with pysbx.Sandbox("workspace", backend="landlock", protect_metadata=False).start() as live:
             for path in ("inside", "../out/outside"):
                 print(live.run(["touch", path], capture_output=True).returncode)
             print(*sorted(live.layers))

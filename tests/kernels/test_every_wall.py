@@ -117,7 +117,8 @@ def test_the_proxy_a_warm_sandbox_and_a_timeout(user_sbx):
             printf 'CONNECT example.net:443 HTTP/1.1\\r\\nHost: example.net\\r\\n\\r\\n' >&3
             head -c12 <&3
         '''
-        with pysbx.Sandbox(allow_domains=["example.org"], allow_ports=ports[:1]).start() as live:
+        box = pysbx.Sandbox("workspace", allow_domains=["example.org"], allow_ports=ports[:1])
+        with box.start() as live:
             result = live.run(["bash", "-c", script], capture_output=True, text=True)
             print(result.stdout, [each.target for each in result.denials if "net" in each.target])
             try:

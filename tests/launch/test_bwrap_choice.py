@@ -30,7 +30,7 @@ def first_words(calls):
 
 def test_a_system_bwrap_comes_first_and_is_probed_once(sbx):
     calls = system_bwrap(sbx, sbx.outside)
-    sbx.api("for _ in range(2): pysbx.run('true', check=True)")
+    sbx.api("for _ in range(2): pysbx.run('true', 'workspace', check=True)")
     assert first_words(calls) == ["--version", "--help", "--new-session", "--new-session"]
 
 
@@ -81,9 +81,12 @@ def test_when_bwrap_fails_nothing_weaker_runs(sbx):
 
 def test_a_process_remembers_which_one_cannot_start(sbx):
     calls = system_bwrap(sbx, sbx.outside, runs="/bin/false")
-    sbx.api("pysbx.run('true', check=True)")
+    sbx.api("pysbx.run('true', 'workspace', check=True)")
     once = len(calls())
-    sbx.api("for _ in range(3): pysbx.run('true', check=True)\npysbx.Sandbox().describe()")
+    sbx.api(
+        "for _ in range(3): pysbx.run('true', 'workspace', check=True)\n"
+        "pysbx.Sandbox('workspace').describe()"
+    )
     assert len(calls()) == 2 * once
 
 
@@ -91,7 +94,7 @@ def test_a_refusal_is_not_remembered_past_its_fix(sbx):
     system_bwrap(sbx, sbx.outside, runs=sbx.home / "real")
     done = sbx.api(f"""
         import os
-        box = pysbx.Sandbox(bwrap="system")
+        box = pysbx.Sandbox("workspace", bwrap="system")
         try:
             box.run("true")
         except pysbx.SandboxError as error:
@@ -136,12 +139,12 @@ def test_a_changed_bundled_bwrap_exits_8(sbx, own_bwrap):
 def test_a_long_lived_process_notices_the_change_too(sbx, own_bwrap):
     code = f"""if 1:
         import os, pysbx
-        pysbx.run("true", check=True)
+        pysbx.run("true", "workspace", check=True)
         before = os.stat("{own_bwrap}")
         with open("{own_bwrap}", "r+b") as file:
             file.seek(-1, 2)
             file.write(b"\\xff")
         os.utime("{own_bwrap}", ns=(before.st_atime_ns, before.st_mtime_ns))
-        pysbx.run("true")
+        pysbx.run("true", "workspace")
     """
     assert "but the build recorded" in sbx.host(sbx.install.python, "-c", code).stderr

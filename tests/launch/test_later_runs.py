@@ -2,7 +2,7 @@
 
 TWO_RUNS = """
 import os
-box = pysbx.Sandbox(**{policy!r})
+box = pysbx.Sandbox("workspace", **{policy!r})
 box.run(["true"], capture_output=True, check=True)
 os.system({between!r})
 descriptors = os.listdir("/proc/self/fd")

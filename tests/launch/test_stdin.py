@@ -22,7 +22,7 @@ def test_it_cannot_add_lines_to_a_script_that_a_shell_reads(sbx, backend):
 def test_it_cannot_forge_input_for_a_program_that_embeds_pysbx(sbx, warm):
     sbx.write(
         "server.py",
-        f"import pysbx, sys\nbox = pysbx.Sandbox(){'.start()' * warm}\n"
+        f"import pysbx, sys\nbox = pysbx.Sandbox('workspace'){'.start()' * warm}\n"
         "box.run('cat; echo forged > /dev/stdin', shell=True)\nprint(sys.stdin.read(), end='')\n",
     )
     assert sbx.host("sh", "-c", "echo real | python server.py", check=True).stdout == "real\n"
@@ -65,7 +65,7 @@ def test_a_file_with_no_name_is_read_but_not_changed(sbx, backend, make):
     """Such as the here-document from which a shell reads its script."""
     done = sbx.api(f"""
         import os, subprocess
-        box = pysbx.Sandbox(backend="{backend}", protect_metadata=False)
+        box = pysbx.Sandbox("workspace", backend="{backend}", protect_metadata=False)
         for run in (box.run, subprocess.run):
             os.write(file := {make}, b"one two")
             stdin = os.open(f"/proc/self/fd/{{file}}", os.O_RDONLY)
@@ -99,7 +99,7 @@ def test_a_protected_file_that_is_too_large_to_copy_is_refused(user_sbx):
 def test_stdin_that_is_open_for_writing_is_not_changed(sbx, backend, opened):
     done = sbx.api(f"""
         import subprocess, tempfile
-        box = pysbx.Sandbox(backend="{backend}", protect_metadata=False)
+        box = pysbx.Sandbox("workspace", backend="{backend}", protect_metadata=False)
         for run in (box.run, subprocess.run):
             with {opened} as file:
                 file.write(b"one "), file.seek(0)
@@ -124,7 +124,8 @@ def test_a_passed_descriptor_is_the_callers_own_unless_a_warning_says_otherwise(
         for fd in (nameless, os.open(".git/config", os.O_RDONLY)):
             with warnings.catch_warnings(record=True) as said:
                 script = f"stat -Lc %i /proc/self/fd/{fd}; echo >> /proc/self/fd/{fd}"
-                done = pysbx.run(script, shell=True, pass_fds=[fd], capture_output=True)
+                done = pysbx.run(script, "workspace", shell=True, pass_fds=[fd],
+                                 capture_output=True)
             is_the_same = int(done.stdout) == os.fstat(fd).st_ino
             print(is_the_same, ["a copy" in str(each.message) for each in said])
     """)

@@ -143,7 +143,7 @@ def test_a_client_still_reaches_a_server_inside(user_sbx):
 def test_the_api_lists_each_commands_own_denials(user_sbx, closed_port):
     targets = [f"{name}.localhost:{closed_port}" for name in "ab"]
     program = f"""
-        with pysbx.Sandbox(allow_domains=["example.org"]).start() as live:
+        with pysbx.Sandbox("workspace", allow_domains=["example.org"]).start() as live:
             for target in {targets}:
                 done = live.run(["curl", "-so/dev/null", "--noproxy", "", target])
                 print(*(denial.target for denial in done.denials if denial.layer == "network"))

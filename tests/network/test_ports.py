@@ -83,7 +83,8 @@ def test_the_launcher_listens_only_for_a_published_port_and_only_on_the_loopback
     port = free_port()
     program = f"""if True:
         import pysbx, sys
-        with pysbx.Sandbox(allow_domains=["example.org"], publish_ports=[{port}]).start() as live:
+        box = pysbx.Sandbox("workspace", allow_domains=["example.org"], publish_ports=[{port}])
+        with box.start() as live:
             live.run(["true"])
             print("ready", flush=True)
             sys.stdin.read()
@@ -161,7 +162,8 @@ def test_a_program_that_embeds_pysbx_keeps_no_descriptor_or_thread(user_sbx, ser
     port = serve(mirror).port
     program = f"""
         import os, threading
-        box = pysbx.Sandbox(allow_domains=["localhost:{port}"], publish_ports=[{free_port()}])
+        box = pysbx.Sandbox("workspace", allow_domains=["localhost:{port}"],
+                            publish_ports=[{free_port()}])
         for _ in range(3):
             box.run(["curl", "-fo/dev/null", "http://localhost:{port}/"], check=True)
             print(len(os.listdir("/proc/self/fd")), threading.active_count())

@@ -40,8 +40,9 @@ def test_parents_apply_in_order_and_a_shared_ancestor_once(load, store):
         (["agent", "plain"], "agent"),
         (["plain", "agent"], "agent"),
         (["minimal", "addition", "small"], "minimal"),
-        (["addition"], "workspace"),
-        ([], "workspace"),
+        (["addition"], "agent"),
+        ([], "agent"),
+        (["workspace", "addition"], "workspace"),
     ],
 )
 def test_bases_that_agree(load, store, parents, base):
@@ -54,7 +55,7 @@ def test_bases_that_agree(load, store, parents, base):
 def test_bases_that_do_not_agree(load, store, workspace, first):
     store(plain="")
     (workspace / "codex.json").write_text('{"type": "disabled"}')
-    with pytest.raises(pysbx.ProfileError, match=f"two bases, .*{first} and workspace"):
+    with pytest.raises(pysbx.ProfileError, match=f"two bases, .*{first} and agent"):
         load(f"extends = ['{first}', 'plain']")
 
 
@@ -71,7 +72,7 @@ def test_a_long_ladder_of_shared_ancestors_is_read_once(load, store):
 
 def test_a_stored_agent_wins(load, store):
     assert load_profile("agent", None).git_write
-    store(agent="deny = 'mine'")
+    store(agent="extends = 'workspace'\ndeny = 'mine'")
     for profile in (load_profile("agent", None), load("extends = 'agent'")):
         assert (denied(profile), profile.git_write, profile.network.mode) == (
             ["mine"],
@@ -102,7 +103,7 @@ def test_the_variable_names_the_default(store, monkeypatch, value):
 
 def test_an_empty_variable_is_no_variable(monkeypatch):
     monkeypatch.setenv("PYSBX_PROFILE", "")
-    assert load_default_profile(None) == load_profile("workspace", None)
+    assert load_default_profile(None) == load_profile("agent", None)
 
 
 @pytest.mark.parametrize(

@@ -96,9 +96,9 @@ def test_a_closed_socket_is_a_denial_whose_remedy_is_that_socket(old):
     program = f"import socket\nfor name in {names}: socket.socket(1).connect_ex(name)"
     code = f"""
         command = {[SYSTEM_PYTHON, "-ISc", program]}
-        [denial] = pysbx.run(command).denials
+        [denial] = pysbx.run(command, "workspace").denials
         print(denial.operation, denial.target, denial.remedy, denial.inferred)
-        print(pysbx.run(command, allow_sockets=[denial.target]).denials)
+        print(pysbx.run(command, "workspace", allow_sockets=[denial.target]).denials)
     """
     remedy = {"allow_sockets": [str(path)]}
     with host_server(path):
@@ -133,7 +133,7 @@ def test_a_warm_sandbox_reaches_the_servers_of_its_earlier_commands(old):
         "print([socket.socket(1).connect_ex(name) for name in names])"
     )
     code = f"""
-        with pysbx.Sandbox(network="on").start() as live:
+        with pysbx.Sandbox("workspace", network="on").start() as live:
             for program in {[serve, connect, connect]}:
                 live.run(["{SYSTEM_PYTHON}", "-ISc", {start!r} + program], check=True)
     """
@@ -172,7 +172,10 @@ def test_with_no_connector_sockets_are_refused_and_the_result_says_so(old, lack)
 
 def test_the_connector_starts_where_clone3_is_forbidden(old):
     old.prefix = refusing(old, "clone3")
-    old.api(f"pysbx.run({[SYSTEM_PYTHON, '-ISc', f'import socket; {OWN_SOCKET}']}, check=True)")
+    old.api(
+        f"pysbx.run({[SYSTEM_PYTHON, '-ISc', f'import socket; {OWN_SOCKET}']}, "
+        "'workspace', check=True)"
+    )
 
 
 def test_the_connector_does_not_count_as_one_of_the_commands_processes(user_sbx):

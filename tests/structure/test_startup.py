@@ -87,7 +87,7 @@ def test_a_library_gets_the_real_modules(user_sbx):
     done = user_sbx.api("""
         import pickle, signal
         from pysbx import _startup
-        pysbx.run("true")
+        pysbx.run("true", "workspace")
         denial = pickle.loads(pickle.dumps(pysbx.Denial._make(["view", "read", "/a", None, True])))
         print(_startup.is_in_use(), pysbx.launch.command.execution.signal is signal, denial)
     """)

@@ -44,6 +44,8 @@ class Driver:
             "PATH": f"{install.folder}/bin:{_searchable_path()}",
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
+            # Most tests are of one option, on the plainest base. Those of the default remove this.
+            "PYSBX_PROFILE": "workspace",
             **{f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{who}_EMAIL": "test@example.org" for who in ("AUTHOR", "COMMITTER")},
         }

@@ -9,7 +9,7 @@ def test_each_command_has_its_own(sbx, backend):
         import os
         from pysbx.launch.command.blocking import drive
         from pysbx.launch.command.instructions import NULL, TERMINAL, Command
-        live = pysbx.Sandbox(backend="{backend}", protect_metadata=False).start()
+        live = pysbx.Sandbox("workspace", backend="{backend}", protect_metadata=False).start()
         script = [b"sh", b"-c", b"tty >/dev/tty"]
         names = set()
         for _ in range(2):

@@ -133,7 +133,7 @@ def _listen(stack: ExitStack, family: int, address: str | tuple[str, int]) -> ob
 def _sandbox(backend: str, bwrap: BwrapChoice, workspace: Path) -> Sandbox:
     read, deny = [workspace.parent / "read-only"], [workspace.parent / "secret"]
     if backend == "bwrap":
-        return Sandbox(workspace=workspace, read=read, deny=deny, bwrap=bwrap)
+        return Sandbox("workspace", workspace=workspace, read=read, deny=deny, bwrap=bwrap)
     # Landlock only grants, so the secret must lie outside all that is readable.
     return Sandbox(
         "minimal",
