@@ -23,3 +23,7 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     choices = list(valid)
     nearest = difflib.get_close_matches(word[:100].strip().lower(), choices, n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"use one of: {', '.join(choices)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -2,22 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, overload
 
-from pysbx._errors import BadValueError, ProfileError
+from pysbx._errors import BadValueError, ProfileError, SandboxError
 from pysbx._text import printable
-from pysbx.gitwrite.lease import apply_to_repository, fork_repository
+from pysbx.api.applying import Outcome, Request, apply_draft, ref_changes, require_complete
+from pysbx.gitwrite.drafts import RefChange, fork_repository
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.paths.typed import file_name_text, from_current_folder
-from pysbx.store.apply import apply
 from pysbx.store.changes import Kind
 from pysbx.store.copying import copy_layer
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.layout import Run, Store, failure, lock_file, unlock
-from pysbx.store.review import held, opened, reviewing
+from pysbx.store.review import Review, held, opened
 from pysbx.store.tree import parent
 from pysbx.store.writer import Progress
 
@@ -29,12 +30,14 @@ class Change:
     """One path that differs between a draft and the real workspace.
 
     `path` is relative to the workspace. `left_out` says why `apply` does not bring the change over,
-    and is empty if it does.
+    and is empty if it does. `conflict` says why it cannot be merged with a change of the host's.
+    A change to a ref has a path such as `.git/refs/heads/main`.
     """
 
     path: str
     kind: Kind
     left_out: str = ""
+    conflict: str = ""
 
 
 class Draft:
@@ -61,10 +64,8 @@ class Draft:
 
     def changes(self) -> list[Change]:
         """Return the changes, by path. An added or deleted folder is listed only if it is empty."""
-        with reviewing(self._folder) as review:
-            return [
-                Change(e.path, e.kind, review.left_out.get(e.path, "")) for e in review.listed()
-            ]
+        with self._reviewing() as review:
+            return _changes_in(review)
 
     @overload
     def diff(self, file: None = None) -> str: ...
@@ -74,49 +75,45 @@ class Draft:
         """Return a patch that `git apply` takes, or write it piece by piece to a binary file."""
         from pysbx.store.patch import patch
 
-        with reviewing(self._folder) as review:
+        with self._reviewing() as review:
+            pieces = chain([as_comments(ref_changes(self._folder))], patch(review))
             if file is None:
-                return b"".join(patch(review)).decode()
-            for piece in patch(review):
+                return b"".join(pieces).decode()
+            for piece in pieces:
                 file.write(piece)
         return None
 
-    def apply(self, *paths: _Path | Iterable[_Path]) -> list[Change]:
+    def apply(self, *paths: _Path | Iterable[_Path], force: bool = False) -> list[Change]:
         """Bring the changes over to the real workspace, and return those that were left out.
 
-        With `paths`, only the changes at or below them are applied. If the host has changed one of
-        the same paths, nothing is applied, and a SandboxError of the kind "changed" names them.
+        With `paths`, only the changes at or below them are applied. The host's own changes are
+        kept, by a three-way merge. On a conflict nothing is applied, and a SandboxError of the kind
+        "changed" names the paths. With `force` the draft wins each conflict.
         """
         named = [
             path
             for each in paths
             for path in (each if isinstance(each, Iterable) and not _is_text(each) else [each])
         ]
-        return self._apply(named if paths else ["."], None, _log_warning)
+        return left_out_of(self._apply(named if paths else ["."], force, None, log_warning))
 
     def _apply(
-        self, paths: Iterable[object], progress: Progress | None, warn: Callable[[str], None]
-    ) -> list[Change]:
-        relative = [self._relative(path) for path in paths]
-        draft = self._folder
-        with ExitStack() as stack:
-            stack.enter_context(held(draft, "apply"))
-            # Two drafts of one workspace must not both find it unchanged.
-            if (turn := lock_file(f"{draft.store.shelf(draft.workspace)}/turn")) is not None:
-                stack.callback(unlock, turn)
-            draft.store.prepare()
-            draft.store.reclaim()
-            with opened(draft, has_lease=True) as review:
-                left_out = apply(review, relative, progress, warn)
-            if "" in relative:
-                apply_to_repository(draft, warn)
-            draft.settle()
-        folders = {parent(each.path) for each in left_out if each.path in review.left_out}
-        return sorted(
-            Change(each.path, each.kind, reason)
-            for each, reason in left_out.items()
-            if each.kind == "modified" or each.path not in folders
-        )
+        self,
+        paths: Iterable[object],
+        force: bool,
+        progress: Progress | None,
+        warn: Callable[[str], None],
+    ) -> Outcome:
+        relative, what = [self._relative(path) for path in paths], f"the apply of {self.name}"
+        return apply_draft(self._folder, Request(relative, force, progress, warn, what, what))
+
+    @contextmanager
+    def _reviewing(self) -> Iterator[Review]:
+        """Open the draft for reading, even if a sandbox is using it."""
+        with held(self._folder, "read", may_be_mounted=True) as has_lease:
+            require_complete(self._folder, has_lease)
+            with opened(self._folder, has_lease) as review:
+                yield review
 
     def fork(self, name: str) -> "Draft":
         """Make an independent draft that starts with this one's changes, and return it."""
@@ -129,6 +126,7 @@ class Draft:
         with held(source, "fork"):
             if os.path.exists(target.path):
                 raise taken
+            require_complete(source)
             source.settle()
             target.store.prepare()
             with Run(target.store) as run:
@@ -141,18 +139,33 @@ class Draft:
                 for part in ("baseline", "root", "rootfs", *rules):
                     if os.path.exists(f"{source.path}/{part}"):
                         shutil.copyfile(f"{source.path}/{part}", f"{staged}/{part}")
+                if os.path.exists(f"{source.path}/bases"):
+                    shutil.copytree(f"{source.path}/bases", f"{staged}/bases")
                 fork_repository(source, staged)
                 if not target.publish(staged):
                     raise taken
         return fork
 
-    def discard(self) -> None:
-        """Remove the draft with all its changes."""
+    def discard(self) -> list[Change]:
+        """Remove the draft, and return the changes that are thrown away with it."""
+        return self._discard(log_warning)[0]
+
+    def _discard(self, warn: Callable[[str], None]) -> tuple[list[Change], list[RefChange]]:
+        changes: list[Change] = []
+        refs: list[RefChange] = []
         with held(self._folder, "discard"):
+            try:
+                refs = ref_changes(self._folder)
+                with opened(self._folder, has_lease=True) as review:
+                    changes = _changes_in(review)
+            except (OSError, SandboxError) as error:
+                why = error.cause if isinstance(error, SandboxError) else f"{error.strerror}."
+                warn(f"cannot list all that the draft {self.name} held: {why}")
             with suppress(OSError):  # the workspace may be gone, or the disk full
                 self._folder.tidy_workspace()
             self._folder.store.throw_away(self._folder.path)
             self._folder.store.reclaim()
+        return changes, refs
 
     def _relative(self, path: object) -> str:
         """Return a path from the top of the workspace. No link inside the workspace is followed."""
@@ -169,7 +182,39 @@ class Draft:
         return whole[len(root) :].lstrip("/")
 
 
-def _log_warning(message: str) -> None:
+def _changes_in(review: Review) -> list[Change]:
+    files = [
+        Change(e.path, e.kind, review.left_out.get(e.path, ""), review.conflicts.get(e.path, ""))
+        for e in review.listed()
+    ]
+    return [*map(_of_ref, ref_changes(review.draft)), *files]
+
+
+def _of_ref(ref: RefChange) -> Change:
+    kind: Kind = "deleted" if ref.old and not ref.new else "modified" if ref.old else "added"
+    return Change(f".git/{ref.name}", kind, ref.left_out)
+
+
+def left_out_of(outcome: Outcome) -> list[Change]:
+    files = [Change(each.path, each.kind, why) for each, why in outcome.left_out.items()]
+    return sorted([*files, *(_of_ref(each) for each in outcome.refs if each.left_out)])
+
+
+def describe_refs(refs: list[RefChange]) -> list[str]:
+    """Return a line for each ref, with its commits on indented lines below it."""
+    lines = []
+    for each in refs:
+        outcome = f"left out: {each.left_out}" if each.left_out else each.outcome
+        lines += [f"{each.name}: {outcome}", *(f"  {commit}" for commit in each.commits)]
+    return lines
+
+
+def as_comments(refs: list[RefChange]) -> bytes:
+    """Return the changes to refs as the start of a patch, where `git apply` passes over them."""
+    return "".join(f"# {printable(line)}\n" for line in describe_refs(refs)).encode()
+
+
+def log_warning(message: str) -> None:
     import logging
 
     logging.getLogger("pysbx").warning("%s", message)

@@ -6,15 +6,13 @@ from typing import Literal, NamedTuple
 
 from pysbx._errors import SandboxError
 from pysbx._text import printable
-from pysbx.store.baseline import MAX_PATH, Baseline
+from pysbx.store.baseline import MAX_PATH, Baseline, is_same_file
 from pysbx.store.tree import Node, Tree, join, parent
 
 Kind = Literal["added", "modified", "deleted"]
 
 SET_ID = stat.S_ISUID | stat.S_ISGID
 PLAIN_BITS = 0o1777  # the bits of a mode that `apply` brings over
-
-_CHUNK = 1 << 18
 
 
 class Difference(NamedTuple):
@@ -64,7 +62,38 @@ def compare(upper: Tree, real: Tree, baseline: Baseline) -> Comparison:
             elif pair.was_folder or pair.is_folder:
                 pending.append((pair, True))
     found.differences.sort(key=lambda each: each.path.replace("/", "\0"))
-    return found._replace(differences=_without_placeholders(upper, found.differences))
+    differences = _without_placeholders(upper, found.differences)
+    return found._replace(differences=_without_the_hosts_folder_changes(baseline, differences))
+
+
+def _without_the_hosts_folder_changes(
+    baseline: Baseline, differences: list[Difference]
+) -> list[Difference]:
+    """Drop what the host has added to a folder that the draft deletes, which then stays, and each
+    folder that the host has removed and that the draft only passes through."""
+    additions: set[str] = set()
+    must_go: set[str] = set()  # something else takes the folder's place, or it is not the same one
+    for path, old, new in differences:
+        if parent(path) in must_go:
+            must_go.add(path)
+        elif new is None and (parent(path) in additions or baseline.is_hosts_addition(path)):
+            additions.add(path)
+        elif old and old.is_folder and not (new.is_folder if new else baseline.was_folder(path)):
+            must_go.add(path)
+    kept, occupied, needed = [], set(), set()
+    for each in reversed(differences):
+        if each.path in additions or (each.new is None and each.path in occupied):
+            occupied.add(parent(each.path))
+        elif each.path in needed or not is_remade_folder(baseline, each):
+            kept.append(each)
+            needed.add(parent(each.path))
+    return kept[::-1]
+
+
+def is_remade_folder(baseline: Baseline, change: Difference) -> bool:
+    """Say whether the draft has a folder as the host had it, and the host has removed it."""
+    path, old, new = change
+    return old is None and new is not None and new.is_folder and baseline.had_folder(path, new)
 
 
 def _without_placeholders(upper: Tree, differences: list[Difference]) -> list[Difference]:
@@ -95,17 +124,7 @@ def _is_equal(upper: Tree, real: Tree, pair: Difference) -> bool:
         return False
     if new.is_link:
         return upper.read_link(path) == real.read_link(path)
-    return not new.is_file or (old.size == new.size and _same_content(upper, real, path))
-
-
-def _same_content(upper: Tree, real: Tree, path: str) -> bool:
-    with upper.open(path) as ours, real.open(path) as theirs:
-        offset = 0
-        while (chunk := os.pread(ours.fd, _CHUNK, offset)) == os.pread(theirs.fd, _CHUNK, offset):
-            if not chunk:
-                return True
-            offset += len(chunk)
-    return False
+    return not new.is_file or is_same_file(upper, real, path)
 
 
 def _only_the_host_changed(upper: Tree, baseline: Baseline, pair: Difference) -> bool:

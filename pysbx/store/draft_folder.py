@@ -6,14 +6,17 @@ for as long as the draft is mounted, and nobody waits for that.
 
 import os
 import time
+from contextlib import suppress
 
 from pysbx._errors import ProfileError, SandboxError
 from pysbx.store.baseline import Baseline
+from pysbx.store.copying import copy_entry
 from pysbx.store.fields import as_number, is_inside, read_fields, remove_file, write_fields
 from pysbx.store.layout import Run, Store, is_still_at, try_lock, unlock
-from pysbx.store.tree import CHANGE, Tree, join
+from pysbx.store.tree import CHANGE, Tree, join, parent
 
 TEMPORARY_PREFIX = ".pysbx-apply-"
+UNDO_PREFIX = "undo@"  # and a number, for the draft that takes an operation back
 
 _MAX_NAME = 100
 
@@ -36,12 +39,24 @@ def draft_names(store: Store, workspace: str) -> list[str]:
     return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
+def identity_of(folder: str) -> str:
+    """Return what a folder keeps when it is renamed."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return ""
+    return f"{status.st_dev}.{status.st_ino}"
+
+
 class DraftFolder:
     def __init__(self, store: Store, workspace: str, name: str) -> None:
         self.store = store
         self.workspace = workspace
         self.name = check_name(name)
         self.path = f"{store.shelf(workspace)}/drafts/{name}"
+        self.is_undo = name.startswith(UNDO_PREFIX) and not os.path.isdir(self.path)
+        if self.is_undo:
+            self.path = f"{store.shelf(workspace)}/undo/{name}"
         self.upper = f"{self.path}/files"
 
     @property
@@ -53,7 +68,7 @@ class DraftFolder:
         """Begin a draft in a run's folder, where nobody else sees it, and return its path."""
         os.mkdir(staged := f"{run.folder}/draft", CHANGE)
         os.mkdir(f"{staged}/rules", CHANGE)
-        write_fields(f"{staged}/about", [self.workspace, str(time.time_ns())])
+        write_fields(f"{staged}/about", [self.workspace, str(time.time_ns()), identity_of(self.workspace)])
         for lock in ("guard", "lease"):
             os.mknod(f"{staged}/{lock}")
         return staged
@@ -96,6 +111,9 @@ class DraftFolder:
         return None
 
     def in_use(self) -> SandboxError:
+        if self.is_undo:
+            cause = f"the operation that {self.name} would take back has not ended."
+            return SandboxError(cause, fix="wait for it, or stop its session")
         return SandboxError(
             f"the draft {self.name} is in use by another sandbox.",
             fix="wait until that has ended, or give each sandbox a draft of its own",
@@ -122,8 +140,46 @@ class DraftFolder:
                     (os.rmdir if node.is_folder else os.unlink)(name, dir_fd=fd)
         remove_file(f"{self.path}/applying")
 
-    def baseline(self) -> Baseline:
-        return Baseline(f"{self.path}/baseline")
+    def baseline(self, *, is_saved: bool = True) -> Baseline:
+        return Baseline(f"{self.path}/baseline", is_saved=is_saved)
+
+    def catch_up(self, baseline: Baseline) -> None:
+        """Record what a sandbox that still has the draft mounted has touched so far."""
+        start = self._start()
+        with suppress(OSError):  # the end of the run sees what a mode or a change hides now
+            if start is not None and baseline.may_lack_paths(self.upper, start):
+                with Tree(self.upper) as upper, Tree(self.root) as real:
+                    baseline.update(upper, real, start, is_mounted=True)
+
+    def require_mountable(self) -> None:
+        if self.is_undo or os.path.exists(f"{self.path}/root"):
+            raise ProfileError(
+                f"no command can run in {self.name}, which is a name for pysbx's own drafts.",
+                fix="choose another name",
+            )
+
+    def refresh_copies(self) -> None:
+        """Show the host's changes to files that the draft has only touched. It is not mounted."""
+        baseline = self.baseline()
+        if not baseline.states:
+            return
+        with self.upper_tree() as upper, self.real_tree() as real:
+            stale = baseline.stale_copies(upper, real)
+            for path in stale:
+                # In a folder that hides the real one, a missing entry would mean a deletion.
+                is_hidden, now = _is_in_an_opaque_folder(upper, path), real.node(path)
+                folder, name = upper.place(path, CHANGE)
+                if now is None or not is_hidden:
+                    os.unlink(name, dir_fd=folder)
+                    del baseline.states[path]
+                elif now.is_file:
+                    remove_file(f"{self.path}/copy")
+                    with Tree(self.path) as own:
+                        copy_entry(real, path, now, own.folder(""), "copy")
+                    os.rename(f"{self.path}/copy", name, dst_dir_fd=folder)
+                    baseline.expect(real, path)
+        if stale:
+            baseline.save()
 
     def note_start(self) -> None:
         """Note that the upper layer may change from now on, and the baseline must follow it."""
@@ -136,13 +192,17 @@ class DraftFolder:
             if os.path.exists(f"{self.path}/{part}.modes"):
                 with self.upper_tree(part):
                     pass
-        for field in read_fields(f"{self.path}/started")[:1]:
-            start = as_number(field) or 0  # since when the host may have changed any file
+        if (start := self._start()) is not None:
             baseline = self.baseline()
             if baseline.may_lack_paths(self.upper, start):
                 with self.upper_tree() as upper, self.real_tree() as real:
                     baseline.update(upper, real, start)
         remove_file(f"{self.path}/started")
+
+    def _start(self) -> int | None:
+        """Return since when the host may have changed any file, if a run has begun."""
+        fields = read_fields(f"{self.path}/started")
+        return as_number(fields[0]) or 0 if fields else None
 
     def check_image(self, rootfs: str) -> bool:
         """Refuse an image other than the draft's own. Say whether it has one yet."""
@@ -153,3 +213,10 @@ class DraftFolder:
                 fix="use that image, or another draft",
             )
         return bool(kept)
+
+
+def _is_in_an_opaque_folder(upper: Tree, path: str) -> bool:
+    while path := parent(path):
+        if upper.is_opaque(path):
+            return True
+    return False

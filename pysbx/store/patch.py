@@ -26,8 +26,12 @@ _MAX_FILE = 1 << 31  # a sparse file of any size costs a command nothing
 
 
 def patch(review: Review) -> Iterator[bytes]:
-    """Yield the patch in pieces. It lacks what `apply` leaves out, and what git cannot hold."""
-    changes = [each for each in review.differences if each.path not in review.left_out]
+    """Yield the patch in pieces. It lacks what `apply` leaves out, and what git cannot hold.
+
+    A conflict has the draft's own change, so `git apply` refuses it as `apply` does.
+    """
+    applied = [each for each in review.differences if each.path not in review.left_out]
+    changes = [*filter(None, map(review.own_change, applied))]
     for change in changes:
         if any(node and node.size > _MAX_FILE for node in (change.old, change.new)):
             raise SandboxError(

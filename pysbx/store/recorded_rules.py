@@ -1,6 +1,7 @@
 """The part of a run's file policy that concerns the workspace, kept with the draft for `apply`."""
 
 import os
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from pysbx.paths.resolve import is_within
@@ -45,9 +46,10 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
     _write(folder, records)
 
 
-def record_all_writable(folder: str, root: str) -> None:
-    """Keep the rules of a draft that pysbx has made itself, all of which may be applied."""
-    _write(folder, [Record("write", root, "", "")])
+def record_all_writable(folder: str, root: str, refused: Mapping[str, str] = {}) -> None:
+    """Keep the rules of a draft that pysbx has made itself. `refused` has paths and reasons."""
+    exceptions = [Record("refuse", os.path.join(root, path), "", why) for path, why in refused.items()]
+    _write(folder, [Record("write", root, "", ""), *exceptions])
 
 
 def _write(folder: str, records: list[Record]) -> None:

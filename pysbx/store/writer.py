@@ -22,16 +22,12 @@ _MAX_NAMED = 100
 _STEP = 1 << 16  # for progress, a change counts as this many bytes, besides its own
 
 
-def conflict(review: Review, conflicts: list[Difference], outcome: str) -> SandboxError:
-    names = [printable(each.path) for each in conflicts[:_MAX_NAMED]]
-    if len(conflicts) > _MAX_NAMED:
-        names.append(f"and {len(conflicts) - _MAX_NAMED:,} more")
-    return SandboxError(
-        f"the host has changed paths that the draft {review.draft.name} changes too, so {outcome}.",
-        fix="apply the other paths by name, and merge these yourself from the draft's diff:",
-        kind="changed",
-        details=tuple(f"  {name}" for name in names),
-    )
+def refusal(cause: str, fix: str, lines: list[str]) -> SandboxError:
+    """Return the error for an apply that the state of some paths stands in the way of."""
+    if len(lines) > _MAX_NAMED:
+        lines = [*lines[:_MAX_NAMED], f"and {len(lines) - _MAX_NAMED:,} more"]
+    details = tuple(f"  {printable(line)}" for line in lines)
+    return SandboxError(cause, fix=fix, kind="changed", details=details)
 
 
 class Writer:
@@ -77,7 +73,8 @@ class Writer:
         """Stop if the host has changed a path while earlier ones were being applied."""
         old, now = (_identity(node) for node in (change.old, self._real.node(change.path)))
         if old != now:
-            raise conflict(self._review, [change], "the apply has stopped there")
+            cause = "the host has just changed a path, so the apply has stopped there."
+            raise refusal(cause, "run it again to merge that change:", [change.path])
 
     def _remove(self, change: Difference) -> None:
         self._require_unchanged(change)

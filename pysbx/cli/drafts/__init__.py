@@ -1,1 +1,1 @@
-"""`pysbx draft` and `pysbx clean`."""
+"""`pysbx draft`, `pysbx undo` and `pysbx clean`."""

@@ -10,6 +10,8 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from pysbx._text import counted
+from pysbx.history.records import Record
 from pysbx.cli.drafts.facts import line_counts, mode_of, type_of
 from pysbx.cli.drawing import new_console, plain
 from pysbx.store.changes import Difference
@@ -38,12 +40,22 @@ def draw_list(drafts: list[Summary]) -> None:
 def _age(seconds: float) -> str:
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= length:
-            return _counted(int(seconds // length), unit)
-    return _counted(max(int(seconds), 0), "second")
+            return counted(int(seconds // length), unit)
+    return counted(max(int(seconds), 0), "second")
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def draw_operations(records: list[Record]) -> None:
+    table = Table("DRAFT", "AGE", "TAKES BACK", box=None, pad_edge=False)
+    for each in records:
+        what = each.what + ", which has not ended" * each.has("pending")
+        table.add_row(plain(each.draft.name), _age(time.time() - each.created), plain(what))
+    new_console().print(table)
+
+
+def draw_lines(lines: list[str]) -> None:
+    console = new_console()
+    for line in lines:
+        console.print(plain(line, "cyan"), soft_wrap=True)
 
 
 def draw_stat(review: Review) -> None:
@@ -60,16 +72,16 @@ def draw_stat(review: Review) -> None:
             line += plain(f" | {_binary_sizes(change)}")
         console.print(line, soft_wrap=True)
     added, removed = (sum(counts[side] for _, counts in rows if counts) for side in (0, 1))
-    totals = f"{_counted(added, 'line')} added, {removed:,} removed"
-    console.print(plain(f"{_counted(len(rows), 'path')} changed, {totals}"), soft_wrap=True)
+    totals = f"{counted(added, 'line')} added, {removed:,} removed"
+    console.print(plain(f"{counted(len(rows), 'path')} changed, {totals}"), soft_wrap=True)
 
 
 def draw_diff(review: Review) -> None:
     console = new_console()
     for change in review.listed():
         console.print(_heading(review, change), soft_wrap=True)
-        if change.path not in review.left_out:
-            _draw_content(console, review, change)
+        if change.path not in review.left_out and (own := review.own_change(change)):
+            _draw_content(console, review, own)
 
 
 def _heading(review: Review, change: Difference) -> Text:
@@ -88,6 +100,8 @@ def _heading(review: Review, change: Difference) -> Text:
         heading += plain(f" ({', '.join(notes)})")
     if reason := review.left_out.get(change.path):
         heading += plain(f" (left out: {reason})", "magenta")
+    if reason := review.conflicts.get(change.path):
+        heading += plain(f" (conflict: {reason})", "red")
     return heading
 
 

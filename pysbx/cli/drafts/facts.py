@@ -27,9 +27,9 @@ def line_counts(review: Review, change: Difference) -> tuple[int, int] | None:
     """Return the lines added and removed, or None for a binary file or one that is left out."""
     from pysbx.store.hunks import count_lines, is_text
 
-    if change.path in review.left_out:
+    if change.path in review.left_out or not (own := review.own_change(change)):
         return None
-    with review.contents(change) as (old, new):
+    with review.contents(own) as (old, new):
         is_readable = is_text(old, inert=False) and is_text(new, inert=False)
         return count_lines(old, new) if is_readable else None
 
@@ -40,6 +40,7 @@ def as_json(review: Review, change: Difference, with_counts: bool) -> dict[str, 
         size = None if node is None or node.is_folder else node.size
         fields[side] = node and {"type": type_of(node), "mode": mode_of(node), "size": size}
     fields["left_out"] = review.left_out.get(change.path)
+    fields["conflict"] = review.conflicts.get(change.path)
     if with_counts:
         fields["lines_added"], fields["lines_removed"] = line_counts(review, change) or (None, None)
     return fields

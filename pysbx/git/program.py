@@ -1,0 +1,87 @@
+"""Run the host's git, on a repository whose settings are the user's own, or on none."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+from pysbx._errors import SandboxError
+from pysbx._text import printable
+from pysbx.paths.resolve import is_within
+
+# Nothing that we ask of git needs a hook, a monitor or a fetch, and each would run a program.
+_QUIET = (
+    *("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"),
+    *("-c", "protocol.allow=never", "-c", "gc.auto=0", "-c", "core.filesRefLockTimeout=2000"),
+)
+# A hook that calls pysbx has these set, for a repository that need not be the workspace's.
+_OF_ANOTHER_REPOSITORY = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
+    *("GIT_NAMESPACE", "GIT_PREFIX", "GIT_LITERAL_PATHSPECS"),
+)
+
+
+class Git:
+    """The first git on PATH that is not in the workspace, where a command could have put one."""
+
+    def __init__(self, workspace: str) -> None:
+        self.folder = workspace
+        self.program = next(filter(_is_program, _candidates(workspace)), None)
+
+    def start(
+        self,
+        words: Sequence[str],
+        stdin: int | IO[bytes] = subprocess.DEVNULL,
+        stdout: int | IO[bytes] = subprocess.PIPE,
+        stderr: int = subprocess.PIPE,
+        variables: Mapping[str, str] = {},
+        pass_fds: Sequence[int] = (),
+    ) -> "subprocess.Popen[bytes]":
+        if not self.program:
+            raise SandboxError("git is not installed.", fix="install it, and try again")
+        environment = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
+        environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+        return subprocess.Popen(
+            [self.program, *_QUIET, *words],
+            cwd=self.folder,
+            env={**environment, **variables},
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            start_new_session=True,  # Ctrl-C is for the command
+        )
+
+    def run(
+        self,
+        *words: str,
+        input: bytes = b"",
+        may_fail: bool = False,
+        variables: Mapping[str, str] = {},
+    ) -> bytes:
+        """Return git's output. With `may_fail`, the status 1, which means "no", is no error."""
+        return finish(self.start(words, subprocess.PIPE, variables=variables), input, may_fail)
+
+
+def finish(process: "subprocess.Popen[bytes]", input: bytes = b"", may_fail: bool = False) -> bytes:
+    with process:
+        output, complaint = process.communicate(input or None)
+    if process.returncode not in (0, int(may_fail)):
+        reason = os.fsdecode(complaint).strip().partition("\n")[0] or f"status {process.returncode}"
+        raise SandboxError(f"git has failed: {printable(reason)}")
+    return output or b""
+
+
+def _candidates(workspace: str) -> list[str]:
+    folders = f"{os.environ.get('PATH', '')}:{os.defpath}".split(":")
+    named = [f"{folder}/git" for folder in folders if folder.startswith("/")]
+    return [
+        path
+        for path in named
+        if workspace == "/"
+        or not any(is_within(each, workspace) for each in (path, os.path.realpath(path)))
+    ]
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)

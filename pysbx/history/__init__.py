@@ -1,0 +1,1 @@
+"""What `pysbx undo` takes back. Each operation leaves a draft that reverses it. Private."""
