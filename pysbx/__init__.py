@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pysbx.api.process import Process
     from pysbx.api.result import Result, Usage
     from pysbx.api.shell import Shell
+    from pysbx.api.undoing import undo
 
 __all__ = [
     "Alert",
@@ -41,6 +42,7 @@ __all__ = [
     "attach",
     "confine",
     "run",
+    "undo",
 ]
 
 # Imported on first use: the command line needs none of them, and `python -m pysbx` must import
@@ -66,6 +68,7 @@ _HOMES = {
     "attach": "api.live",
     "confine": "api.confinement",
     "run": "api.box",
+    "undo": "api.undoing",
 }
 
 if not TYPE_CHECKING:

@@ -51,6 +51,13 @@ int sbx_eventfd(void);
 /* `process` is a pidfd, or a folder in /proc. */
 int sbx_signal_process(int process, int signal);
 
+/* Writes an entry for each file, link, FIFO and folder below `root` to the file `output`: a mark,
+ * the mode in octal, the size, inode and ctime in hexadecimal, the path, and a NUL. The mark is '!'
+ * if the ctime is `since` or later, '?' for a folder that is not entered, as a repository is not,
+ * and otherwise '.'. `skipped` is sorted. E2BIG: there are more than `most`. */
+int sbx_list_tree(const char *root, char *const skipped[], size_t skipped_count, int64_t since,
+                  size_t most, const char *output);
+
 /* What a descriptor is, in one call: the launcher asks this of every stream of every command. */
 enum { SBX_IS_FOLDER = 1, SBX_IS_NULL = 2, SBX_IS_CLOSED_ON_EXEC = 4 };
 int sbx_stream_kind(int fd);

@@ -5,6 +5,7 @@
 
 #include "core/syscalls.h"
 #include "stage_two/channel.h"
+#include "stage_two/replacement.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,6 +17,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 
 enum { LINE = STDIN_FILENO, WITHOUT_MAGIC_LINKS = 0x02, MAX_PROC_BYTES = 16 << 20 };
@@ -29,8 +31,8 @@ struct server {
     struct packet request, answer;
     size_t request_length, answer_length;
     int passed;      /* goes out with the answer */
-    int output;      /* the file that is being written */
-    int write_error; /* the first since it was opened */
+    struct replacement output;
+    int write_error; /* the first since the output was begun */
     DIR *folder;     /* the one that is being listed */
 };
 
@@ -66,7 +68,7 @@ static int open_inside(const char *path, int flags)
 {
     struct {
         uint64_t flags, mode, resolve;
-    } how = {(uint64_t)flags, flags & O_CREAT ? 0666 : 0, WITHOUT_MAGIC_LINKS};
+    } how = {(uint64_t)flags, 0, WITHOUT_MAGIC_LINKS};
     int fd = (int)syscall(NR_OPENAT2, AT_FDCWD, path, &how, sizeof how);
 
     return fd >= 0 && is_in_proc(fd) && is_about_us(fd) ? refuse(fd, EACCES) : fd;
@@ -118,19 +120,24 @@ static int open_for_launcher(struct server *server, const char *path)
 
 static int create(struct server *server, const char *path, int mode)
 {
-    close_if_open(&server->output);
+    struct statfs system;
+
+    drop_replacement(&server->output);
     server->write_error = 0;
-    server->output = open_regular(path, O_WRONLY | O_CREAT | O_TRUNC);
-    return server->output < 0 || mode < 0 ? server->output : fchmod(server->output, (mode_t)mode);
+    /* Opening it shows that a command could write it, and that it is a regular file. */
+    int old = open_regular(path, O_WRONLY);
+    /* A command would truncate it, and the kernel then names the read-only mount first. */
+    if (old < 0 && errno == EACCES)
+        errno = statfs(path, &system) == 0 && system.f_flags & ST_RDONLY ? EROFS : EACCES;
+    return old < 0 && errno != ENOENT ? -1 : begin_replacement(&server->output, path, old, mode);
 }
 
 static int check_writes(struct server *server, bool is_last)
 {
-    if (is_last || server->write_error) {
-        if (close(server->output) < 0 && !server->write_error)
-            server->write_error = errno;
-        server->output = -1;
-    }
+    if (is_last && !server->write_error && finish_replacement(&server->output) < 0)
+        server->write_error = errno;
+    if (is_last || server->write_error)
+        drop_replacement(&server->output);
     errno = server->write_error;
     return errno ? -1 : 0;
 }
@@ -229,7 +236,7 @@ noreturn void serve_files(void)
     struct server server;
     ssize_t length;
 
-    server.output = -1;
+    server.output = (struct replacement){.fd = -1, .old = -1};
     server.write_error = 0;
     server.folder = NULL;
     signal(SIGXFSZ, SIG_IGN);
@@ -238,9 +245,10 @@ noreturn void serve_files(void)
         if (server.request.header.kind != SBX_FILE_WRITE) {
             answer(&server);
         } else if (!server.write_error &&
-                   write_all(server.output, server.request.text, server.request_length) < 0) {
+                   write_all(server.output.fd, server.request.text, server.request_length) < 0) {
             server.write_error = errno;
         }
     }
+    drop_replacement(&server.output);
     _exit(0);
 }

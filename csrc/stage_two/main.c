@@ -11,12 +11,14 @@
 #include "stage_two/watcher_line.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 
 static void protect_self(void)
 {
@@ -63,16 +65,24 @@ static void wait_for_instructions(void)
 }
 
 /* They stay open for good, so that the locks on placeholders and layers outlast every process. */
+static struct request locks;
+
 static void take_locks(void)
 {
-    struct request request;
-
     errno = EPROTO;
-    if (!receive_request(&request) || request.header.kind != SBX_BEGIN)
+    if (!receive_request(&locks) || locks.header.kind != SBX_BEGIN)
         fail("read the instructions", NULL);
     errno = EMFILE;
-    if (request.lost_fds)
+    if (locks.lost_fds)
         fail("take the launcher's locks", NULL);
+}
+
+/* After a killed launcher, this tells a checkpoint which changes came too late to be a command's. */
+static void stamp_the_end(void)
+{
+    for (size_t i = 0; i < locks.fd_count; i++)
+        if ((fcntl(locks.fds[i], F_GETFL) & O_ACCMODE) == O_WRONLY)
+            futimens(locks.fds[i], NULL);
 }
 
 static void read_setup(struct records *setup)
@@ -111,6 +121,8 @@ int main(int count, char **arguments)
     close_granted_streams(&setup);
     FOR_EACH(record, &setup, MOUNT_WATCHER)
         wait_for_mount_watcher((int)record->number[0]);
+    int status = find_record(&setup, WARM) ? run_pool(sandbox) : run_supervisor(sandbox);
+    stamp_the_end();
     /* Nothing is buffered, and a sanitizer's exit handlers cannot work under the filter. */
-    _exit(find_record(&setup, WARM) ? run_pool(sandbox) : run_supervisor(sandbox));
+    _exit(status);
 }

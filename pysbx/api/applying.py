@@ -17,7 +17,7 @@ from pysbx.history.reverse import record_reverse
 from pysbx.store import apply
 from pysbx.store.changes import Difference
 from pysbx.store.draft_folder import DraftFolder
-from pysbx.store.fields import read_fields, remove_file, write_fields
+from pysbx.store.fields import read_fields, write_fields
 from pysbx.store.layout import Run, lock_file, unlock
 from pysbx.store.review import Review, held, opened
 from pysbx.store.tree import parent

@@ -17,9 +17,8 @@ from pysbx.paths.typed import file_name_text, from_current_folder
 from pysbx.store.changes import Kind
 from pysbx.store.copying import copy_layer
 from pysbx.store.draft_folder import DraftFolder
-from pysbx.store.layout import Run, Store, failure, lock_file, unlock
+from pysbx.store.layout import Run, Store, failure
 from pysbx.store.review import Review, held, opened
-from pysbx.store.tree import parent
 from pysbx.store.writer import Progress
 
 _Path = str | os.PathLike[str]

@@ -218,7 +218,7 @@ def write_from(
 
     def write(server: FileServer) -> Steps[None]:
         _checked((yield from server.ask(lib.SBX_FILE_CREATE, encoded, mode)), path)
-        offset = 0
+        offset, server.is_in_step = 0, False  # until the end, or a failed source would leave a file
         while piece := memoryview((yield from source(offset))):
             if offset:
                 _checked((yield from server.ask(lib.SBX_FILE_CHECK)), path)

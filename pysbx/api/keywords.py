@@ -22,6 +22,7 @@ class PolicyKeywords(TypedDict, total=False):
     private_tmp: bool | None
     draft: str | None
     ephemeral: bool | None
+    checkpoint: bool | None
     overlays: _Paths
     tmpfs: _Paths
     mounts: Iterable[str] | None

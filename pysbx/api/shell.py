@@ -161,6 +161,8 @@ class Shell:
             log.end(status, result.denials, result.alerts)
         if job.finished:
             yield from self._end_process()
+        else:
+            process.idle()
         if timed_out:
             error = timeout_error(Request(command), timeout or 0, exchange)
         if error:

@@ -12,6 +12,7 @@ from pysbx._native._core import lib
 from pysbx._native.calls import new_flag, raise_flag
 from pysbx.api import shell_script as script
 from pysbx.api.exchange import Exchange
+from pysbx.api.idle_reader import IdleReader
 from pysbx.launch.command.execution import NOTHING_ATTACHED, Execution
 from pysbx.launch.command.instructions import NULL, Command
 from pysbx.launch.command.pool import Pool
@@ -42,6 +43,7 @@ class ShellProcess:
         self._entry: ProcessEntry | None = None  # the shell's own
         self._can_answer = True  # false once it has exited, or has executed another program
         self._token = self._said = b""
+        self._idle_reader: IdleReader | None = None
         self._unsent = memoryview(b"")
         with ExitStack() as owned, ExitStack() as lent:
             try:
@@ -64,7 +66,27 @@ class ShellProcess:
         self.is_bash = bool(self.answer and self.answer[0])
 
     def new_exchange(self, max_output: int | None) -> Exchange:
-        return Exchange([None, *self._outputs], memoryview(b""), lambda: None, max_output)
+        """Return what takes the output from now on. It starts with what has come meanwhile."""
+        exchange = Exchange([None, *self._outputs], memoryview(b""), lambda: None, max_output)
+        captures = exchange.stdout, exchange.stderr
+        for capture, (content, dropped) in zip(captures, self._stop_idling(), strict=False):
+            assert capture
+            capture.add(
+                b"[pysbx: %d bytes from the background were dropped]\n" % dropped * (dropped > 0)
+            )
+            capture.add(content)
+        return exchange
+
+    def idle(self) -> None:
+        """Go on reading the output until the next command, if anything is left that could write."""
+        shell = self._entry
+        if shell and (_may_have_children(shell.pid, 0) or _may_have_children(shell.parent, 1)):
+            with suppress(RuntimeError, OSError):  # with no room for a thread, the pipes fill up
+                self._idle_reader = IdleReader(self._outputs)
+
+    def _stop_idling(self) -> list[tuple[bytes, int]]:
+        reader, self._idle_reader = self._idle_reader, None
+        return reader.stop() if reader else []
 
     def send(self, lines: bytes, token: bytes) -> None:
         """Start to send lines that the shell will answer with this token."""
@@ -146,6 +168,7 @@ class ShellProcess:
         yield from follow(self.execution)
 
     def close(self) -> None:
+        self._stop_idling()
         self._owned.close()
 
     def _settle(self, exchange: Exchange) -> Steps[None]:
@@ -228,3 +251,12 @@ class ShellProcess:
 
     def _unread_bytes(self) -> bool:
         return fcntl.ioctl(self._lines, _FIONREAD, bytes(4)) != bytes(4)
+
+
+def _may_have_children(pid: int, known: int) -> bool:
+    """Say whether a process has more than `known` children. Not every kernel tells."""
+    try:
+        with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as file:
+            return len(file.read(_MAX_SAID_BYTES).split()) > known
+    except OSError:
+        return True

@@ -22,7 +22,7 @@ class Undone(NamedTuple):
     outcomes: list[Outcome]
 
 
-def undo(workspace: str | os.PathLike[str] | None = None) -> list[Change]:
+def undo(*, workspace: str | os.PathLike[str] | None = None) -> list[Change]:
     """Take back the last `Draft.apply` or checkpointed run, and return what was left out.
 
     What has been edited since is kept, by a three-way merge. On a conflict nothing changes, and a

@@ -83,7 +83,8 @@ _DRAFT_VERBS = (
     Command("diff", "show a draft's changes; when piped, as a patch for git apply",
             {"options": (_JSON, _STAT)}, ("NAME",)),
     Command("apply", "bring a draft's changes, or those at these paths, over to the real files",
-            {}, ("NAME", "PATH...")),
+            {"options": (option("--force", None, "let the draft win each conflict"),)},
+            ("NAME", "PATH...")),
     Command("fork", "copy a draft", {}, ("NAME", "NEW")),
     Command("discard", "remove a draft with its changes", {}, ("NAME",)),
 )
@@ -107,6 +108,8 @@ _ACTIONS = (
     Command("session", "list or stop the sandboxes of `run --session`", {}, verbs=_SESSION_VERBS),
     Command("draft", "review, apply or discard the changes kept in a draft",
             {"options": (_WORKSPACE,)}, verbs=_DRAFT_VERBS, epilog=_DRAFT_EXAMPLES),
+    Command("undo", "take back the last `draft apply`, or the last run with --checkpoint",
+            {"options": (option("--list", None, "show what can be taken back"), _WORKSPACE)}),
     Command("clean", "remove this workspace's private layers", {"options": (_WORKSPACE,)}),
     Command("completion", "print a script with which a shell completes pysbx's options",
             {}, verbs=_COMPLETION_VERBS),

@@ -19,7 +19,7 @@ def launcher_main() -> NoReturn:
 
 def _pysbx(words: list[str]) -> int:
     arguments = parse(words)
-    if arguments.action in ("draft", "clean"):
+    if arguments.action in ("draft", "undo", "clean"):
         from pysbx.cli.drafts.command import main
 
         return main(arguments)

@@ -77,7 +77,10 @@ def follow(foreground: Foreground, arguments: Arguments, report: "Report | None"
         report.write(foreground, denials, [*limits, *hints])
     lines = [f"timed out after {timeout:g} s"] if execution.job.timed_out else []
     lines += [hint.message for hint in (limits if when == "never" else [*limits, *hints])]
-    if lines := lines + foreground.unsaid_alerts():
+    lines += foreground.unsaid_alerts()
+    if (checkpoint := foreground.instance.checkpoint) and checkpoint.summary and when != "never":
+        lines.append(f"the run has changed {checkpoint.summary}. `pysbx undo` takes that back.")
+    if lines:
         is_mid_line = bool(plain_text(foreground.last_error_line))
         say(*lines, deadline=foreground.output_deadline, on_a_new_line=is_mid_line, stderr=stderr)
     return status

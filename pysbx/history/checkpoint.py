@@ -93,7 +93,7 @@ def complete(record: Record, was_killed: bool) -> str:
         paths = len(review.listed()) + len(read_fields(f"{record.path}/lost"))
     parts = [counted(paths, "path")] * bool(paths)
     parts += [counted(changes.ref_count, "ref")] * bool(changes.ref_count)
-    parts += ["the index"] * bool(changes.index or changes.begun)
+    parts += ["the index"] * bool(changes.entries or changes.begun)
     if not parts:
         record.remove()
     return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))

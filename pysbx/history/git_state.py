@@ -44,7 +44,7 @@ class Changes(NamedTuple):
 
     refs: dict[str, tuple[str | None, str | None]]
     stash: tuple[list[str], list[str]]
-    index: dict[str, tuple[list[str], list[str]]]
+    entries: dict[str, tuple[list[str], list[str]]]  # of the index
     begun: list[str]  # of the OPERATIONS
 
     @property
@@ -57,7 +57,9 @@ NO_CHANGES = Changes({}, ([], []), {}, [])
 
 def find_repository(workspace: str) -> Repository | None:
     git = Git(workspace)
-    if not (git.program and any(has(f"{each}/.git") for each in folders_above(workspace))):
+    if not (
+        git.program and any(has(each, ".git") for each in (workspace, *folders_above(workspace)))
+    ):
         return None
     try:
         top, folder = (
@@ -183,7 +185,7 @@ def _keep_objects(git: Git, changes: Changes, after: State, pack: str) -> None:
     """Pack what only the old state leads to, so that no `git gc` takes it from the record."""
     old = [value for value, _ in changes.refs.values() if value and not value.startswith("ref: ")]
     old += [each.partition(" ")[0] for each in changes.stash[0]]
-    entries = (entry.split(" ") for before, _ in changes.index.values() for entry in before)
+    entries = (entry.split(" ") for before, _ in changes.entries.values() for entry in before)
     old += [name for _, mode, name, _ in entries if mode != "160000"]
     kept = [f"^{value}" for value in after.refs.values() if not value.startswith("ref: ")]
     # If the operation has pruned them itself, the undo will say so.

@@ -71,11 +71,16 @@ class GitUndo:
 
     def prepare(self, record: str) -> None:
         """Do what changes nothing that the user sees, and fail now if git is busy."""
-        deadline, lock = time.monotonic() + _PATIENCE_SECONDS, f"{self._repository.folder}/index.lock"
+        deadline, lock = (
+            time.monotonic() + _PATIENCE_SECONDS,
+            f"{self._repository.folder}/index.lock",
+        )
         while os.path.exists(lock):
             if time.monotonic() > deadline:
                 fix = "wait for the git that holds it, or remove it if none is running"
-                raise SandboxError(f"{lock} exists, so nothing was changed.", fix=fix, kind="changed")
+                raise SandboxError(
+                    f"{lock} exists, so nothing was changed.", fix=fix, kind="changed"
+                )
             time.sleep(0.02)
         with suppress(FileNotFoundError), open(f"{record}/pack", "rb") as pack:
             finish(self._git.start(["unpack-objects", "-q"], pack))
@@ -120,12 +125,12 @@ class GitUndo:
             self._git.run("update-ref", "--create-reflog", "-m", message or "stash", STASH, name)
 
     def _restore_index(self) -> None:
-        if not self._changes.index:
+        if not self._changes.entries:
             return
         now = by_path(index_lines(self._git))
         removals, additions = [], []
         flagged: dict[str, list[str]] = {"--assume-unchanged": [], "--skip-worktree": []}
-        for path, (old, left) in self._changes.index.items():
+        for path, (old, left) in self._changes.entries.items():
             if now.get(path, []) != left and not self._force:
                 continue
             removals += [f"0 {entry.split(' ')[2]}\t{path}" for entry in now.get(path, [])[:1]]

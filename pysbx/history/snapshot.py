@@ -25,7 +25,7 @@ _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=a
 _STATUS_OF_ALL = (*_STATUS, "--untracked-files=all", "--ignored=matching")
 # git does not look at a file that is marked assume-unchanged or skip-worktree.
 _UNWATCHED = re.compile(rb"\0[a-zS] ([^\0]*)")
-_CONVERTING = r"^core\.(autocrlf|attributesfile)$|^filter\."
+_CONVERTING = r"^core\.(autocrlf|attributesfile)$"
 
 
 def take_snapshot(workspace: str, store: str, repository: Repository | None, record: str) -> None:
@@ -69,10 +69,8 @@ def _ask_git(repository: Repository, record: str) -> tuple[list[str], list[str]]
 def _converted(repository: Repository, listing: Listing) -> list[str]:
     """Return the files whose bytes may not be those that git has, as with CRLF or a filter."""
     git, start = repository.git, len(repository.prefix)
-    elsewhere = (f"{repository.folder}/info/attributes", os.path.expanduser("~/.config/git/attributes"))
-    if not (start or listing.has_name(b".gitattributes") or any(map(os.path.exists, elsewhere))):
-        if not git.run("config", "--get-regexp", _CONVERTING, may_fail=True).count(b"core."):
-            return []
+    if not (start or listing.has_name(b".gitattributes") or _may_convert(repository)):
+        return []
     inside = ("--", f":(literal){repository.prefix or '.'}")
     index = by_path(set(git.run("ls-files", "-z", "--stage", *inside).split(b"\0")[:-1]))
     names = "".join(f"{entries[0].split(' ')[1]}\n" for entries in index.values())
@@ -85,6 +83,15 @@ def _converted(repository: Repository, listing: Listing) -> list[str]:
         if (entry := entries.get(path[start:])) and entry.size <= MAX_MERGED
         if path in has_filter or size != b"%d" % entry.size
     ]
+
+
+def _may_convert(repository: Repository) -> bool:
+    """Say whether anything outside the working tree asks git to convert files."""
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    own = os.fsdecode(repository.git.run("rev-parse", "--git-path", "info/attributes")[:-1])
+    files = (os.path.join(repository.git.folder, own), f"{settings}/git/attributes")
+    asked = repository.git.run("config", "--get-regexp", _CONVERTING, may_fail=True)
+    return bool(asked) or any(map(os.path.exists, (*files, "/etc/gitattributes")))
 
 
 def _copy(workspace: str, paths: Iterable[str], folder: str) -> list[str]:

@@ -8,6 +8,7 @@ from pysbx.policy.model import Profile
 
 if TYPE_CHECKING:
     from pysbx.gitwrite.lease import GitLease
+    from pysbx.history.checkpoint import Checkpoint
     from pysbx.plan.files.policy import FilePolicy
     from pysbx.store.leases import Leases
 
@@ -22,7 +23,13 @@ class Leased:
         self.profile = profile
         self.layers: Leases | None = None
         self.git: GitLease | None = None
+        self.checkpoint: Checkpoint | None = None
         try:
+            # A draft changes no real file, and its apply is recorded anyway.
+            if profile.checkpoint and not (look_only or profile.view.has_draft):
+                from pysbx.history.checkpoint import Checkpoint
+
+                self.checkpoint = Checkpoint(profile.workspace)
             if profile.view.has_layers or profile.view.lasting_tmp:
                 self._take_layers(look_only)
             if profile.git_write and not look_only:
@@ -36,7 +43,8 @@ class Leased:
 
     @property
     def locks(self) -> list[int]:
-        return [*(self.layers.locks if self.layers else ()), *([self.git.lock] if self.git else ())]
+        locks = [fd for each in (self.layers, self.checkpoint) if each for fd in each.locks]
+        return [*locks, *([self.git.lock] if self.git else ())]
 
     def record_rules(self, policy: FilePolicy) -> None:
         """Keep the run's rules, so that what is brought over later is held to them."""
@@ -55,6 +63,8 @@ class Leased:
         finally:
             if self.layers:
                 self.layers.release()
+            if self.checkpoint:
+                self.checkpoint.finish()
 
     def _take_layers(self, look_only: bool) -> None:
         from pysbx.store.leases import Leases

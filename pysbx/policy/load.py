@@ -110,6 +110,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         fake_root=last.get("fake_root", False),
         view=view,
         git_write=last.get("git_write", False),
+        checkpoint=last.get("checkpoint", False),
         hide_secrets=last.get("hide_secrets", False),
         is_agent=base.is_agent,
         optional=frozenset(last.keys() - named.keys()),

@@ -143,6 +143,7 @@ class Profile(NamedTuple):
     git_write: bool = False
     git: GitCopy | NoGitCopy | None = None  # filled in for one launch, with the stacks
     hide_secrets: bool = False
+    checkpoint: bool = False
     # The keys that only a built-in profile asked for. A host that lacks one starts without it.
     optional: frozenset[str] = frozenset()
     is_agent: bool = False  # it is built on the agent profile

@@ -141,6 +141,8 @@ _VIEWS = (
     Option("draft", ("--draft",), _text, "NAME", "keep changes to the workspace in a draft"),
     Option("ephemeral", ("--ephemeral", "--no-ephemeral"), _switch, None,
            "throw changes to the workspace away at the end, or do not"),
+    Option("checkpoint", ("--checkpoint", "--no-checkpoint"), _switch, None,
+           "remember the workspace first, for `pysbx undo`, or do not"),
     Option("overlays", ("--overlay",), _text, "PATH", "keep changes to a folder privately", True),
     Option("private_tmp", ("--private-tmp", "--no-private-tmp"), _switch, None,
            "give the command an empty /tmp of its own, or do not"),

@@ -89,7 +89,7 @@ class AttachedInstance(Instance):
         self.walls = describe_walls(self.spec.walls, self.spec.gaps)
         self.owner = os.getpid()
         self.can_be_stopped = not self.spec.view
-        self.mount_watcher = None
+        self.mount_watcher = self.checkpoint = None
         self.gateway = held if has_gateway else None
         self.cgroup = held if has_cgroup else None
         self.denial_watchers = _Watchers(client) if has_gateway else set()

@@ -1,6 +1,5 @@
 """Compare a draft's upper layer with the real tree, looking only where the draft has been."""
 
-import os
 import stat
 from typing import Literal, NamedTuple
 

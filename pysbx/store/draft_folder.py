@@ -68,7 +68,9 @@ class DraftFolder:
         """Begin a draft in a run's folder, where nobody else sees it, and return its path."""
         os.mkdir(staged := f"{run.folder}/draft", CHANGE)
         os.mkdir(f"{staged}/rules", CHANGE)
-        write_fields(f"{staged}/about", [self.workspace, str(time.time_ns()), identity_of(self.workspace)])
+        write_fields(
+            f"{staged}/about", [self.workspace, str(time.time_ns()), identity_of(self.workspace)]
+        )
         for lock in ("guard", "lease"):
             os.mknod(f"{staged}/{lock}")
         return staged

@@ -30,7 +30,9 @@ def list_drafts(store: Store, workspace: str) -> list[Summary]:
         with suppress(FileNotFoundError):  # it has just been discarded
             created = as_number("".join(read_fields(f"{draft.path}/about")[1:2])) or 0
             rootfs = next(iter(read_fields(f"{draft.path}/rootfs")), None)
-            summaries.append(Summary(name, created / 1e9, size_of(draft), _is_in_use(draft), rootfs))
+            summaries.append(
+                Summary(name, created / 1e9, size_of(draft), _is_in_use(draft), rootfs)
+            )
     return summaries
 
 

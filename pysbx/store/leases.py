@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.policy.model import Profile, Stack
 from pysbx.store import recorded_rules
+from pysbx.store.baseline import Baseline
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.fields import write_fields
 from pysbx.store.lasting_tmp import LastingTmp
@@ -47,6 +49,8 @@ class Leases:
         self._owner = os.getpid()
         self._undo: list[Callable[[], None]] = []
         self._draft: DraftFolder | None = None
+        self._baseline: Baseline | None = None
+        self._recording = _thread.allocate_lock()
         try:
             store = Store()
             if draft is not None or ephemeral or overlays or rootfs:
@@ -68,12 +72,21 @@ class Leases:
             except OSError as error:
                 raise failure(f"write to the draft {self._draft.name}", error) from None
 
+    def after_command(self) -> None:
+        """Record what a command of a warm sandbox has started from, before the host changes it."""
+        if self._draft and not self._ephemeral:
+            with self._recording:
+                self._baseline = self._baseline or self._draft.baseline()
+                if self.locks:
+                    self._draft.catch_up(self._baseline)
+
     def release(self) -> None:
         """Give everything back, once the sandbox's processes have ended.
 
         A step that fails, as on a full disk, is finished by the store's next user.
         """
-        self.locks = []
+        with self._recording if os.getpid() == self._owner else _thread.allocate_lock():
+            self.locks = []
         while self._undo and os.getpid() == self._owner:
             try:
                 self._undo.pop()()
@@ -95,6 +108,8 @@ class Leases:
         self, store: Store, name: str | None, overlays: Sequence[str], rootfs: str | None
     ) -> None:
         draft = self._draft = None if name is None else DraftFolder(store, self._workspace, name)
+        if draft:
+            draft.require_mountable()
         if self._look_only:
             store.check_file_system()
             self._run_name, self._run_folder = "new", f"{store.path}/runs/new"
@@ -127,6 +142,7 @@ class Leases:
             self._undo.append(lambda: unlock(lease))
             self.locks.append(lease)
             draft.settle()
+            draft.refresh_copies()
             draft.note_start()
             self._undo.append(draft.settle)
         finally:

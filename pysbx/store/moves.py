@@ -10,7 +10,7 @@ from pysbx.store.tree import Node, Tree
 
 
 def split_moves(review: Review, steps: Sequence[Difference]) -> list[tuple[str, str]]:
-    """Return each file that `steps` would remove, with a new path of it that they would not write."""
+    """Return each file that `steps` would remove, with a new path that they would not write."""
     taken = {each.path for each in steps}
     removed = [(e.path, e.old) for e in steps if e.old and not e.new and _has_content(e.old)]
     behind = [(e.path, e.new) for e in review.differences if e.path not in taken and e.new]
@@ -29,7 +29,9 @@ def split_moves(review: Review, steps: Sequence[Difference]) -> list[tuple[str, 
     arriving = set(by_content(review.upper, written).values())
     lost = [path for path, _ in removed if sources.get(path) not in arriving]
     new_paths = {content: path for path, content in targets.items()}
-    if exact := [(path, new_paths[sources[path]]) for path in lost if sources.get(path) in new_paths]:
+    if exact := [
+        (path, new_paths[sources[path]]) for path in lost if sources.get(path) in new_paths
+    ]:
         return exact
     # The kernel marks a file that has come from the real tree, also if it was edited afterwards.
     known = set(sources.values())

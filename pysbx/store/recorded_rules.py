@@ -48,7 +48,9 @@ def record(folder: str, workspace: str, profile: Profile, policy: FilePolicy) ->
 
 def record_all_writable(folder: str, root: str, refused: Mapping[str, str] = {}) -> None:
     """Keep the rules of a draft that pysbx has made itself. `refused` has paths and reasons."""
-    exceptions = [Record("refuse", os.path.join(root, path), "", why) for path, why in refused.items()]
+    exceptions = [
+        Record("refuse", os.path.join(root, path), "", why) for path, why in refused.items()
+    ]
     _write(folder, [Record("write", root, "", ""), *exceptions])
 
 

@@ -11,11 +11,11 @@ from pysbx._errors import ProfileError
 from pysbx._text import suggestion
 from pysbx.git.program import Git
 from pysbx.store.baseline import CHANGED, CHANGED_FOLDER, MAX_MERGED, Baseline
-from pysbx.store.inventory import advice_after_a_rename
-from pysbx.store.merge import Version, merge
 from pysbx.store.changes import Difference, compare, is_remade_folder
 from pysbx.store.draft_folder import DraftFolder, draft_names
+from pysbx.store.inventory import advice_after_a_rename
 from pysbx.store.layout import failure, unlock
+from pysbx.store.merge import Version, merge
 from pysbx.store.recorded_rules import recorded
 from pysbx.store.refusals import Rules
 from pysbx.store.tree import Node, Tree, parent
@@ -127,7 +127,9 @@ def _content(tree: Tree, path: str, node: Node | None) -> BinaryIO:
 
 
 @contextmanager
-def held(draft: DraftFolder, verb: str, *, may_be_mounted: bool = False, patience: float = float("inf")) -> Iterator[bool]:
+def held(
+    draft: DraftFolder, verb: str, *, may_be_mounted: bool = False, patience: float = float("inf")
+) -> Iterator[bool]:
     """Hold a draft's locks, and yield whether the lease is among them.
 
     An OSError in the block becomes a SandboxError that has the verb.
@@ -170,5 +172,6 @@ def _missing(draft: DraftFolder) -> ProfileError:
         f"the workspace {draft.workspace} has no draft named {draft.name}.",
         fix=suggestion(draft.name, names)
         if names
-        else advice_after_a_rename(draft.store, draft.workspace) or "name the workspace that it was made in, or start one with --draft NAME",
+        else advice_after_a_rename(draft.store, draft.workspace)
+        or "name the workspace that it was made in, or start one with --draft NAME",
     )

@@ -113,7 +113,7 @@ def test_private_files_and_limits(workspace):
         assert live.run(["cat", name], capture_output=True).stdout == b"private"
         assert (Path(name).exists(), live.access(name)) == (False, "private")
         assert number_of(live.files.write_bytes, name, bytes(11)) == errno.EFBIG
-        assert live.files.read_bytes(name) == bytes(10)
+        assert live.files.read_bytes(name) == b"private"
 
 
 def test_a_command_that_stops_or_kills_the_server_breaks_no_call(live):

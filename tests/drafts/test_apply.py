@@ -16,15 +16,15 @@ def test_the_changes_are_those_that_matter(as_user):
     """)
 
 
-def test_each_kind_of_host_change_stops_the_whole_apply(as_user):
+def test_each_kind_of_conflict_stops_the_whole_apply(as_user):
     as_user("""
         host("mkdir tree moved; for f in edit del mode gone tree/f moved/f; do echo 1 >$f; done")
         sh("for f in edit mode gone new moved/f other; do echo 2 >$f; done; rm -r del tree")
-        host('''cp -p edit was; echo 3 >edit; touch -r was edit; echo 3 >del; chmod 600 mode
-                rm gone; echo 3 >new; touch tree/added; mv moved ../out; ln -s ../out/moved''')
+        host('''cp -p edit was; echo 3 >edit; touch -r was edit; echo 3 >del
+                rm gone; echo 3 >new; echo 3 >tree/f; mv moved ../out; ln -s ../out/moved''')
         sh("echo 4 >>edit")
         before = snapshot(), snapshot("../out")
-        names = ["edit", "del", "mode", "gone", "new", "tree/added", "moved"]
+        names = ["edit", "del", "gone", "new", "tree/f", "moved"]
         with refused(*[f"\\n  {name}" for name in names], kind="changed"):
             Draft("d").apply()
         same((snapshot(), snapshot("../out")), before)
@@ -106,7 +106,7 @@ def test_what_is_denied_protected_or_set_id_is_left_out_and_named(as_each_user):
         sh(script, deny=["**/.env"])
         sh("true")
         done = cli("draft", "apply", "d")
-        same((done.returncode, done.stderr.splitlines()), (0, [
+        same((done.returncode, done.stderr.splitlines()), (123, [
             "pysbx: left out sub/.env: it matches --deny **/.env.",
             "pysbx: left out sub/.git/config: .git is protected.",
             "pysbx: left out tool: only its set-id bit, which is never applied.",

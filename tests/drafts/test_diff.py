@@ -83,7 +83,8 @@ def test_no_form_of_the_diff_controls_the_terminal(as_user):
             assert re.sub("[\t\n]", "", output).isprintable(), output
         assert "text | 2 +-" in stat and "5 paths changed, 3 lines added, 1 removed" in stat, stat
         same(json.loads(listed)["changes"][-1], {
-            "path": "text", "kind": "modified", "left_out": None, "lines_added": 1,
+            "path": "text", "kind": "modified", "left_out": None, "conflict": None,
+            "lines_added": 1,
             "lines_removed": 1, "old": {"type": "file", "mode": "644", "size": 8},
             "new": {"type": "file", "mode": "644", "size": 6},
         })

@@ -7,7 +7,7 @@ import re
 from support.install import REPOSITORY
 
 # A package may import only from those before it. Names that start with _ come before all of them.
-ORDER = ["paths", "policy", "git", "plan", "report", "store", "net", "gitwrite"]
+ORDER = ["paths", "policy", "git", "plan", "report", "store", "history", "net", "gitwrite"]
 ORDER += ["launch.events", "launch.channel", "launch.failures", "launch.leasing", "launch.setup"]
 ORDER += ["launch.command", "launch.host", "launch.fallbacks", "launch.attempts"]
 ORDER += ["relay", "server", "api", "integrations", "cli"]

@@ -12,13 +12,21 @@ from pysbx._errors import SandboxError
 from pysbx._records import EXIT_SET_ASIDE
 from pysbx._text import counted
 from pysbx.api.applying import ref_changes
-from pysbx.api.draft import Change, Draft, as_comments, describe_refs, find_workspace, left_out_of, open_store
+from pysbx.api.draft import (
+    Change,
+    Draft,
+    as_comments,
+    describe_refs,
+    find_workspace,
+    left_out_of,
+    open_store,
+)
 from pysbx.api.undoing import operations, take_back
-from pysbx.history.checkpoint import OF_A_RUN
 from pysbx.cli.drafts.facts import as_json
 from pysbx.cli.output import JSON_VERSION, say
 from pysbx.cli.parser import Arguments
 from pysbx.gitwrite.drafts import clean_git_copies
+from pysbx.history.checkpoint import OF_A_RUN
 from pysbx.relay.output import write_all
 from pysbx.store.inventory import advice_after_a_rename, list_drafts
 from pysbx.store.lasting_tmp import LastingTmp
@@ -87,7 +95,9 @@ def _diff(arguments: Arguments) -> None:
 
 def _apply(arguments: Arguments) -> int:
     with _reporting() as (progress, warn):
-        outcome = _draft(arguments)._apply(arguments.paths or ["."], arguments.force, progress, warn)
+        outcome = _draft(arguments)._apply(
+            arguments.paths or ["."], arguments.force, progress, warn
+        )
     say(*describe_refs([each for each in outcome.refs if not each.left_out]))
     return _say_left_out(left_out_of(outcome))
 
@@ -101,7 +111,7 @@ def _undo(arguments: Arguments) -> int:
     refs = [each for outcome in undone.outcomes for each in outcome.refs]
     _say_some(describe_refs([each for each in refs if not each.left_out]))
     if undone.record.what == OF_A_RUN:
-        say("ignored files and other repositories are left out of a checkpoint, and stay as they are.")
+        say("a checkpoint leaves out ignored files and other repositories, so those are unchanged.")
     status = _say_left_out([each for outcome in undone.outcomes for each in left_out_of(outcome)])
     if any(each.left_out for each in refs):
         say(f"to set those refs back too: pysbx draft apply {undone.record.draft.name} --force")

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from pysbx._text import counted
-from pysbx.history.records import Record
 from pysbx.cli.drafts.facts import line_counts, mode_of, type_of
 from pysbx.cli.drawing import new_console, plain
+from pysbx.history.records import Record
 from pysbx.store.changes import Difference
 from pysbx.store.hunks import hunks, is_text
 from pysbx.store.inventory import Summary

@@ -106,7 +106,7 @@ class Tools:
         return page_reply(lines, start_line, _MAX_ENTRIES)
 
     async def _replace(self, path: str, content: bytes) -> None:
-        with anyio.CancelScope(shield=True):  # or a cancellation would leave half a file
+        with anyio.CancelScope(shield=True):  # so that the reply and the file agree
             await self._live.afiles.write_bytes(path, content, parents=True)
 
     def _written(self, note: str) -> CallToolResult:

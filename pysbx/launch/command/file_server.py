@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from pysbx._errors import SHORTAGES, shortage
 from pysbx._native._core import lib
-from pysbx.launch.channel import HEADER, socket_pair
+from pysbx.launch.channel import HEADER, Channel, socket_pair
 from pysbx.launch.command.instructions import Command
 from pysbx.launch.command.pool import Pool
 from pysbx.launch.command.steps import Call, Steps, Turns, Wait, follow
@@ -22,6 +22,7 @@ _T = TypeVar("_T")
 
 _MAX_SERVERS = 4
 _PATIENCE_SECONDS = 60
+_TIDYING_MS = 1000
 _NUDGE_SECONDS = 0.25
 _SENDING = _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT
 _RECEIVING = _socket.MSG_CMSG_CLOEXEC | _socket.MSG_DONTWAIT
@@ -88,6 +89,8 @@ class FileServer:
         return Answer(error, bool(has_more), packet[HEADER.size :], fd)
 
     def close(self) -> None:
+        if not self.is_in_step:  # it gets the time to remove a file that it was writing
+            Channel(self._socket).hang_up(_TIDYING_MS)
         self._socket.close()
         self.execution.release()
 

@@ -8,6 +8,7 @@ import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from pysbx._errors import SandboxError
 from pysbx._native import calls
 from pysbx._startup import finish_imports
 from pysbx.launch import events
@@ -60,6 +61,8 @@ class Instance:
         self._planted_scan: PlantedCodeScan | None = None
         self._leased = leased
         self._git = leased.git if leased else None
+        self.checkpoint = leased.checkpoint if leased else None
+        self._workspace = _identity(spec.plan.profile.workspace) if spec.needs.warm else None
         self._owned = ExitStack()
         _open_instances.add(self)
         try:
@@ -79,6 +82,10 @@ class Instance:
         alerts = self.mount_watcher.new_alerts() if self.mount_watcher else []
         if self._git:
             alerts += self._git.new_alerts()
+        if self.checkpoint:
+            alerts += self.checkpoint.new_alerts()
+        if self._leased and self._leased.layers and self.spec.needs.warm:
+            self._leased.layers.after_command()
         return alerts + self._planted_scan.new_alerts() if self._planted_scan else alerts
 
     def ask_about_rules(self) -> None:
@@ -88,6 +95,12 @@ class Instance:
 
     def require_rules(self, has_asked: bool = False) -> None:
         """Raise unless every rule is in place, whatever the host has changed up to now."""
+        if self._workspace and self._workspace != _identity(path := self.plan.profile.workspace):
+            raise SandboxError(
+                f"the workspace {path} has been moved or replaced since this sandbox started.",
+                fix="start a new one; for a session, `pysbx session stop NAME` first",
+                kind="changed",
+            )
         if self._git and self.spec.needs.warm:
             self._git.before_command()
         if self.mount_watcher and self.spec.needs.warm:  # a cold sandbox has only just been checked
@@ -207,6 +220,14 @@ class Instance:
     def _report_denial(self, denial: Denial) -> None:
         for watcher in tuple(self.denial_watchers):
             watcher(denial)
+
+
+def _identity(folder: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino
 
 
 _open_instances: set[Instance] = set()
