@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import subprocess
+import time
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from benchmarks.rounds import Contender, ContenderError, Sampler, timed
 from benchmarks.scene import Scene, git, plant_files, source_paths, succeed
 from benchmarks.transfer import GB, MB, _fresh_peak
 from pysbx import Draft
+from pysbx.history.checkpoint import Checkpoint
 
 FILES = 100_000
 CHANGED = 100
@@ -115,3 +117,46 @@ def _diff_and_apply(workspace: Path) -> None:
     with open(workspace / "file", "rb") as file:
         if not has_patch or os.pread(file.fileno(), 100, 500_000) != mark:
             raise ContenderError("the change was not diffed and applied")
+
+
+def checkpoint(scene: Scene) -> dict[str, Contender]:
+    """The tree has 100 changed files. Only the taking is timed, which is what delays the command."""
+    paths, workspace = source_paths(FILES), scene.new_workspace("checkpoint")
+    plant_files(workspace, paths)
+    for words in (("init", "--quiet"), ("add", "--all"), ("commit", "--quiet", "-m", "Add all")):
+        git(workspace, *words)
+    subprocess.run(_appending(paths[:: FILES // CHANGED]), cwd=workspace, check=True)
+    time.sleep(1)  # git reads each file that is as new as the index
+    git(workspace, "status")
+
+    def take() -> float:
+        taken = []
+        elapsed = timed(lambda: taken.append(Checkpoint(str(workspace))))()
+        taken[0].finish()
+        return elapsed
+
+    def whole() -> None:
+        Checkpoint(str(workspace)).finish()
+
+    return {
+        "a checkpoint": lambda: take,
+        "with the comparison afterwards": lambda: timed(whole),
+        "git status": lambda: timed(partial(git, workspace, "status", "--porcelain")),
+    }
+
+
+def apply_and_undo(scene: Scene) -> dict[str, Contender]:
+    def among(files: int) -> Sampler:
+        paths, workspace = source_paths(files), scene.new_workspace(f"undo-{files}")
+        plant_files(workspace, paths)
+        changed = sorted(paths[:: files // CHANGED])
+        draft = Draft(_NAME, workspace=workspace)
+
+        def sample() -> float:
+            succeed(launchers.cold(workspace, draft=_NAME), _appending(changed))
+            _require_listed(draft, changed)
+            return timed(lambda: (draft.apply(), pysbx.undo(workspace=workspace)))()
+
+        return sample
+
+    return {"100,000 files": partial(among, FILES), "1,000 files": partial(among, 1000)}

@@ -110,6 +110,12 @@ MEASURES = {
     "draft-memory": Measure("Peak memory of diff and apply", "MB", 2, drafts.memory, (
         Target("a 1 GB file", "-", "a 1 MB file", "below", 32),
     )),
+    "checkpoint": Measure("A checkpoint of 100,000 files", "ms", 7, drafts.checkpoint, (
+        Target("a checkpoint", "÷", "git status", "at most", 3),
+    )),
+    "undo": Measure("Apply and undo of 100 changes", "ms", 7, drafts.apply_and_undo, (
+        Target("100,000 files", "÷", "1,000 files", "at most", 2),
+    )),
     "small-file": Measure("Reading a 4 KB file", "ms", 300, execution_layer.small_file, (
         Target("files.read_bytes", "÷", "a warm cat", "at most", 0.25),
     )),

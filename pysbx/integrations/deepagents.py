@@ -20,6 +20,8 @@ with needs_extra("deepagents"):
 __all__ = ["PysbxSandbox"]
 
 _MAX_OUTPUT = 10 * 2**20
+# deepagents moves long results and old messages there, in place of sending them to the model.
+_OFFLOADED = ("/large_tool_results", "/conversation_history")
 _FILE_ERRORS: dict[int | None, FileOperationError] = {
     errno.ENOENT: "file_not_found",
     errno.EISDIR: "is_directory",
@@ -40,7 +42,7 @@ class PysbxSandbox(BaseSandbox):
         check_sandbox(sandbox)
         self._timeout = timeout
         self._id = f"pysbx-{secrets.token_hex(6)}"
-        self._running = Running(sandbox)
+        self._running = Running(sandbox) if sandbox else _running_in_scratch()
         self.live = self._running.live
 
     @property
@@ -98,6 +100,15 @@ class PysbxSandbox(BaseSandbox):
         except (OSError, ValueError) as error:
             return FileDownloadResponse(path=path, error=_file_error(error))
         return FileDownloadResponse(path=path, content=content)
+
+
+def _running_in_scratch() -> Running:
+    try:
+        return Running(lambda scratch: scratch.sandbox(tmpfs=_OFFLOADED))
+    except pysbx.ProfileError as error:
+        if error.kind != "host":
+            raise
+        return Running(None)  # this host's bwrap can add no folder
 
 
 def _response(done: pysbx.Result) -> ExecuteResponse:

@@ -63,9 +63,9 @@ class Baseline:
     def is_hosts_addition(self, path: str) -> bool:
         """Say whether a real path is newer than the draft's removal or making of its folder."""
         folder = parent(path)
-        return path not in self.states and (
-            f"{folder}/" in self.states or self.states.get(folder) == ABSENT
-        )
+        if f"{folder}/" in self.states:
+            return self.was_absent(path)
+        return path not in self.states and self.states.get(folder) == ABSENT
 
     def base(self, path: str) -> tuple[int, bytes] | None:
         """Return the mode and the content that the host had, if they were kept."""

@@ -39,7 +39,7 @@ def split_moves(review: Review, steps: Sequence[Difference]) -> list[tuple[str, 
         path
         for path, node in behind
         if targets.get(path) not in known and node.links == 1
-        if not review.real.node(path) and was_copied_up(review.upper, path)
+        if review.baseline.was_absent(path) and was_copied_up(review.upper, path)
     ]
     return [(path, edited[0]) for path in lost] if edited else []
 

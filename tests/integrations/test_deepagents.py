@@ -121,3 +121,18 @@ async def test_a_cancellation_ends_the_command():
                 await anyio.sleep(0.05)
             group.cancel_scope.cancel()
         assert "No such process" in sandbox.execute("kill -0 $(cat pid)").output
+
+
+def test_a_long_result_is_offloaded_and_can_be_read():
+    from deepagents import create_deep_agent
+
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    call = {"name": "execute", "args": {"command": "seq 1 400000"}, "id": "long"}
+    model = Model(messages=iter([AIMessage("", tool_calls=[call]), AIMessage("done")]))
+    with PysbxSandbox() as backend:
+        result = create_deep_agent(model, backend=backend).invoke({"messages": "Count."})
+        assert len(result["messages"][-2].content) < 10_000
+        assert "400000" in backend.execute("tail -n 3 /large_tool_results/long").output
