@@ -120,7 +120,7 @@ def _diff_and_apply(workspace: Path) -> None:
 
 
 def checkpoint(scene: Scene) -> dict[str, Contender]:
-    """The tree has 100 changed files. Only the taking is timed, which is what delays the command."""
+    """The tree has 100 changed files. The taking is what delays the command."""
     paths, workspace = source_paths(FILES), scene.new_workspace("checkpoint")
     plant_files(workspace, paths)
     for words in (("init", "--quiet"), ("add", "--all"), ("commit", "--quiet", "-m", "Add all")):
