@@ -123,9 +123,7 @@ class _Application:
         complete(record, was_killed=False)
         if self._request.is_last:
             record.finish()
-        is_empty = not (self._selection.steps or record.has("git-changes"))
-        if is_empty and record.operation == record.number:
-            record.remove()
+            records.drop_if_empty(record)
 
     def _new_record(self, steps: list[Difference]) -> Record:
         draft, request = self._review.draft, self._request

@@ -86,6 +86,15 @@ def publish(staged: str, store: Store, workspace: str, what: str, source: str = 
     return Record(store, workspace, number)
 
 
+def drop_if_empty(last: Record) -> None:
+    """Remove the records of an operation that has changed nothing, or it would hide the last."""
+    found = list_records(last.draft.store, last.draft.workspace)
+    own = [each for each in found if each.operation == last.operation]
+    if not any(os.listdir(each.draft.upper) or each.has("git-changes") for each in own):
+        for each in own:
+            each.remove()
+
+
 def prune(store: Store, workspace: str) -> None:
     """Remove what is too old, or past the limits. The newest operation stays whatever its size."""
     records, total = list_records(store, workspace), 0
