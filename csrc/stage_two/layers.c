@@ -74,10 +74,25 @@ static void move_into_place(int tree, char *target, bool may_make_mount_point)
     struct stat status;
 
     must(fstat(tree, &status), "inspect", target);
-    if (may_make_mount_point)
+    /* Most are still there from an earlier run, which one look shows. */
+    uint32_t type = may_make_mount_point ? identify(&(struct view){root, -1}, target).type : 0;
+    if (may_make_mount_point && !(type == S_IFDIR && S_ISDIR(status.st_mode)))
         make_mount_point(&(struct view){root, -1}, target, S_ISDIR(status.st_mode));
     AUTO_CLOSE int place = (int)must(sbx_open_exact(target, O_PATH), "open", target);
     must(attach(tree, place), "mount on", target);
+}
+
+static int open_source(const char *path, bool may_make_it)
+{
+    int source = sbx_open_exact(path, may_make_it ? O_PATH | O_DIRECTORY : O_PATH);
+    char copy[PATH_MAX];
+
+    if (source < 0 && may_make_it && copy_path(copy, path, strlen(path))) {
+        AUTO_CLOSE int root = (int)must(sbx_open_exact("/", O_PATH), "open", "/");
+        make_mount_point(&(struct view){root, -1}, copy, true);
+        source = sbx_open_exact(path, O_PATH | O_DIRECTORY);
+    }
+    return (int)must(source, "open", path);
 }
 
 void assemble_view(const struct records *setup)
@@ -91,7 +106,7 @@ void assemble_view(const struct records *setup)
     /* All are copied first, since a move may cover the source of a later one. */
     FOR_EACH(move, setup, MOVE) {
         const char *path = split_record(move, target);
-        AUTO_CLOSE int source = (int)must(sbx_open_exact(path, O_PATH), "open", path);
+        AUTO_CLOSE int source = open_source(path, move->number[1] & MAKES_SOURCE);
         trees[move - setup->items] = (int)must(clone_tree(source), "copy the mount for", target);
     }
     FOR_EACH(move, setup, MOVE) {
@@ -100,7 +115,7 @@ void assemble_view(const struct records *setup)
         if (strcmp(target, "/") == 0)
             become_root(tree);
         else
-            move_into_place(tree, target, move->number[1]);
+            move_into_place(tree, target, move->number[1] & MAKES_TARGET);
     }
     free(trees);
 }

@@ -9,7 +9,7 @@
     X(SEAL, "seal", "t")                   /* make read-only, if it exists */                   \
     X(SEAL_PROC, "seal-proc", "")          /* all of it but the processes' folders */           \
     X(OVERLAY, "overlay", "tn")            /* a target, then its options, which start here */   \
-    X(MOVE, "move", "tnn")                 /* as reopen; whether to make the mount point */     \
+    X(MOVE, "move", "tnn")                 /* as reopen; its move_flags */                      \
     X(STAGE, "stage", "tn")                /* a path among the blanks, and its staged_kind */   \
     X(STAGE_LINK, "stage-link", "tn")      /* such a path, then the text, which starts here */  \
     X(STAGE_TEXT, "stage-text", "tn")      /* the same, for a file with that text in it */      \
@@ -29,6 +29,11 @@ enum rule_flags {
     UNLESS_LAYERED = 16,   /* a mask for when the overlay on its path has been knocked off */
     READABLE = 32,         /* a mask that reads as empty */
     WITH_TEXT = 64,        /* a mask whose staged stand-in is a file */
+};
+
+enum move_flags {
+    MAKES_TARGET = 1, /* the mount point is the sandbox's own, so it may be made */
+    MAKES_SOURCE = 2, /* the source is a folder that a private layer may have removed */
 };
 
 enum staged_kind { STAGED_FILE, STAGED_WAY, STAGED_LISTING };

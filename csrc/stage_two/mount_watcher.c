@@ -255,6 +255,27 @@ static void send_pending_news(void)
     }
 }
 
+/* A question may bring a rule for a file that has appeared. Putting that in place is no repair. */
+static int add_rule(const char *packet, size_t size)
+{
+    struct records added; /* its text stays in use for good */
+    char *bytes = malloc(size);
+    size_t count = setup.count + 1;
+
+    if (!bytes || parse_records(memcpy(bytes, packet, size), size, &added) < 0 || added.count != 1 ||
+        !(setup.items = realloc(setup.items, count * sizeof *setup.items)) ||
+        !(pins = realloc(pins, count * sizeof *pins)) ||
+        !(memories = realloc(memories, count * sizeof *memories)))
+        return -1;
+    setup.items[setup.count] = added.items[0];
+    pins[setup.count] = (struct identity){0};
+    memories[setup.count++] = (struct memory){.news = TOLD};
+    free(added.items);
+    has_news = true;
+    next_round = 1;
+    return 0;
+}
+
 int run_mount_watcher(void)
 {
     enum { OWNER, LAUNCHER, CHANGES, WATCHED };
@@ -276,8 +297,9 @@ int run_mount_watcher(void)
         if ((poll(watched, WATCHED, time_left()) < 0 && errno != EINTR) || watched[OWNER].revents)
             return 1;
         if (watched[LAUNCHER].revents) {
-            ssize_t size = read(SBX_CHANNEL_FD, &(char){0}, 1);
-            if (size < 0)
+            char packet[2 * PATH_MAX];
+            ssize_t size = read(SBX_CHANNEL_FD, packet, sizeof packet);
+            if (size < 0 || (size > 1 && add_rule(packet, (size_t)size) < 0))
                 return 1;
             is_leaving = size == 0;
             questions += !is_leaving;

@@ -13,7 +13,7 @@ from pysbx.paths.mount_table import mount_points
 from pysbx.paths.resolve import is_within
 from pysbx.plan.backends import BWRAP, LANDLOCK, Backend
 from pysbx.plan.host import Bwrap, Traits, users_can_mount_overlays
-from pysbx.policy.model import Profile
+from pysbx.policy.model import Home, Profile
 
 # A launch is planned afresh when the host changes a path under it, as an editor's save does.
 _MAX_RETRIES = 4
@@ -39,8 +39,8 @@ class Failure(NamedTuple):
 
 
 def first_attempt(profile: Profile) -> Attempt:
-    if profile.view.home_layers:
-        profile = _without_known_obstacles(profile)
+    if profile.is_agent and not (profile.view.home or profile.view.rootfs):
+        profile = _with_its_home(profile)
     return Attempt(profile, LANDLOCK if profile.backend == LANDLOCK.name else BWRAP)
 
 
@@ -58,7 +58,9 @@ def next_attempt(attempt: Attempt, failure: Failure) -> Attempt:
             return Attempt(attempt.profile, LANDLOCK, why_no_bwrap=error)
     elif isinstance(error, SandboxError):
         if error.kind == "changed" and attempt.retries < _MAX_RETRIES:
-            return attempt._replace(retries=attempt.retries + 1, unexplained=None)
+            profile = attempt.profile
+            profile = _with_its_home(profile) if profile.view.home else profile
+            return attempt._replace(profile=profile, retries=attempt.retries + 1, unexplained=None)
         if error.kind == "host" and (lesser := _without_an_optional_part(attempt.profile, error)):
             return first_attempt(lesser)
     raise _explained(_in_context(attempt, failure)) from None
@@ -71,34 +73,52 @@ def _why_unusable(error: SandboxError | OSError) -> SetupError | None:
 
 
 def _without_an_optional_part(profile: Profile, error: SandboxError) -> Profile | None:
-    """Return the profile without its private home, or else without its lasting /tmp.
+    """Return the profile without the host's caches, or else without its folders in the store.
 
-    The home folder then is read-only, and /tmp starts empty.
+    The home folder then is read-only, and /tmp starts empty. Neither step shows any more.
     """
     view, why = profile.view, error.cause.rstrip(".")
-    if view.home_layers:
-        return _without_layers(profile, view.home_layers, why)
-    if view.lasting_tmp:
-        return profile._replace(view=view._replace(lasting_tmp=False, why_no_lasting_tmp=why))
-    return None
+    if view.layered_caches:
+        return profile._replace(view=view._replace(layered_caches=(), why_no_home_layer=why))
+    if not (view.lasting_home or view.lasting_tmp):
+        return None
+    view = view._replace(why_no_lasting_tmp=why * view.lasting_tmp, why_no_lasting_home=why)
+    return profile._replace(view=view._replace(lasting_home=False, lasting_tmp=False))
 
 
-def _without_known_obstacles(profile: Profile) -> Profile:
-    """Drop the layers that are sure to fail. That spares an attempt, and lets `explain` say so."""
-    folders = profile.view.home_layers
-    if not users_can_mount_overlays():
-        return _without_layers(profile, folders, "overlays need Linux 5.11")
-    for mount in mount_points():
-        if around := [each for each in folders if is_within(mount, each) and mount != each]:
-            why = f"a file system is mounted on {mount}"
-            profile = _without_layers(profile, tuple(around), why)
-    return profile
+def _with_its_home(profile: Profile) -> Profile:
+    """Add the list of what the agent profile shows, and the overlays that are not sure to fail."""
+    from pysbx.plan.home.survey import survey_home
+
+    view = profile.view._replace(home=(home := survey_home(profile)))
+    if home.caches and not users_can_mount_overlays():
+        view = view._replace(why_no_home_layer="overlays need Linux 5.11")
+    if home.caches and view.lasting_home and not view.why_no_home_layer:
+        view = view._replace(layered_caches=_layers_for(home, profile.workspace))
+    return profile._replace(view=view)
 
 
-def _without_layers(profile: Profile, folders: tuple[str, ...], why: str) -> Profile:
-    view = profile.view
-    kept = tuple([each for each in view.home_layers if each not in folders])
-    return profile._replace(view=view._replace(home_layers=kept, why_no_home_layer=why))
+def _layers_for(home: Home, workspace: str) -> tuple[tuple[str, str], ...]:
+    """Return each cache, with the folder to lay its overlay on.
+
+    One overlay on the home folder serves all the caches in it, since only they are shown of it.
+    No overlay can lie on a folder that has another file system mounted inside.
+    """
+    mounts = mount_points()
+
+    def is_plain(folder: str) -> bool:
+        has_mounts = any(mount.startswith(f"{folder}/") for mount in mounts)
+        return not has_mounts and os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid()
+
+    shared = [*filter(is_plain, reversed(home.private))]
+    layers = []
+    for cache in home.caches:
+        around = [each for each in shared if is_within(cache, each)]
+        if around and not is_within(cache, workspace):
+            layers.append((cache, around[0]))
+        elif is_plain(cache):
+            layers.append((cache, cache))
+    return tuple(layers)
 
 
 def _in_context(attempt: Attempt, failure: Failure) -> SandboxError | OSError:

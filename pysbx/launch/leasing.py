@@ -30,7 +30,7 @@ class Leased:
                 from pysbx.history.checkpoint import Checkpoint
 
                 self.checkpoint = Checkpoint(profile.workspace)
-            if profile.view.has_layers or profile.view.lasting_tmp:
+            if profile.view.has_layers or profile.view.lasting_tmp or profile.view.private_homes:
                 self._take_layers(look_only)
             if profile.git_write and not look_only:
                 from pysbx.gitwrite.lease import lend
@@ -78,7 +78,8 @@ class Leased:
             rootfs=view.rootfs,
             look_only=look_only,
             lasting_tmp=view.lasting_tmp,
+            private_homes=view.private_homes,
         )
         stacks = tuple(self.layers.stacks.items())
-        view = view._replace(stacks=stacks, tmp_folder=self.layers.tmp_folder)
+        view = view._replace(stacks=stacks, kept_folders=tuple(self.layers.kept_folders.items()))
         self.profile = self.profile._replace(view=view)

@@ -2,6 +2,8 @@
 
 import os
 import stat
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pysbx._errors import ProfileError
@@ -37,6 +39,7 @@ class Plan(NamedTuple):
     connector_grants: tuple[str, ...] = ()  # the granted sockets, if Landlock cannot grant them
     git: GitCopy | NoGitCopy | None = None  # for --git-write, unless git needs nothing
     git_ignore: bytes = b""  # what stands in for the user's ignore file, if anything must
+    settings: Mapping[str, bytes] = MappingProxyType({})  # the copies that no private home holds
 
     @property
     def own_network(self) -> bool:
@@ -49,7 +52,7 @@ class Plan(NamedTuple):
     @property
     def substitutes(self) -> dict[str, bytes]:
         """The files that have content of ours, by their paths inside."""
-        substitutes = dict(self.network.substitutes)
+        substitutes = {**dict(self.network.substitutes), **self.settings}
         if self.profile.fake_root and self.profile.view.rootfs:
             # apt downloads as another user, and stops when it finds that it has not become one.
             substitutes[APT_CONFIG] = b'APT::Sandbox::User "root";\n'
@@ -97,7 +100,7 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
     if backend.has_view and any(entry.shown is not None for _, entry in files.changes):
         from pysbx.plan.files.repositories.ignoring import ignore_file
 
-        git_ignore = ignore_file(profile.workspace, files)
+        git_ignore = ignore_file(profile, files)
     plan = Plan(
         profile,
         host,
@@ -116,6 +119,13 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         from pysbx.plan.files.repositories.writing import plan_git_write
 
         plan = plan._replace(git=plan_git_write(profile, files, backend.has_view))
+        if isinstance(plan.git, NoGitCopy) and isinstance(profile.git, GitCopy):
+            # The real settings will be seen after all, so their secrets must be hidden.
+            return plan_launch(profile._replace(git=plan.git), host, backend)
+    if profile.view.home:
+        from pysbx.plan.home.entries import unwritten_copies
+
+        plan = plan._replace(settings=unwritten_copies(profile.view.home, files))
     if plan.binds_low_port and os.getuid() != 0:
         raise ProfileError(
             f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.",

@@ -74,7 +74,7 @@ def plan_environment(
     if profile.is_agent and not profile.view.rootfs:
         from pysbx.policy import home
 
-        if policy.access(home.cache_folder()) != "write":
+        if policy.access(home.cache_folder()) not in ("write", "private"):
             assign = home.moved_caches() | assign
             append["MAVEN_OPTS"] = f"{append.get('MAVEN_OPTS', '')} {home.MAVEN_CACHE}".lstrip()
     return EnvironmentPlan(

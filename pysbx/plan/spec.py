@@ -156,7 +156,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     # On the host's network /proc/PID/net is the host's too. A debugger needs /proc/PID/mem, though.
     seal_processes = not (plan.own_network or plan.profile.allow_ptrace)
     private = plan.profile.view
-    option = private.option or ("a lasting /tmp" if private.lasting_tmp else None)
+    option = private.option or ("a lasting folder" if private.kept_folders else None)
     if option and not traits.capabilities:
         raise ProfileError(
             f"{option} needs a bwrap that leaves stage two a capability, and {bwrap.path} "
@@ -166,7 +166,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         )
     store = os.path.realpath(store_folder()) if private.has_layers else ""
     view = plan_view(
-        plan.files, traits, plan.host.real_root, seal_processes, store, private.tmp_folder
+        plan.files, traits, plan.host.real_root, seal_processes, store, private.kept_folders
     )
     view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
     if isinstance(plan.git, GitCopy):
@@ -191,6 +191,8 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     needed += ["CAP_SYS_PTRACE"] * (has_connector and traits.capabilities)
     # The kernel does an overlay's own work with the capabilities of whoever mounted it.
     needed += _FOR_OVERLAYS * private.has_layers
+    # An earlier command may have locked a folder that must hold a mount point.
+    needed += ["CAP_DAC_OVERRIDE"] * bool(private.kept_folders and not private.has_layers)
     needed += ["CAP_NET_BIND_SERVICE"] * plan.binds_low_port
     capabilities = (*needed, "CAP_SETPCAP") if needed else ()
     # A second command could otherwise reach the host's file through /proc/PID/exe.
@@ -259,7 +261,7 @@ def _substitutes(plan: Plan, view: View) -> list[Mount]:
     for path in plan.substitutes:
         around = max([folder for folder in granted if is_within(path, folder)], key=len, default="")
         is_read = granted.get(around) == "read" and plan.files.access(path) == "read"
-        if (is_read and around != path) or granted.get(around) == "dev":
+        if (is_read and around != path) or granted.get(around) == "dev" or path in plan.settings:
             mounts.append(Mount("substitute", None, path))
     return mounts
 
@@ -288,6 +290,8 @@ def _view_gaps(spec: LaunchSpec) -> list[Gap]:
         gaps += [Gap("view", "set-up-race"), Gap("view", "no-repair")]
     if why := plan.profile.view.why_no_home_layer:
         gaps.append(Gap("view", "no-home-layer", (why,)))
+    if why := plan.profile.view.why_no_lasting_home:
+        gaps.append(Gap("view", "no-private-home", (why,)))
     if why := plan.profile.view.why_no_lasting_tmp:
         gaps.append(Gap("view", "no-lasting-tmp", (why,)))
     if isinstance(plan.git, NoGitCopy):

@@ -11,6 +11,14 @@ SYSTEM_FOLDERS = (
     *("/bin", "/sbin", "/usr", "/etc", "/lib", "/lib64"),
     *("/nix/store", "/run/current-system/sw"),
 )
+AGENT_ORIGIN = "the agent profile"
+# What else the agent profile counts as the system. /var and /run hold data and secrets as well.
+_MORE_OF_THE_SYSTEM = (
+    *("/lib32", "/opt", "/sys", "/snap", "/gnu/store", "/nix/var/nix/profiles"),
+    *("/home/linuxbrew/.linuxbrew", "/run/opengl-driver", "/run/systemd/resolve"),
+    *(f"/var/lib/{name}" for name in ("dpkg", "rpm", "pacman", "ca-certificates", "gems", "texmf")),
+    "/var/cache/fontconfig",
+)
 
 
 class Base(NamedTuple):
@@ -38,16 +46,17 @@ def builtin_base(name: str, workspace: str) -> Base:
     write_workspace = Rule(workspace, "write", origin)
     if name == "minimal":
         return Base((*system_rules(origin), write_workspace), private_tmp=True)
-    everything = (Rule("/", "read", origin), Rule("/tmp", "write", origin, temporary=True))
+    write_tmp = Rule("/tmp", "write", origin, temporary=True)
     if name == "agent":
+        more = [Rule(path, "read", origin, if_present=True) for path in _MORE_OF_THE_SYSTEM]
         return Base(
-            (*everything, write_workspace),
+            (*system_rules(origin), *more, write_tmp, write_workspace),
             private_tmp=True,
             network="loopback",
             switches=("git_write", "hide_secrets"),
             is_agent=True,
         )
-    return Base((*everything, *tmpdir_rules(origin), write_workspace))
+    return Base((Rule("/", "read", origin), write_tmp, *tmpdir_rules(origin), write_workspace))
 
 
 def system_rules(origin: str) -> list[Rule]:

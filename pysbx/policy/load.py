@@ -81,14 +81,9 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     rules, globs = _file_rules(base, tiers, found.path, private_tmp)
     limits = Limits(*map(last.get, Limits._fields))
     if base.is_agent and not view.rootfs:
-        from pysbx.policy.home import folders_to_layer
-
-        own = [rule for rule in rules if rule not in base.rules and rule.access != "private"]
         # A folder on disk would escape these limits.
         is_fresh = "private_tmp" in named or view.ephemeral or limits.tmp_size or limits.max_memory
-        view = view._replace(
-            home_layers=folders_to_layer(view, own, found.path), lasting_tmp=not is_fresh
-        )
+        view = view._replace(lasting_home=True, lasting_tmp=not is_fresh)
     return Profile(
         workspace=found.path,
         trusted_links=_trusted_links(found),

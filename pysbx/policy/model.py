@@ -9,6 +9,9 @@ from pysbx.policy.git_write import GitCopy, NoGitCopy
 Access = Literal["read", "write", "deny", "hidden", "private"]
 Effect = Literal["deny", "mask", "read", "except"]  # of a pattern
 NetworkMode = Literal["off", "loopback", "proxy", "on"]
+# Of a settings file. "flat" has one NAME=VALUE on each line, "text" is any other that may hold a
+# secret, and "public" holds none.
+Format = Literal["git", "ini", "flat", "properties", "toml", "xml", "text", "public"]
 
 ALL_SOCKETS = "*"
 
@@ -81,6 +84,32 @@ class Stack(NamedTuple):
     lowers: tuple[str, ...]  # between the upper layer and the real folder, topmost first
 
 
+class Shown(NamedTuple):
+    path: str  # a real one
+    origin: str
+    is_folder: bool
+
+
+class Copy(NamedTuple):
+    """A settings file, which the command finds without its secrets."""
+
+    path: str
+    source: str  # a real path
+    format: Format
+    renames: tuple[tuple[str, str], ...] = ()  # the files that it names, and their copies
+
+
+class Home(NamedTuple):
+    """All that the agent profile shows besides the system and the workspace, by real paths."""
+
+    private: tuple[str, ...]  # the folders that the workspace has its own of
+    readable: tuple[Shown, ...]
+    caches: tuple[str, ...]  # these may start with the host's content, but are written privately
+    copies: tuple[Copy, ...]
+    links: tuple[tuple[str, str], ...]  # the symlinks that lead to all these, with their texts
+    project: str  # the top of the workspace's repository if that is shown, or else the workspace
+
+
 class PrivateView(NamedTuple):
     """Where the files that a command sees are not simply the host's."""
 
@@ -93,15 +122,24 @@ class PrivateView(NamedTuple):
     # The layers over each real folder. They are filled in for one launch, once it has leased them.
     stacks: tuple[tuple[str, Stack], ...] = ()
     # What the agent profile asks for. A host that cannot give these starts without, and says why.
-    home_layers: tuple[str, ...] = ()
+    lasting_home: bool = False
     lasting_tmp: bool = False
-    tmp_folder: str | None = None  # in the store; filled in with the stacks
     why_no_home_layer: str = ""
+    why_no_lasting_home: str = ""
     why_no_lasting_tmp: str = ""
+    # These are filled in for one launch.
+    home: Home | None = None
+    layered_caches: tuple[tuple[str, str], ...] = ()  # each, and the folder that its overlay is on
+    kept_folders: tuple[tuple[str, str], ...] = ()  # each private folder, and its own in the store
 
     @property
     def private_folders(self) -> tuple[str, ...]:
-        return (*self.home_layers, *self.overlays)
+        return tuple(dict.fromkeys([*dict(self.layered_caches).values(), *self.overlays]))
+
+    @property
+    def private_homes(self) -> tuple[str, ...]:
+        folders = self.home.private if self.home and self.lasting_home else ()
+        return tuple([each for each in folders if each not in dict(self.layered_caches)])
 
     @property
     def has_draft(self) -> bool:
@@ -116,7 +154,7 @@ class PrivateView(NamedTuple):
         """The flag of the first of these that is in use, or None if the view is the host's."""
         flags = ("--draft", "--ephemeral", "--overlay", "--tmpfs", "--mount", "--rootfs")
         used = [flag for flag, value in zip(flags, self, strict=False) if value]
-        return used[0] if used else "--overlay" if self.home_layers else None
+        return used[0] if used else "--overlay" if self.layered_caches else None
 
 
 class Profile(NamedTuple):
@@ -149,3 +187,8 @@ class Profile(NamedTuple):
     is_agent: bool = False  # it is built on the agent profile
     protected: tuple[Rule, ...] = ()  # read-only where they would be writable; they show nothing
     serves_a_client: bool = False  # an MCP client, whose settings in the workspace name the policy
+
+    @property
+    def project(self) -> str:
+        """The top of all that is shown of the workspace's repository."""
+        return self.view.home.project if self.view.home else self.workspace

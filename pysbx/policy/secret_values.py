@@ -21,6 +21,9 @@ _WORDS = frozenset(
 )
 _SECRET_PREFIXES = ("OP_SESSION", "BW_SESSION")
 _HARMLESS_PREFIXES = ("GIT_CONFIG_KEY_", "SSH_AUTH_SOCK", "PYSBX_")
+_HARMLESS_NAMES = (
+    *("PWD", "CACHE-KEYS", "AUTH-TYPE", "CREDENTIAL-PROVIDER", "GLOBAL-CREDENTIAL-PROVIDERS"),
+)
 _SHORTEST_TOKEN = 20  # a URL's user name of this length is a token
 _SWITCHES = ("true", "false", "")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
@@ -55,7 +58,7 @@ _CLASSES = str.maketrans(_NAME_LETTERS[:62], "a" * 26 + "A" * 26 + "0" * 10)
 
 def is_secret_name(name: str) -> bool:
     upper = name.upper()
-    if upper == "PWD" or upper.startswith(_HARMLESS_PREFIXES):
+    if upper in _HARMLESS_NAMES or upper.startswith(_HARMLESS_PREFIXES):
         return False
     if upper.startswith(_SECRET_PREFIXES) or any(part in upper for part in _PARTS):
         return True
@@ -95,50 +98,18 @@ def _assignments(line: str) -> Iterator[tuple[str, str]]:
         yield name, pieces[index + 1].strip(" \t\r\n\"',")
 
 
-def _sets_a_secret(line: str, harmless: tuple[str, ...] = ()) -> bool:
-    continues = line.rstrip().endswith(('"""', "'''", '="'))
-    return any(
-        (continues or value.lower() not in _SWITCHES)
-        and name.lower() not in harmless
-        and is_secret_name(name)
-        for name, value in _assignments(line)
-    )
-
-
-def without_secrets(text: str, harmless: tuple[str, ...] = ()) -> str:
-    """Return a settings file without the lines that set a secret, and without URLs' passwords.
-
-    It serves INI, TOML, YAML, properties and .env files. A value may go on after a backslash, in
-    quotes, or on lines that are indented further. `harmless` names never count as secrets.
-    """
-    kept = []
-    lines = text.splitlines(keepends=True)[::-1]
-    while lines:
-        line = lines.pop()
-        goes_on = bool(lines) and _indent(lines[-1]) > _indent(line)
-        if not _sets_a_secret(f"{line.rstrip()} ." if goes_on else line, harmless):
-            kept.append(line)
-            continue
-        quote = next((each for each in ('"""', "'''", '"') if line.count(each) % 2), None)
-        while quote and lines and quote not in lines.pop():
-            pass
-        last = line
-        while lines and (last.rstrip().endswith("\\") or _indent(lines[-1]) > _indent(line)):
-            last = lines.pop()
-    return without_passwords("".join(kept))
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip()) if line.strip() else 0
-
-
-def xml_without_secrets(text: str) -> str:
-    """Return Maven's or NuGet's settings without the elements that hold a secret."""
-    import re
-
-    endings = "password|passphrase|master|token|secret|keys?|httpHeaders|credentials"
-    element = rf"(?is)<([\w.-]{{0,40}}(?:{endings}))(?:\s*/>|[\s>].*?(?:</\1\s*>|\Z))"
-    return without_passwords(re.sub(element, "", text))
+def may_hold_a_secret(text: str) -> bool:
+    """Say whether any line of a settings file looks like a secret, whatever the file's format."""
+    for line in text.splitlines():
+        if holds_a_secret(line) or "sshpass" in line:
+            return True
+        if line.lstrip().startswith("[") and is_secret_name(line.strip(" \t[]")):
+            return True
+        for name, value in _assignments(line):
+            is_switch = value.lower() in ("true", "false")
+            if (is_secret_name(name) and not is_switch) or _is_a_bare_key(name, value):
+                return True
+    return False
 
 
 def holds_a_secret(text: str) -> bool:
@@ -167,8 +138,8 @@ def _changes_of_class(word: str) -> int:
 
 
 def _is_random(word: str) -> bool:
-    is_mixed = not (word.islower() or word.isupper())
-    return len(word) >= _SHORTEST_RANDOM and is_mixed and _changes_of_class(word) * 5 > len(word)
+    is_mixed = set(word.translate(_CLASSES)).issuperset("aA0")
+    return len(word) >= _SHORTEST_RANDOM and is_mixed and _changes_of_class(word) * 4 > len(word)
 
 
 def _is_a_bare_key(name: str, value: str) -> bool:

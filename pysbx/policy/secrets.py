@@ -1,4 +1,7 @@
-"""Where common tools keep credentials, and which of those places exist for this user."""
+"""Where common tools keep credentials, and which of those places exist for this user.
+
+The agent profile does not rest on this table. It counts only where a rule shows such a place.
+"""
 
 import os
 import pwd
@@ -6,11 +9,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pysbx.paths.resolve import is_within
+from pysbx.policy.home import SETTINGS
 
-# A path starts at ~ or at a variable, and its last part may have one *. An XDG variable stands for
+# A path starts at ~ or at a variable, and its last part may have one *. A variable may stand for
 # its default folder too, since a tool may have used that before the variable was set.
-# "hide" reads as empty. "json" reads as {}. "text" and "xml" lose only their secrets.
-Treatment = Literal["hide", "json", "text", "xml"]
+# "hide" reads as empty, and "json" as {}. A file of any other format loses only its secrets.
+Treatment = Literal["hide", "json", "git", "ini", "flat", "properties", "toml", "xml", "text"]
 
 _BROWSERS = ("google-chrome", "google-chrome-beta", "chromium", "microsoft-edge", "vivaldi")
 _EDITORS = ("Code", "Code - OSS", "VSCodium", "Cursor", "Windsurf")
@@ -24,12 +28,15 @@ STORES: tuple[tuple[str, Treatment, tuple[str, ...]], ...] = (
         "~/.gcm/store", "$XDG_CONFIG_HOME/gh/hosts.yml", "$GH_CONFIG_DIR/hosts.yml",
         "$XDG_CONFIG_HOME/hub", "$XDG_CONFIG_HOME/glab-cli", "$GLAB_CONFIG_DIR",
         "~/.subversion/auth")),
-    ("git", "text", (
-        "~/.gitconfig", "$XDG_CONFIG_HOME/git/config", "$GIT_CONFIG_GLOBAL", "~/.hgrc")),
+    *[("settings", kind, paths) for kind, paths in SETTINGS.items() if kind != "public"],
+    ("settings", "git", ("/etc/gitconfig",)),
+    ("settings", "ini", ("/etc/pip.conf",)),
+    ("settings", "flat", ("/etc/npmrc", "$CONDA_PREFIX/etc/npmrc")),
+    ("settings", "text", ("$CONDA_PREFIX/.condarc",)),
     ("netrc", "hide", ("~/.netrc", "~/_netrc", "$NETRC", "~/.authinfo")),
     ("AWS", "hide", (
         "~/.aws", "$AWS_SHARED_CREDENTIALS_FILE", "~/.s3cfg", "~/.boto", "~/.awsvault")),
-    ("AWS", "text", ("$AWS_CONFIG_FILE",)),
+    ("AWS", "ini", ("$AWS_CONFIG_FILE",)),
     ("Google Cloud", "hide", ("$XDG_CONFIG_HOME/gcloud", "$CLOUDSDK_CONFIG", "~/.gsutil")),
     ("Azure", "hide", ("~/.azure", "$AZURE_CONFIG_DIR")),
     ("clouds", "hide", (
@@ -51,21 +58,10 @@ STORES: tuple[tuple[str, Treatment, tuple[str, ...]], ...] = (
     ("Python's registries", "hide", (
         "~/.pypirc", "$XDG_CONFIG_HOME/pypoetry/auth.toml", "$POETRY_CONFIG_DIR/auth.toml",
         "$XDG_DATA_HOME/uv/credentials", "$XDG_DATA_HOME/binstar", "~/.continuum/anaconda-client")),
-    ("Python's registries", "text", (
-        "$XDG_CONFIG_HOME/pip/pip.conf", "~/.pip/pip.conf", "$PIP_CONFIG_FILE", "~/.condarc",
-        "$XDG_CONFIG_HOME/uv/uv.toml", "$UV_CONFIG_FILE", "$XDG_CONFIG_HOME/pdm/config.toml",
-        "$XDG_CONFIG_HOME/pypoetry/config.toml")),
-    ("npm", "text", (
-        "~/.npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.yarnrc.yml",
-        "$XDG_CONFIG_HOME/pnpm/rc", "~/.bunfig.toml")),
     ("npm", "hide", ("$XDG_CONFIG_HOME/pnpm/auth.ini",)),
-    ("cargo", "hide", ("~/.cargo/credentials*", "$CARGO_HOME/credentials*")),
-    ("cargo", "text", ("~/.cargo/config.toml", "$CARGO_HOME/config.toml")),
-    ("Go", "text", ("$XDG_CONFIG_HOME/go/env",)),
-    ("Maven", "xml", ("~/.m2/settings.xml", "~/.m2/settings-security.xml")),
-    ("Gradle", "text", ("~/.gradle/gradle.properties", "$GRADLE_USER_HOME/gradle.properties")),
+    ("cargo", "hide", ("$CARGO_HOME/credentials*",)),
+    ("Maven", "xml", ("~/.m2/settings-security.xml",)),
     ("sbt", "hide", ("~/.sbt/.credentials", "~/.ivy2/.credentials")),
-    ("NuGet", "xml", ("~/.nuget/NuGet/NuGet.Config", "$XDG_CONFIG_HOME/NuGet/NuGet.Config")),
     ("RubyGems", "hide", (
         "~/.gem/credentials", "$XDG_DATA_HOME/gem/credentials", "~/.bundle/config")),
     ("Composer", "json", (
@@ -77,7 +73,7 @@ STORES: tuple[tuple[str, Treatment, tuple[str, ...]], ...] = (
     ("databases", "hide", (
         "~/.pgpass", "$PGPASSFILE", "~/.postgresql/postgresql.key", "~/.mylogin.cnf", "~/.mongodb",
         "~/.dbt/profiles.yml", "~/.snowflake", "~/.snowsql/config", "$XDG_DATA_HOME/DBeaverData")),
-    ("databases", "text", ("~/.my.cnf", "~/.pg_service.conf", "$PGSERVICEFILE")),
+    ("databases", "ini", ("~/.my.cnf", "~/.pg_service.conf", "$PGSERVICEFILE")),
     # Chromium does not start unless it can write beside its profiles.
     ("browsers", "hide", (
         *[f"$XDG_CONFIG_HOME/{browser}/{profile}"
@@ -107,6 +103,7 @@ STORES: tuple[tuple[str, Treatment, tuple[str, ...]], ...] = (
         *[f"$XDG_CONFIG_HOME/{editor}/User/globalStorage" for editor in _EDITORS])),
     (".env", "hide", ("~/.env",)),
 )
+_OF_ROOT = ("/etc/shadow*", "/etc/gshadow*", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private")
 # fmt: on
 
 # The settings inside a hidden folder that stay readable. Programs are installed in some of these.
@@ -118,11 +115,13 @@ KEPT = {
 
 LOCKED = "a folder that cannot be searched"  # in the place of a tool's name
 
-_XDG_DEFAULTS = {
+_DEFAULTS = {
     "$XDG_CONFIG_HOME": ".config",
     "$XDG_DATA_HOME": ".local/share",
     "$XDG_STATE_HOME": ".local/state",
     "$XDG_CACHE_HOME": ".cache",
+    "$CARGO_HOME": ".cargo",
+    "$GRADLE_USER_HOME": ".gradle",
 }
 
 
@@ -201,18 +200,18 @@ def fits(name: str, pattern: str) -> bool:
 def _places(workspace: str = "") -> Iterator[tuple[str, str, str, Treatment]]:
     """Yield each path of the table as the folder that it starts from, and the rest."""
     homes = home_folders()
-    roots = {"~": homes}
-    for tool, treatment, paths in STORES:
+    roots = {"~": homes, "": [""]}
+    for tool, treatment, paths in (*STORES, ("root", "hide", _OF_ROOT * (os.getuid() == 0))):
         for path in paths:
             start, _, rest = path.partition("/")
             if start not in roots:
                 values = os.environ.get(start[1:], "").split(
                     ":" if start == "$KUBECONFIG" else "\0"
                 )
-                base = "" if start in _XDG_DEFAULTS else workspace  # XDG ignores relative ones
+                base = "" if start[1:4] == "XDG" else workspace  # XDG ignores relative ones
                 named = [os.path.join(base, os.path.expanduser(each)) for each in values if each]
                 roots[start] = [each.rstrip("/") for each in named if each[:1] == "/"]
-                if default := _XDG_DEFAULTS.get(start):
+                if default := _DEFAULTS.get(start):
                     roots[start] += [f"{home}/{default}" for home in homes]
             for root in roots[start]:
                 yield root, rest, tool, treatment

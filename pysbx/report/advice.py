@@ -10,6 +10,7 @@ from pysbx.paths.resolve import parent_of
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.options import BY_KEY
 from pysbx.report.container import empty_proc_advice
+from pysbx.report.everyday_advice import everyday_advice
 from pysbx.report.remedies import remedy
 
 _WANTS_AN_EMPTY_FOLDER = r"(?i)not (an )?empty|non-?empty|contains files"
@@ -61,6 +62,7 @@ def advice_after_failure(spec: LaunchSpec, status: int, text: str) -> list[Hint]
         *_about_owners(spec, text),
         *_about_placeholders(spec, text),
         *_about_layers(spec, text),
+        *[Hint(*advice) for advice in everyday_advice(spec.plan, text)],
         *map(Hint, empty_proc_advice(spec)),
     ]
 

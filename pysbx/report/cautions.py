@@ -7,7 +7,7 @@ from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
 from pysbx.report.walls import SENTENCES
 
-_TOLD = ("no-home-layer", "no-lasting-tmp")
+_TOLD = ("no-private-home", "no-lasting-tmp")
 
 
 def cautions(spec: LaunchSpec, with_lacks: bool) -> list[str]:

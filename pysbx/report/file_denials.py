@@ -11,6 +11,7 @@ from pysbx._errors import ProfileError
 from pysbx._records import Denial
 from pysbx.paths.resolve import Resolved, parent_of, resolve
 from pysbx.plan.build import Plan
+from pysbx.plan.home.entries import PRIVATE
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.model import ALL_SOCKETS
 from pysbx.report.complaints import Complaint, complaints_in
@@ -72,6 +73,8 @@ def _blocked_operation(plan: Plan, place: Resolved, complaint: Complaint) -> str
     is_held = entry.placeholders and entry.access in ("read", "deny")
     if is_held and writing and symptom in ("absent", "in_the_way", "taken"):
         return "write"
+    if symptom == "in_the_way" and _is_absent(plan, path) and os.path.isdir(path):
+        symptom = "absent"  # as mv says of a folder that it cannot find
     if symptom in ("in_the_way", "taken"):
         return None
     if entry.access == "deny":
@@ -87,13 +90,19 @@ def _blocked_operation(plan: Plan, place: Resolved, complaint: Complaint) -> str
         return "write" if is_walled and is_allowed_outside else None
     if symptom != ("absent" if has_view else "forbidden"):
         return None
-    is_hidden = entry.access == "hidden" or (entry.access == "private" and rule_path == "/tmp")
+    is_hidden = _is_absent(plan, path) or (entry.access == "private" and rule_path == "/tmp")
     if is_hidden and not writing and os.access(path, os.R_OK):
         return "read"
     if has_view:
-        is_walled = writing and entry.access == "hidden"
+        is_walled = writing and _is_absent(plan, path)
     is_possible = is_allowed_outside and place.reached in (path, parent_of(path))
     return "write" if is_walled and is_possible else None
+
+
+def _is_absent(plan: Plan, path: str) -> bool:
+    """Say whether the host's file at a path is out of the view, and no rule has denied it."""
+    entry = plan.files.deciding(path)[1]
+    return entry.access == "hidden" or entry == PRIVATE
 
 
 def _is_closed_socket(plan: Plan, path: str) -> bool:

@@ -8,16 +8,18 @@ import re
 from typing import NamedTuple
 
 from pysbx._records import Remedy
+from pysbx._text import as_option
 from pysbx.git.layout import common_folder, folders_above, git_folder_of
 from pysbx.paths.mount_table import mount_points
 from pysbx.paths.resolve import Resolved, is_within, parent_of
 from pysbx.plan.build import Plan
+from pysbx.plan.files.own_files import OWN_PYTHON
 from pysbx.plan.files.policy import may_change
 from pysbx.plan.host import users_can_mount_overlays
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.home import home_folder
 from pysbx.report.complaints import Complaint
-from pysbx.report.places import is_only_data, is_too_wide, may_be_secret
+from pysbx.report.places import holds_secrets, is_only_data, is_too_wide, may_be_secret
 from pysbx.report.remedies import both, remedy
 
 _UNSAFE = "the host may take code or settings from there"
@@ -35,7 +37,7 @@ def way_to_read(plan: Plan, path: str) -> Way:
     for rule in profile.rules:
         if rule.access == "deny" and is_within(path, os.path.realpath(rule.path)):
             return Way(reason=f"denied by {rule.origin}")
-    if may_be_secret(path):
+    if may_be_secret(path) or holds_secrets(path):
         return Way(reason="it may be or hold a secret")
     hiding = [glob for glob in profile.globs if glob.effect in ("deny", "mask")]
     if any(is_within(path, os.path.realpath(glob.base)) for glob in hiding):
@@ -61,6 +63,7 @@ def home_remedy(spec: LaunchSpec) -> Remedy | None:
     if _can_overlay(spec, home):
         return remedy("overlays", home)
     is_absent = spec.view and files.access(home) == "hidden" and os.path.isdir(home)
+    is_absent = is_absent and not spec.plan.profile.is_agent  # whose home the host has refused
     return remedy("tmpfs", home) if is_absent and home != "/" else None
 
 
@@ -74,9 +77,13 @@ def _way_to_write(spec: LaunchSpec, place: Resolved, complaint: Complaint) -> Wa
     rule_path, entry = files.deciding(path)
     if "/.git/" in f"{path}/" and entry.source != "own":
         return _way_into_git(plan, files.host_path(path))
-    if entry.source not in ("rule", "view") or files.host_path(path) != path:
+    if entry.origin == OWN_PYTHON:
+        grant = as_option("--write", rule_path)
+        return Way(reason=f"{OWN_PYTHON}; install pysbx elsewhere, or accept the risk: {grant}")
+    if entry.source not in ("rule", "view", "list") or files.host_path(path) != path:
         return Way(reason=entry.origin)
-    grant = parent_of(path) if complaint.changes_folder and place.reached == path else place.reached
+    changes_parent = complaint.changes_folder and not complaint.name.endswith("/")
+    grant = parent_of(path) if changes_parent and place.reached == path else place.reached
     if not is_within(grant, rule_path):
         # A rule holds even on a path that is missing, and a grant further up would not lift it.
         if not entry.placeholders:
@@ -89,6 +96,9 @@ def _way_to_write(spec: LaunchSpec, place: Resolved, complaint: Complaint) -> Wa
         is_writable = files.access(workspace) == "write"
         return Way(reason=entry.origin) if is_writable else _granting(plan, workspace)
     if is_only_data(grant, workspace) and may_change(grant):
+        # The agent profile keeps that folder from being read too, which the grant would end.
+        if plan.profile.is_agent and files.access(grant) != "read" and holds_secrets(grant):
+            return Way(reason="it may be or hold a secret")
         return _granting(plan, grant)
     return _privately(spec, place, grant, complaint)
 
@@ -119,6 +129,11 @@ def _privately(spec: LaunchSpec, place: Resolved, grant: str, complaint: Complai
     files, path, home = spec.plan.files, place.path, home_folder()
     if spec.view is None:
         return Way(reason=_UNSAFE)
+    rule_path, entry = files.deciding(path)
+    if entry.source == "list" and _can_overlay(spec, rule_path):
+        return Way(remedy("overlays", rule_path))
+    if spec.plan.profile.is_agent and entry.access != "read":
+        return Way(reason="it lies outside the workspace")
     if re.search(r"[^/]\.git(/|$)", grant):  # a push to a private copy would only seem to work
         return Way(reason="it belongs to another repository")
     folder = grant if os.path.isdir(grant) else parent_of(grant)
@@ -145,7 +160,8 @@ def _can_overlay(spec: LaunchSpec, folder: str) -> bool:
         return False
     rule_path, entry = spec.plan.files.deciding(folder)
     # A read rule on the folder itself would win over the overlay.
-    if entry.access != "read" or rule_path == folder or not may_change(folder):
+    is_ruled = rule_path == folder and entry.source != "list"
+    if entry.access != "read" or is_ruled or not may_change(folder):
         return False
     if profile.view.has_draft and is_within(folder, profile.workspace):
         return False

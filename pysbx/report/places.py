@@ -3,8 +3,10 @@
 import os
 import re
 
+from pysbx.git.reading import entries_of, read_start
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.policy.home import home_folder
+from pysbx.policy.secret_values import holds_a_secret, may_hold_a_secret
 from pysbx.policy.secrets import is_secret_store
 
 _SYSTEM_FOLDERS = (
@@ -20,7 +22,10 @@ _NAMES_OF_SECRETS = (
     r"(?i)/(\.env(\.(?!example|sample|template)[^/]*)?|id_(rsa|dsa|ecdsa|ed25519)\w*"
     r"|[^/]*\.(pem|key|p12|pfx|jks|kdbx)|g?shadow-?|krb5cc\w*)$|/\.?(secrets?|credentials?)\b"
 )
+_NAMES_OF_SETTINGS = r"/\.|/[^./]*$|\.(json|toml|ya?ml|ini|cfg|conf|properties|xml|sh|txt)$"
 _MAX_CHILDREN = 2000
+_BYTES_OF_A_FILE = 2**16
+_MOST_BYTES = 2**21
 
 
 def is_too_wide(folder: str) -> bool:
@@ -43,6 +48,36 @@ def is_only_data(path: str, workspace: str) -> bool:
 def may_be_secret(path: str) -> bool:
     """Say whether a path is named like a secret, or is or holds a store of credentials."""
     return is_too_wide(path) or bool(re.search(_NAMES_OF_SECRETS, path)) or is_secret_store(path)
+
+
+def holds_secrets(path: str) -> bool:
+    """Say whether a look at a file, or into a folder, finds what may be a secret.
+
+    A folder that is too large to look through counts as one that does.
+    """
+    pending, budget = [path], _MOST_BYTES
+    for each in pending:
+        if re.search(_NAMES_OF_SECRETS, each[len(parent_of(path)) :]) or each.endswith(".env"):
+            return True
+        if os.path.isdir(each):
+            entries = entries_of(each, _MAX_CHILDREN)
+            is_history = each.endswith("/.git")
+            pending += [x.path for x in entries if not x.is_symlink() and not is_history]
+            pending += [f"{each}/config"] * is_history
+        elif b"\0" not in (content := read_start(each, _BYTES_OF_A_FILE)):
+            budget -= len(content)
+            if _looks_secret(each, os.fsdecode(content)):
+                return True
+        if len(pending) > _MAX_CHILDREN or budget < 0:
+            return True
+    return False
+
+
+def _looks_secret(path: str, text: str) -> bool:
+    """Code is full of names such as `token`, so only in settings do names count."""
+    if re.search(_NAMES_OF_SETTINGS, path):
+        return may_hold_a_secret(text) or bool(re.search(r"(?i)\bpass(word|wd)\b", text))
+    return any(map(holds_a_secret, text.splitlines()))
 
 
 def _folders_of_tools(workspace: str) -> set[str]:

@@ -16,7 +16,8 @@ SENTENCES = {
         "a rule that the host knocks off its path cannot be put back, and a file system that it "
         "mounts later may arrive writable"
     ),
-    "no-home-layer": "the home folder is read-only, and caches start empty in /tmp ({})",
+    "no-home-layer": "the host's package caches are not shown ({})",
+    "no-private-home": "the home folder is read-only, and caches start empty in /tmp ({})",
     "no-lasting-tmp": "/tmp starts empty each time ({})",
     "no-git-write": "git cannot change the repository: {}",
     "empty-proc": "no fresh /proc: it is empty inside",

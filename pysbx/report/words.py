@@ -5,6 +5,7 @@ import os
 from pysbx._text import printable
 from pysbx.plan.build import Plan
 from pysbx.plan.spec import LaunchSpec
+from pysbx.policy.builtin import AGENT_ORIGIN
 from pysbx.policy.git_write import GitCopy
 from pysbx.policy.model import ALL_SOCKETS
 from pysbx.report.walls import describe_walls
@@ -57,7 +58,7 @@ def _files(plan: Plan) -> list[str]:
         # A command chooses the names that a pattern matches, so they stay out of a prompt.
         if entry.source == "rule" and entry.shown is not None:
             masked.append(path)
-        elif entry.source not in ("glob", "secret", "view"):
+        elif entry.source not in ("glob", "secret", "list", "view"):
             if isinstance(plan.git, GitCopy) and path == plan.git.target:
                 continue
             is_kept = entry.access == "read" and policy.surrounding(path) == "write"
@@ -67,7 +68,12 @@ def _files(plan: Plan) -> list[str]:
     by_effect = {"deny": paths["deny"], "mask": masked, "read": paths["kept"], "except": reopened}
     for glob in plan.profile.globs:
         by_effect[glob.effect].append(os.path.join(os.path.normpath(glob.base), glob.pattern))
-    if policy.access("/") == "hidden":
+    if plan.profile.view.home and policy.access("/") == "hidden":
+        system = {rule.path for rule in plan.profile.rules if rule.origin == AGENT_ORIGIN}
+        granted = [path for path in paths["read"] if path not in system] + paths["write"]
+        listed = "Only the system, installed tools, their settings and these paths can be read"
+        sentences = [f"{listed}: {_listed(granted)}."]
+    elif policy.access("/") == "hidden":
         sentences = [f"Only these paths can be read: {_listed(paths['read'] + paths['write'])}."]
     else:
         sentences = ["Files can be read anywhere" + (" except as below." if paths["deny"] else ".")]
@@ -107,7 +113,12 @@ def _layers(plan: Plan) -> list[str]:
         sentences.append("Changes to the workspace are thrown away at the end.")
     elif view.has_draft:
         sentences.append("Changes to the workspace go to a draft, and not to the real files.")
-    if folders := [*view.private_folders]:
+    if view.private_homes:
+        sentences.append(
+            "The home folder is this workspace's own, for tools' state; other files left there, "
+            "and new ones that a shell, an editor or an agent would run, are set aside for review."
+        )
+    if folders := [*view.overlays]:
         sentences.append(f"Changes to these paths are kept privately: {_listed(folders)}.")
     return sentences
 

@@ -21,7 +21,8 @@ _OWNER = (
 # These say where a policy was read from, or what this host has made of it, and not what it is.
 _CIRCUMSTANCES = {
     *("origin", "trusted_links", "control_files", "notes", "on_connect", "optional", "stacks"),
-    *("home_layers", "lasting_tmp", "tmp_folder", "why_no_home_layer", "why_no_lasting_tmp"),
+    *("home", "layered_caches", "kept_folders", "lasting_home", "lasting_tmp"),
+    *("why_no_home_layer", "why_no_lasting_home", "why_no_lasting_tmp"),
     "git",
 }
 

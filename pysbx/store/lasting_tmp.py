@@ -1,9 +1,8 @@
 """The folder in the store that is a workspace's /tmp. Parallel runs share it."""
 
-import fcntl
 import os
 
-from pysbx.store.layout import Store, is_still_at, try_lock, unlock
+from pysbx.store.layout import Store, hold_folder, try_lock, unlock
 
 
 class LastingTmp:
@@ -18,19 +17,14 @@ class LastingTmp:
 
     def hold(self) -> int:
         """Make the folder if it is missing, and return a lock that keeps `remove` from it."""
-        while True:
-            os.makedirs(self._outer, 0o700, exist_ok=True)
-            lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH)
-                if is_still_at(lock, self._outer):
-                    os.makedirs(self.folder, exist_ok=True)
-                    os.chmod(self.folder, 0o1777)
-                    return lock
-            except BaseException:
-                unlock(lock)
-                raise
+        lock = hold_folder(self._outer)
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            os.chmod(self.folder, 0o1777)
+        except BaseException:
             unlock(lock)
+            raise
+        return lock
 
     def remove(self) -> bool:
         """Remove it, unless a run is using it. Say whether it was removed."""

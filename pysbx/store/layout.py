@@ -200,6 +200,21 @@ def lock_file(path: str) -> int | None:
     return None
 
 
+def hold_folder(folder: str) -> int:
+    """Make a folder if it is missing, and return a shared lock on it."""
+    while True:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            if is_still_at(lock, folder):
+                return lock
+        except BaseException:
+            unlock(lock)
+            raise
+        unlock(lock)
+
+
 def is_still_at(fd: int, path: str) -> bool:
     try:
         return os.path.samestat(os.fstat(fd), os.stat(path))

@@ -16,6 +16,7 @@ from pysbx.store.fields import write_fields
 from pysbx.store.lasting_tmp import LastingTmp
 from pysbx.store.layout import Run, Store, failure, unlock
 from pysbx.store.private import PrivateLayer
+from pysbx.store.private_home import PrivateHome
 from pysbx.store.tree import CHANGE
 
 _PATIENCE = 10  # seconds for which a launch waits until a diff, a fork or an apply has ended
@@ -39,8 +40,10 @@ class Leases:
         rootfs: str | None,
         look_only: bool,
         lasting_tmp: bool = False,
+        private_homes: Sequence[str] = (),
     ) -> None:
-        self.tmp_folder: str | None = None
+        self.kept_folders: dict[str, str] = {}
+        self.home: PrivateHome | None = None
         self.stacks: dict[str, Stack] = {}
         self.locks: list[int] = []
         self._workspace = workspace
@@ -53,6 +56,8 @@ class Leases:
         self._recording = _thread.allocate_lock()
         try:
             store = Store()
+            if private_homes:  # first, since it starts from the layers of earlier runs
+                self._hold_home(store, private_homes)
             if draft is not None or ephemeral or overlays or rootfs:
                 self._take(store, draft, overlays, rootfs)
             if lasting_tmp:
@@ -65,7 +70,12 @@ class Leases:
             raise
 
     def record_rules(self, profile: Profile, policy: FilePolicy) -> None:
-        """Keep the run's rules with the draft, so that `apply` holds to them."""
+        """Furnish the private home, and keep the rules with the draft, so `apply` holds to them."""
+        if self.home and profile.view.home:
+            try:
+                self.home.furnish(profile.view.home.copies, policy)
+            except OSError as error:
+                raise failure("prepare the private home", error, kind="host") from None
         if self._draft and not (self._look_only or self._ephemeral):
             try:
                 recorded_rules.record(f"{self._draft.path}/rules", self._workspace, profile, policy)
@@ -96,9 +106,21 @@ class Leases:
                 self.release()
                 raise
 
+    def _hold_home(self, store: Store, reals: Sequence[str]) -> None:
+        def make(real: str, folder: str) -> None:
+            PrivateLayer(store, self._workspace, real).copy_files_to(folder)
+
+        home = PrivateHome(store, self._workspace, reals)
+        self.kept_folders |= home.folders
+        if not self._look_only:
+            store.make_folders()
+            lock = home.hold(make)
+            self._undo.append(lambda: unlock(lock))
+            self.home = home
+
     def _hold_tmp(self, store: Store) -> None:
         tmp = LastingTmp(store, self._workspace)
-        self.tmp_folder = tmp.folder
+        self.kept_folders["/tmp"] = tmp.folder
         if not self._look_only:
             store.make_folders()
             lock = tmp.hold()

@@ -7,10 +7,12 @@ joins them, and layers that no run has mounted are merged into one.
 
 import os
 import stat
+from typing import Any
 
 from pysbx.store.copying import copy_layer
 from pysbx.store.fields import digest, read_fields, remove_file, write_fields
 from pysbx.store.layout import Store, lock_file, new_name, unlock
+from pysbx.store.private_home import PrivateHome
 from pysbx.store.tree import CHANGE, OPAQUE, ORIGIN, Node, Tree, join, remove_tree
 
 MAX_LAYERS = 8
@@ -59,6 +61,29 @@ class PrivateLayer:
             return True
         finally:
             unlock(guard)
+
+    def copy_files_to(self, folder: str) -> None:
+        """Make a plain folder of what the finished layers add. It shares their files."""
+        if not self._stack():
+            os.mkdir(folder, CHANGE)
+            return
+        guard = self._guard()
+        try:
+            os.rename(f"{self.folder}/{self._merged_copy(self._settle(None))}", folder)
+        finally:
+            unlock(guard)
+        with Tree(folder, widens=True) as tree:
+            pending = [""]
+            while pending:
+                for name in os.listxattr(handle := tree.handle(here := pending.pop(), CHANGE)):
+                    if name.startswith("user.overlay."):
+                        os.removexattr(handle, name)
+                for name in tree.names(here):
+                    node = tree.node(path := join(here, name))
+                    if node and node.is_folder:
+                        pending.append(path)
+                    elif node and (node.is_whiteout or tree.is_placeholder(path, node)):
+                        self._drop(tree, path, node)
 
     def _guard(self) -> int:
         while True:
@@ -170,9 +195,10 @@ def _has_content(upper: str) -> bool:
     return bool(os.listdir(upper))
 
 
-def private_layers(store: Store, workspace: str) -> dict[str, PrivateLayer]:
-    """Return a workspace's private layers, by the real folder that each one covers."""
+def private_layers(store: Store, workspace: str) -> dict[str, Any]:
+    """Return a workspace's private layers and its private home, by the folder that each covers."""
     shelf = f"{store.shelf(workspace)}/layers"
     names = os.listdir(shelf) if os.path.isdir(shelf) else []
     paths = sorted([path for name in names for path in read_fields(f"{shelf}/{name}/path")])
-    return {path: PrivateLayer(store, workspace, path) for path in paths}
+    layers = {path: PrivateLayer(store, workspace, path) for path in paths}
+    return {**layers, "~": home} if (home := PrivateHome(store, workspace)).exists() else layers

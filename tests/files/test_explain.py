@@ -76,6 +76,7 @@ def test_json_holds_the_whole_plan_and_no_value_of_the_environment(user_sbx):
     assert {"path": key, "access": "deny", "rule": "--deny"} in plan["rules"]
     assert plan["paths"] == [
         {"path": "key", "real_path": key, "access": "deny", "rule_path": key, "rule": "--deny"}
+        | {"kept_at": None}
     ]
     assert plan["plan"]["unstable"] is True
     assert plan["plan"]["environment"]["set"] == ["FROM_FILE", "GIVEN"]

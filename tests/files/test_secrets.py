@@ -47,12 +47,15 @@ def search(sbx, text, *options, **keywords):
     return {line.split("/", 5)[5] for line in result.stdout.splitlines()}
 
 
-@pytest.mark.parametrize("options", [("-p", "agent"), ("-p", "full-access", "--hide-secrets")])
+@pytest.mark.parametrize(
+    "options", [("-p", "agent", "-r", "../out"), ("-p", "full-access", "--hide-secrets")]
+)
 def test_no_planted_secret_can_be_read_and_the_settings_beside_them_can(sbx, options):
     plant(sbx)
     assert search(sbx, SECRET) == {*WHOLE, *MIXED, *ENV_FILES}
     assert search(sbx, SECRET, *options) == set()
-    assert search(sbx, "setting", *options) == {*MIXED, *SETTINGS}
+    unlisted = {".aws/config"} if "agent" in options else set()
+    assert search(sbx, "setting", *options) == {*MIXED, *SETTINGS} - unlisted
     assert (sbx.home / ".ssh/id_ed25519").read_text() == SECRET
 
 
@@ -184,8 +187,8 @@ def test_locking_a_folder_keeps_no_secret_from_being_found(user_sbx, secret, loc
 def test_a_planted_git_pointer_opens_no_hidden_folder(user_sbx):
     key = user_sbx.write(user_sbx.home / ".ssh/id_rsa", SECRET)
     user_sbx.write(".git", f"gitdir: {key}\n")
-    assert not is_leaked(user_sbx.sh(f"cat {key}", "-p", "agent"))
-    assert is_leaked(user_sbx.sh(f"cat {key}", "-p", "agent", "--no-hide-secrets"))
+    assert not is_leaked(user_sbx.sh(f"cat {key}", "-p", "agent", "-r", "~"))
+    assert is_leaked(user_sbx.sh(f"cat {key}", "-p", "agent", "-r", "~", "--no-hide-secrets"))
 
 
 def test_a_planted_link_does_not_pass_a_secret_off_as_settings(user_sbx):

@@ -181,14 +181,14 @@ def test_a_new_repository_is_offered_git_write_and_another_nothing(user_sbx):
 
 
 def test_under_the_agent_profile(user_sbx):
-    root, top = user_sbx.root, f"/{user_sbx.root.name}"
+    root = user_sbx.root
     for name in (".env", ".vscode/tasks.json", user_sbx.home / ".ssh/id_rsa"):
         user_sbx.write(name, "TOKEN=1")
-    report = user_sbx.report("-p", "agent", "sh", "-c", "touch .env .vscode/a ~/.ssh/a ~/fine")
-    assert [denial["hint"] for denial in report["denials"]] == [None] * 3
-    script = f"touch ../out/a && mkdir -p {top} && touch ../beside ~/fine && ! grep -s T .env"
-    followed = [["--write", f"{root}/out"], ["--tmpfs", top], ["--overlay", str(root)]]
-    assert follow(user_sbx, script, "-p", "agent") == (0, followed)
+    script = "touch .env .vscode/a ~/.ssh/a ~/.fine ../beside"
+    report = user_sbx.report("-p", "agent", "sh", "-c", script)
+    assert [denial["hint"] for denial in report["denials"]] == [None] * 4
+    script = "touch ../out/a ~/.fine && ! grep -s T .env"
+    assert follow(user_sbx, script, "-p", "agent") == (0, [["--write", f"{root}/out"]])
     assert not (root / "beside").exists()
 
 

@@ -51,7 +51,7 @@ def test_an_agent_in_a_private_home_folder_works_and_shows_no_key(user_sbx, name
     inject_abi(user_sbx, min(KERNEL_ABI, abi))
     start_agent(user_sbx, user_sbx.home / name)
     user_sbx.write(user_sbx.home / ".ssh/id_ed25519", "secret")
-    script = "touch ~/new && ssh-add -l && ! grep -s secret ~/.ssh/id_ed25519"
+    script = "touch ~/.new && ssh-add -l && ! grep -s secret ~/.ssh/id_ed25519"
     assert follow(user_sbx, script, "-p", "agent") == (0, [["--allow-ssh-agent"]])
 
 

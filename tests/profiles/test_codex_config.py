@@ -175,3 +175,10 @@ def test_refused_by_name(load, workspace, monkeypatch, content, message):
     with pytest.raises(ProfileError) as raised:
         load(content)
     assert message in str(raised.value).replace(f"{workspace}/p.toml", "FILE")
+
+
+def test_a_relative_writable_root_starts_at_the_files_folder(workspace):
+    (workspace / ".codex").mkdir()
+    table = 'sandbox_workspace_write = { writable_roots = [".."], exclude_slash_tmp = true }'
+    (workspace / ".codex/config.toml").write_text(f'sandbox_mode = "workspace-write"\n{table}')
+    assert access(load_profile(".codex/config.toml", None), ".", "..") == ["write", "read"]

@@ -287,3 +287,13 @@ def test_refused_by_name(workspace, settings, message):
 
 def test_a_profile_for_codexs_launcher_may_have_any_other_key():
     assert read({"type": "disabled", "sandbox": {}, "filesystem": {"denyRead": ["a"]}}).full_disk
+
+
+def test_claude_codes_other_restrictions_are_applied_or_named():
+    settings = {"sandbox": {"network": {"allowLocalPorts": [5432]}}}
+    profile = read(settings | {"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1", "A": "b"}})
+    assert (profile.hide_secrets, profile.network.allow_ports) == (True, (5432,))
+    assert any(note.startswith("env.A ") for note in profile.notes)
+    assert not read(settings | {"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "0"}}).hide_secrets
+    with pytest.raises(ProfileError, match=r"(?s)permissions\.Deny.*did you mean deny"):
+        read(settings | {"permissions": {"Deny": ["Read(./.env)"]}})

@@ -1,6 +1,7 @@
 import pytest
 
-from pysbx.policy.secret_values import is_secret_variable, without_secrets, xml_without_secrets
+from pysbx.plan.home.redaction import without_secrets
+from pysbx.policy.secret_values import is_secret_variable
 from pysbx.policy.secrets import is_secret_store
 
 SECRET_NAMES = """GH_TOKEN AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID PGPASSWORD MYSQL_PWD DB_PASS
@@ -21,6 +22,11 @@ def test_variables_are_told_apart_by_name():
         ("https://example.org https://me:p@w@example.org/x", True),
         (f"https://{'t' * 40}@example.org/a.git", True),
         ("jdbc:postgresql://example.org/db?password=x", True),
+        ("3f786850e387550fdab836ed7e6dc881", True),
+        ("q3Zt9XbL/u7RkPw2VfNc8+HsYd4JmGe6TaKx1oBi", True),
+        ("/nix/store/b6gvzjyb2pg0kjfwrjmg1vfhh54ad73z-firefox-33.1/bin:/tmp/tmp.Xk3Lm9Qz2B", False),
+        ("-Xmx2g -XX:+UseG1GC -XX:MaxRAMPercentage=75 -XX:+HeapDumpOnOutOfMemoryError", False),
+        ("x86_64-unknown-linux-gnu-Release-2024", False),
         ("ssh://git@example.org:22/a.git", False),
         ("https://example.org:8443/@scope/name", False),
     ],
@@ -30,28 +36,29 @@ def test_variables_are_told_apart_by_value(value, is_secret):
 
 
 @pytest.mark.parametrize(
-    ("text", "left"),
+    ("kind", "text", "left"),
     [
-        ("\ufeff_auth=S\r\nalways-auth=true\r\n", "always-auth=true\r\n"),
-        ("; //example.org/:_password=S\na=1", "a=1"),
-        ("npmScopes:\n  a:\n    npmAuthToken: S\n    url: u\n", "npmScopes:\n  a:\n    url: u\n"),
-        ("npmAuthToken:\n  S\nb: 1\n", "b: 1\n"),
-        ("password: |\n  S\n  S\nb: 1\n", "b: 1\n"),
-        ('token = """\nS\n"""\nb = 1\n', "b = 1\n"),
-        ('scope = { url = "u", token = "S" }\nb = 1\n', "b = 1\n"),
-        ("[http]\n\textraheader = Basic S\n\tb = 1\n", "[http]\n\tb = 1\n"),
-        ('[url "https://me:S@example.org/"]\n', '[url "https://example.org/"]\n'),
-        ("repo.password:S\nrepo.user:me\n", "repo.user:me\n"),
-        ("url=https://auth.example.org:8443/\n", "url=https://auth.example.org:8443/\n"),
+        ("flat", "\ufeff_auth=S\r\n  always-auth=true\r\n", "always-auth=true\n"),
+        ("flat", "; //example.org/:_password=S\n@a:registry=u", "@a:registry=u\n"),
+        ("flat", "# kept\r\nurl=https://auth.example.org:8443/\r\n", None),
+        ("properties", "repo.password:S\nkey = a\\\n  S\nrepo.user = me\n", "repo.user=me\n"),
+        ("ini", "[a]\nurls =\n  https://me:S@b/\n  c\n", "[a]\nurls=\n    https://b/\n    c\n"),
+        ("toml", 'token = """\nS\n"""\nb = [\n1,\n]\n', '"b" = [1]\n'),
+        ("toml", '[a]\ns = { url = "u", token = "S" }', '"a" = { "s" = { "url" = "u" } }\n'),
+        ("toml", 'token = "S', ""),
+        ("text", "npmAuthToken:\n  S\nb: 1\n", ""),
+        ("text", "Host a\n  PasswordAuthentication no\n  IdentityFile ~/.ssh/key\n", None),
+        ("git", "[http]\n\textraheader = Basic S\n\tb = 1\n", '[http]\n\tb = "1"\n'),
+        ("git", '[url "https://me:S@a/"]\nb=\\"\n', '[url "https://a/"]\n\tb = "\\""\n'),
+        ("git", "[a]\n# token = S\nb\n", '[a]\n\tb = "true"\n'),
+        ("git", "[alias]\npat = add -p\n[credential]\nhelper = store\n", None),
+        ("xml", "<a><i>x</i><passphrase>S</passphrase><!-- S --></a>", "<a><i>x</i></a>"),
+        ("xml", "<a><add key='ClearTextPassword' value='S'/></a>", "<a />"),
+        ("xml", "<a><password>S</a>", ""),
     ],
 )
-def test_settings_lose_their_secrets_and_nothing_else(text, left):
-    assert without_secrets(text) == left
-
-
-def test_xml_settings_lose_their_secrets():
-    text = "<a><id>x</id><passphrase>S</passphrase><apikeys><add value='S'/></apikeys></a>"
-    assert xml_without_secrets(text) == "<a><id>x</id></a>"
+def test_settings_lose_their_secrets_and_nothing_else(kind, text, left):
+    assert without_secrets(text.encode(), kind).decode() == (text if left is None else left)
 
 
 def test_a_store_is_known_whether_or_not_it_exists(tmp_path, monkeypatch):

@@ -24,10 +24,13 @@ def draw(spec: LaunchSpec, answers: list[Answer], notes: list[str], warnings: li
     console = new_console()
     plan = spec.plan
     for answer in answers:
-        line = _line(answer.path, answer.access, f"{answer.rule_path}: {answer.rule}")
+        place = f"; on the host it is {answer.kept_at}" if answer.kept_at else ""
+        line = _line(answer.path, answer.access, f"{answer.rule_path}: {answer.rule}{place}")
         console.print(line, soft_wrap=True)
     if not answers:
         console.print(_tree(plan.files))
+        for copy in plan.profile.view.home.copies if plan.profile.view.home else ():
+            console.print(plain(f"copied without its secrets: {copy.source}"), soft_wrap=True)
         for path, origin, reason in plan.files.skipped:
             console.print(plain(f"skipped {path} ({origin}): {reason}", "yellow"), soft_wrap=True)
         backend = plan.backend.name + (f" ({spec.bwrap.path})" if spec.bwrap else "")

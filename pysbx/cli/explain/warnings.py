@@ -5,6 +5,7 @@ import sys
 
 from pysbx import _native
 from pysbx.plan.build import Plan
+from pysbx.plan.files.own_files import OWN_PYTHON
 from pysbx.plan.files.policy import may_change
 from pysbx.report.cautions import home_warning
 
@@ -24,4 +25,5 @@ def warnings_for(plan: Plan) -> list[str]:
         "runs outside. Install pysbx elsewhere, or add --read for that path."
         for what, path in places.items()
         if plan.files.worst_case.access(path) == "write" and may_change(path)
+        if plan.files.host.deciding(path)[1].origin != OWN_PYTHON
     ]

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from pysbx._records import Alert, Denial
     from pysbx.launch.leasing import Leased
     from pysbx.launch.setup.cgroups import Cgroup
+    from pysbx.launch.setup.newcomers import Newcomers
     from pysbx.net.gateway import Gateway
 
 
@@ -61,6 +62,8 @@ class Instance:
         self._planted_scan: PlantedCodeScan | None = None
         self._leased = leased
         self._git = leased.git if leased else None
+        self._home = leased.layers.home if leased and leased.layers else None
+        self._newcomers: Newcomers | None = None
         self.checkpoint = leased.checkpoint if leased else None
         self._workspace = _identity(spec.plan.profile.workspace) if spec.needs.warm else None
         self._owned = ExitStack()
@@ -82,6 +85,10 @@ class Instance:
         alerts = self.mount_watcher.new_alerts() if self.mount_watcher else []
         if self._git:
             alerts += self._git.new_alerts()
+        if self._home:
+            alerts += self._home.new_alerts()
+        if self._newcomers:
+            alerts += self._newcomers.new_alerts()
         if self.checkpoint:
             alerts += self.checkpoint.new_alerts()
         if self._leased and self._leased.layers and self.spec.needs.warm:
@@ -105,6 +112,10 @@ class Instance:
             self._git.before_command()
         if self.mount_watcher and self.spec.needs.warm:  # a cold sandbox has only just been checked
             self.mount_watcher.require_rules(has_asked)
+        if self._newcomers and self.spec.needs.warm:
+            self._newcomers.before_command()
+        if self._home and self.spec.needs.warm:
+            self._home.before_command()
 
     def take_host_pty(self) -> tuple[int, int] | None:
         """Return both sides of a pty of the host's, or None if the view has ptys of its own."""
@@ -169,6 +180,10 @@ class Instance:
             self._owned.callback(self.gateway.close)
         if plan.profile.protect_metadata and not (plan.files.unrestricted or spec.needs.probe):
             self._planted_scan = PlantedCodeScan(plan.profile, plan.files.host)
+        if (plan.files.host.projects or plan.profile.hide_secrets) and not spec.needs.probe:
+            from pysbx.launch.setup.newcomers import Newcomers
+
+            self._newcomers = Newcomers(spec, self.mount_watcher)
         finish_imports()
         self._finish_setup(first)
 

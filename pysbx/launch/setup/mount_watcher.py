@@ -15,6 +15,7 @@ from pysbx._errors import SandboxError
 from pysbx._native import calls
 from pysbx._records import Alert
 from pysbx.launch.channel import socket_pair
+from pysbx.launch.setup.wall_records import Record
 
 _SETTLED, _REPAIRED, _LOST, _FAREWELL = 100, 101, 102, 103
 _HEADER = struct.Struct("2i12x")
@@ -48,15 +49,22 @@ class MountWatcher:
             self._theirs.close()
         self.is_listening = True
 
-    def ask(self) -> None:
+    def ask(self, question: bytes = b"?") -> None:
         """Send the question that `require_rules` waits for, so that other work can go on."""
         with self._lock:
             if self.is_listening and not self._loss:
                 self._unanswered += 1
                 try:
-                    self._socket.send(b"?", _socket.MSG_NOSIGNAL)
+                    self._socket.send(question, _socket.MSG_NOSIGNAL)
                 except OSError:
                     pass  # reading tells what became of it
+
+    def add_rules(self, records: list[Record]) -> None:
+        """Have it enforce more rules, and wait until they are in place."""
+        with self._lock:
+            for record in records:
+                self.ask(os.fsencode("".join([f"{field}\0" for field in record])))
+                self.require_rules(has_asked=True)
 
     def require_rules(self, has_asked: bool = False) -> None:
         """Wait until every change that the host has made so far is dealt with.

@@ -7,13 +7,14 @@ from pysbx.launch.setup.wall_records import Record
 from pysbx.paths.placeholder_kinds import KINDS
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.files.mounts import MASKS, STORE, Mount, View
-from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.files.policy import Entry, FilePolicy
 from pysbx.plan.files.reservations import needs_placeholder, placeholder_kind
 from pysbx.plan.spec import Descriptor, LaunchSpec
 from pysbx.policy.model import Stack
 
 _OPTIONAL, _NEEDS_PLACEHOLDER, _ALIAS, _UNFORESEEN, _UNLESS_LAYERED = 1, 2, 4, 8, 16
 _READABLE, _WITH_TEXT = 32, 64
+_MAKES_TARGET, _MAKES_SOURCE = 1, 2
 _STAGED_FILE, _STAGED_WAY, _STAGED_LISTING = range(3)
 
 
@@ -48,6 +49,23 @@ def view_records(
     return records
 
 
+def late_records(policy: FilePolicy, rules: Mapping[str, Entry]) -> list[Record]:
+    """Return the records that add masks and protections to a sandbox that is running."""
+    records: dict[Record, None] = {}
+    for path, entry in rules.items():
+        flags = _OPTIONAL | _UNFORESEEN * policy.is_layered(path)
+        folder = path
+        while (
+            policy.access(folder := parent_of(folder)) == "write" and folder not in policy.entries
+        ):
+            records["pin", folder, flags, 0] = None
+        if entry.access == "deny":
+            records["mask", path, flags | _READABLE * (entry.shown is not None), 0, 0] = None
+        else:
+            records["protect", path, flags, 0] = None
+    return list(records)
+
+
 def _bind_records(
     policy: FilePolicy, view: View, mount: Mount, file: os.stat_result
 ) -> list[Record]:
@@ -70,16 +88,20 @@ def _assembly_records(spec: LaunchSpec, view: View) -> list[Record]:
     records: list[Record] = []
     bound = {mount.target: str(mount.source) for mount in view.by_bwrap}
     stacks = dict(spec.plan.profile.view.stacks)
+    caches = dict(spec.plan.profile.view.layered_caches)
     for kind, source, target, _ in view.by_stage_two:
         if kind.startswith("overlay") and source:
             stack = stacks[bound[source]]
             records += _overlay_records(stack, bound[STORE], source, target, kind != "overlay")
         elif kind == "move":
             is_ours = policy.is_layered(target) or policy.surrounding(target) == "private"
-            records.append(("move", f"{target}{source}", len(os.fsencode(target)), int(is_ours)))
+            flags = _MAKES_TARGET * is_ours | _MAKES_SOURCE * (target in caches)
+            records.append(("move", f"{target}{source}", len(os.fsencode(target)), flags))
     # Were the overlay knocked off a writable folder, the real files would take the writes.
     return records + [
-        ("mask", path, _UNLESS_LAYERED | _OPTIONAL, 0, 0) for path in policy.layered if path != "/"
+        ("mask", path, _UNLESS_LAYERED | _OPTIONAL, 0, 0)
+        for path in policy.layered
+        if path != "/" and not (path in caches and policy.surrounding(path) == "private")
     ]
 
 

@@ -5,6 +5,8 @@ could create that on the host, and it has no say in an overlay's options. So the
 source in a staging folder, and stage two moves that into place before any restriction is made.
 """
 
+from collections.abc import Mapping
+
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan.files.mounts import STAGING, STORE, Mount, MountKind, grant_mount
 from pysbx.plan.files.policy import Entry, FilePolicy
@@ -13,7 +15,9 @@ from pysbx.plan.files.policy import Entry, FilePolicy
 class Assembly:
     """Collects the grants, parents first. `kinds` has the kind of the mount at each path."""
 
-    def __init__(self, policy: FilePolicy, store: str, fresh_proc: bool, tmp: str | None) -> None:
+    def __init__(
+        self, policy: FilePolicy, store: str, fresh_proc: bool, kept: Mapping[str, str]
+    ) -> None:
         self.kinds = {"/": "hidden"}
         self._in_place: list[Mount] = []
         self._staged: list[Mount] = []
@@ -22,10 +26,10 @@ class Assembly:
         self._is_late = {"/": False}  # whether stage two attaches the mount at a path
         self._policy = policy
         self._store = store
-        self._tmp = tmp
+        self._kept = kept
         self._fresh_proc = fresh_proc
         self._frames = sorted(policy.frames)
-        self._batches: dict[str, str] = {}  # where the folder that holds each one is staged
+        self._batches: dict[str, str] = {}  # where each real folder is staged, read-only
         self._batched: dict[str, str] = {}
         if policy.access("/") == "hidden":
             from pysbx.plan.files.batches import batch_folders
@@ -73,14 +77,15 @@ class Assembly:
                 self._in_place.append(Mount("read", mount.source, path, is_covered=True))
             self._move(self._overlay(layered.real) + layered.below, path, "write")
         elif folder := self._batched.get(path):
-            if folder not in self._batches:
-                self._batches[folder] = self._stage(Mount("read", folder, folder))
             self._in_place.append(Mount("spot" if entry.is_folder else "spot-file", None, path))
-            self._move(self._batches[folder] + path[len(folder) :], path, "read")
-        elif self._tmp and mount == Mount("tmpfs", None, "/tmp") and not is_boundary:
+            self._move(self._stage_once(folder) + path[len(folder) :], path, "read")
+        elif entry.source == "list" and around in self._kept and around != "/tmp":
+            # A home may show dozens, and stage two mounts them far more quickly than bwrap.
+            self._move(self._stage_once(around) + path[len(around) :], path, "read")
+        elif path in self._kept and mount.kind == "tmpfs" and not is_boundary:
             # An earlier command may have left links there, which bwrap would follow.
             self._in_place.append(mount)
-            self._move(self._stage(Mount("write", self._tmp, path)), path, "tmpfs")
+            self._move(self._stage(Mount("write", self._kept[path], path)), path, "tmpfs")
         elif mount.kind in ("dev", "proc", "empty") or not (
             is_late or (is_writable and is_boundary)
         ):
@@ -88,6 +93,8 @@ class Assembly:
             self.kinds[path], self._is_late[path] = mount.kind, False
             if is_late:
                 self._move(path, path, mount.kind)
+                # It is read-only by then, so bwrap fills it, and it moves with all that is in it.
+                self._is_late[path] = mount.kind != "empty"
         else:
             self._move(self._stage(mount), path, mount.kind)
 
@@ -116,12 +123,17 @@ class Assembly:
         self._staged.append(mount._replace(target=f"{STAGING}/{len(self._staged)}"))
         return self._staged[-1].target
 
+    def _stage_once(self, real: str) -> str:
+        if real not in self._batches:
+            self._batches[real] = self._stage(Mount("read", real, real))
+        return self._batches[real]
+
     def _overlay(self, real: str) -> str:
         """Return where the merged view of a real folder is staged."""
         if not self._overlays:
             self._staged.append(Mount("write", self._store, STORE))
         if real not in self._overlays:
-            lower = self._stage(Mount("read", real, real))
+            lower = self._stage_once(real)
             kind: MountKind = "overlay-around-store" if is_within(self._store, real) else "overlay"
             self._overlays[real] = Mount(kind, lower, f"{lower}-merged")
         return self._overlays[real].target

@@ -4,8 +4,6 @@ import os
 
 from pysbx import _native
 from pysbx._errors import ProfileError
-from pysbx.git import layout
-from pysbx.git.reading import real_path
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files import own_files, protections
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy, OpenPolicy
@@ -37,8 +35,12 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
     rules = list(profile.rules)
     if has_view and profile.full_disk:
         rules.insert(0, Rule("/dev/shm", "write", "unrestricted files", True, if_present=True))
+    policy, home = builder.policy, profile.view.home
+    if home:
+        from pysbx.plan.home import entries
+
+        entries.enter_list(policy, home, profile.view)
     builder.add_rules(rules)
-    policy = builder.policy
     if not policy.unrestricted:
         if has_view:
             builder.require_way_into_workspace()
@@ -46,13 +48,13 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             _grant_what_any_program_needs(policy)
         for rule in profile.protected:
             builder.protect(rule.path, rule.origin, "rule")
-        if profile.view.home_layers:
-            _keep_repository_out_of_layers(builder)
         repositories = _scan_and_hide(builder) if profile.hide_secrets or profile.is_agent else []
         _show_what_the_network_needs(builder)
         if profile.protect_metadata:
             protections.protect_metadata(builder, repositories)
         own_files.protect_own_files(builder)
+        if profile.is_agent:
+            own_files.protect_own_python(builder)
         if has_view:
             own_files.hide_ways_out(builder)
             own_files.hide_store(builder)
@@ -67,23 +69,9 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
         for link, target in profile.trusted_links:
             if _leads_into_view(policy, os.path.realpath(link)):
                 policy.links[link] = target
+        if home:
+            entries.close_the_ways(policy, home)
     return policy
-
-
-def _keep_repository_out_of_layers(builder: PolicyBuilder) -> None:
-    """Make the parts of the workspace's repository that lie in the private home read-only.
-
-    Otherwise a commit, or a switch of branches from a subfolder, would seem to work and be lost.
-    """
-    workspace, layers = builder.profile.workspace, builder.profile.view.home_layers
-    folders = (workspace, *layout.folders_above(workspace))
-    checkout = next((each for each in folders if os.path.exists(f"{each}/.git")), None)
-    for path in (
-        (checkout, layout.common_folder(layout.git_folder_of(checkout))) if checkout else ()
-    ):
-        real = real_path(path)
-        if real not in layers and builder.policy.deciding(real)[0] in layers:
-            builder.protect(real, "it is part of the workspace's repository", "metadata")
 
 
 def _scan_and_hide(builder: PolicyBuilder) -> list[str]:
@@ -95,7 +83,7 @@ def _scan_and_hide(builder: PolicyBuilder) -> list[str]:
     is_shown = builder.policy.access(profile.workspace) in ("read", "write")
     found = scan_workspace(profile) if is_shown else Findings([], [])
     if profile.hide_secrets:
-        hide_secrets(builder, found.env_files)
+        hide_secrets(builder, found.env_files, found.repositories)
     return found.repositories if profile.is_agent else []
 
 

@@ -67,6 +67,8 @@ def grant_mount(path: str, entry: Entry, fresh_proc: bool) -> Mount:
         return Mount("proc" if fresh_proc else "empty", None, path)
     if entry.access == "private":
         return Mount("dev" if path == "/dev" else "tmpfs", None, path)
+    if entry.access == "hidden":
+        return Mount("empty", None, path)
     if entry.access == "read":
         return Mount("read", path, path)
     is_device = is_within(path, "/dev") and not is_within(path, "/dev/shm")

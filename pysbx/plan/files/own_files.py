@@ -1,14 +1,17 @@
 """The rules that keep a command from pysbx's own files, and from known ways out."""
 
 import os
+import sys
 from contextlib import suppress
 from stat import S_ISDIR
 
 from pysbx import _native
-from pysbx.paths.resolve import resolve
+from pysbx.paths.resolve import is_within, resolve
 from pysbx.paths.state import store_folder
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder
+
+OWN_PYTHON = "pysbx runs from this Python environment"
 
 
 def journal_folder() -> str:
@@ -38,6 +41,21 @@ def protect_own_files(builder: PolicyBuilder) -> None:
         builder.protect(path, origin, "own", fix, "folder").path for path, origin in own.items()
     }
     builder.drop_grants_within(folders, "pysbx's own files stay read-only", only_writes=True)
+
+
+def protect_own_python(builder: PolicyBuilder) -> None:
+    """Protect the Python that the next launch runs outside the walls, unless a rule names it."""
+    workspace = builder.profile.workspace
+    for prefix in dict.fromkeys((sys.prefix, sys.base_prefix)):
+        real = resolve(prefix).path
+        is_the_project = is_within(workspace, real)
+        if real in builder.rules and not is_the_project:
+            continue
+        parts = ("bin", "lib", "lib64", "pyvenv.cfg") if is_the_project else ("",)
+        for path in [f"{prefix}/{part}" for part in parts]:
+            place = resolve(path)
+            if place.kind in ("file", "folder") and place.path not in builder.rules:
+                builder.protect(path, OWN_PYTHON, "metadata")
 
 
 def hide_ways_out(builder: PolicyBuilder) -> None:

@@ -43,6 +43,7 @@ class PlantedCodeScan:
             path
             for path, entry in policy.changes
             if entry.access == "write" and entry.is_folder and path not in shared
+            if entry.source != "list"
         ]
         # git looks in each folder above, too. What else lies in those is not this project's.
         self._above = {up for root in roots for up in folders_above(root) if self._is_open(up)}
@@ -79,8 +80,8 @@ class PlantedCodeScan:
         return [path for paths in self._checked.values() for path in paths]
 
     def _appeared(self) -> list[Alert]:
-        paths = [path for path in self._missing if os.path.exists(path) and not _is_hollow(path)]
-        return [_appearance(path, self._missing.pop(path)) for path in paths]
+        paths = [path for path in self._missing if os.path.exists(path) and not is_hollow(path)]
+        return [appearance(path, self._missing.pop(path)) for path in paths]
 
     def _in_changed_folders(self, since: int) -> list[Alert]:
         changed = [
@@ -162,14 +163,14 @@ def _has_changed(path: str, since: int) -> bool:
         return False
 
 
-def _is_hollow(path: str) -> bool:
+def is_hollow(path: str) -> bool:
     """Say whether a path holds nothing that git could use, as another run's placeholder does."""
     if os.path.isdir(path):
         return not entries_of(path, 1) and os.access(path, os.R_OK)
     return not os.path.isfile(path)
 
 
-def _appearance(path: str, origin: str) -> Alert:
+def appearance(path: str, origin: str) -> Alert:
     message = f"{printable(path)} has appeared ({origin}), so the command's code may run outside"
     return Alert("planted", path, f"{message} the sandbox. Look at it before you go on.")
 

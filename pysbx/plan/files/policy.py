@@ -10,8 +10,8 @@ from pysbx.paths.resolve import parent_of
 from pysbx.policy.model import Access
 
 # Who made an entry: the profile, a pattern, the hiding of secrets, the protection of .git and its
-# kin, the protection of pysbx's own files, or the view itself.
-Source = Literal["rule", "glob", "secret", "metadata", "own", "view"]
+# kin, the protection of pysbx's own files, the agent profile's list, or the view itself.
+Source = Literal["rule", "glob", "secret", "metadata", "own", "list", "view"]
 
 # What bwrap's --dev provides.
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
@@ -111,6 +111,9 @@ class OpenPolicy(PathTable):
         self.watched: dict[str, str] = {}  # missing paths that are reported if they appear, and why
         # The restricted paths that cross a symlink, which the host may repoint, with their ends.
         self.aliases: dict[str, tuple[Access, str]] = {}
+        # The folders in which new files that others run are set aside, with those that they have.
+        self.projects: dict[str, frozenset[str]] = {}
+        self.secret_places: frozenset[str] = frozenset()  # all that was looked at for secrets
         self.git_runs: set[str] = set()  # the paths that the host's git takes code from
         self.awaited: set[str] = set()  # denied and missing, where only the host can create them
         self.boundaries, self.moved, self.layered = set(), {}, {}
@@ -148,6 +151,8 @@ class FilePolicy(PathTable):
         self.may_vanish = frozenset(built.may_vanish)
         self.watched = MappingProxyType(built.watched)
         self.aliases = MappingProxyType(built.aliases)
+        self.projects = MappingProxyType(built.projects)
+        self.secret_places = built.secret_places
         self.git_runs = frozenset(built.git_runs)
         self.awaited = frozenset(built.awaited)
         self.boundaries = frozenset(built.boundaries)

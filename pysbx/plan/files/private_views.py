@@ -22,8 +22,10 @@ _SHOWN = ("read", "write")
 
 def plan_private_view(profile: Profile, plan_host: Callable[[Profile], OpenPolicy]) -> FilePolicy:
     view = profile.view
-    origins = dict.fromkeys(view.home_layers, "the agent profile, in a private layer")
-    origins |= dict.fromkeys(view.overlays, "--overlay")
+    origins = dict.fromkeys(view.overlays, "--overlay")
+    for cache, _ in view.layered_caches:
+        if is_within(cache, profile.workspace):
+            origins[cache] = "a tool writes it anew, so its changes stay private"
     private = [Rule(path, "write", origin, True, private=True) for path, origin in origins.items()]
     profile = _by_host_paths(profile)
     profile = profile._replace(full_disk=False, rules=(*private, *profile.rules))
@@ -77,7 +79,9 @@ class _Projection:
         self._profile = profile
         self._host = host
         view = profile.view
-        self._layered = {*view.private_folders, *[profile.workspace] * view.has_draft}
+        whole = (*view.overlays, *[profile.workspace] * view.has_draft)
+        # Each layered folder, with the one that its overlay lies on.
+        self._layered = dict(view.layered_caches) | {folder: folder for folder in whole}
 
     def layer_of(self, path: str) -> str | None:
         """Return the folder whose layers take the writes to a path of the host, if any does."""
@@ -89,7 +93,7 @@ class _Projection:
             if path == "/" or (entry and entry.access in ("write", "private")):
                 return None
             path = parent_of(path)
-        return path
+        return self._layered[path]
 
     def show(self, host: OpenPolicy, source: str, target: str, read_only: bool = False) -> None:
         """Copy all that a policy says of `source`, and of what is below it, to `target`."""
@@ -103,7 +107,7 @@ class _Projection:
 
         for path in [path for path in policy.entries if is_within(path, target) and path != "/"]:
             del policy.entries[path]
-        shown = {*below(set(host.entries) | self._layered), source}
+        shown = {*below(host.entries.keys() | self._layered.keys()), source}
         for path in sorted(shown):
             entry = host.deciding(path)[1]
             missing = [move(each) for each in entry.placeholders if is_within(each, source)]

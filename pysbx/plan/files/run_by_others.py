@@ -5,57 +5,74 @@ import os
 from pysbx.git.reading import entries_of
 from pysbx.paths.resolve import is_placeholder_at, is_within
 from pysbx.plan.files.repositories.guard import Guard
-from pysbx.policy.home import home_folder
+from pysbx.policy.home import STARTUP_FILES, home_folder
+from pysbx.policy.secrets import fits
 
 # fmt: off
 _BY_WHOM = {
-    "a shell": (".envrc", ".direnv", ".mise.toml", "mise.toml", "mise.local.toml", ".autoenv"),
+    "a shell": (
+        ".envrc", ".direnv", ".autoenv", ".rtx.toml", ".mise", ".mise.toml", "mise.toml",
+        ".mise.*.toml", "mise.*.toml", "mise/config.toml", "mise/config.*.toml", "mise/conf.d",
+        ".config/mise", ".config/mise.toml", ".config/mise.*.toml"),
     "an editor": (
         ".vscode", ".idea", ".zed", ".helix", ".devcontainer", ".devcontainer.json", ".exrc",
         ".nvim.lua", ".nvimrc", ".lazy.lua", ".dir-locals.el"),
     "another agent": (
         ".mcp.json", ".claude", ".cursor", ".cursorrules", ".windsurf", ".windsurfrules", ".gemini",
-        ".continue", ".clinerules", ".roo", ".kiro", ".opencode", "opencode.json",
-        ".aider.conf.yml"),
+        ".continue", ".clinerules", ".roo", ".kiro", ".opencode", "opencode.json", "opencode.jsonc",
+        ".aider.conf.yml", ".github/hooks", ".amazonq", ".factory", ".qwen", ".crush.json"),
 }
-# A shell or the desktop runs these from the home folder, as soon as they exist.
-_RUN_FROM_HOME = (
-    ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".profile",
-    ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".xprofile", ".vimrc", ".ssh", "bin")
 # fmt: on
 _ORIGINS = {name: f"{who} obeys it" for who, names in _BY_WHOM.items() for name in names}
+_PATTERNS = [name for name in _ORIGINS if "*" in name]
+_FOLDERS = {name.partition("/")[0] for name in _ORIGINS if "/" in name}
+_AT_HOME = "programs obey the home folder's settings"
+_RUN_FROM_HOME = (*STARTUP_FILES, ".ssh", "bin")
 _MOST_ENTRIES = 2**16
 
 
+def obeyed_in(folder: str, home: str) -> dict[str, str]:
+    """Return the paths in a project's top folder that another program obeys, and which does."""
+    names = _names_in(folder, "")
+    for below in _FOLDERS.intersection(names):
+        names += _names_in(folder, f"{below}/")
+    found = {name: _ORIGINS[name] for name in names if name in _ORIGINS}
+    for name in names:
+        for pattern in _PATTERNS if name.endswith(".toml") else ():
+            if fits(name, pattern):
+                found[name] = _ORIGINS[pattern]
+    if folder == home:
+        found |= {name: _AT_HOME for name in names if name in _RUN_FROM_HOME}
+    paths = {os.path.join(folder, name): origin for name, origin in found.items()}
+    return {path: origin for path, origin in paths.items() if not is_placeholder_at(path)}
+
+
+def _names_in(folder: str, below: str) -> list[str]:
+    try:
+        return [below + name for name in os.listdir(f"{folder}/{below}")]
+    except PermissionError:  # a command can make a folder that can be entered but not listed
+        names = (name.removeprefix(below) for name in (*_ORIGINS, *_FOLDERS))
+        return [below + name for name in names if os.path.lexists(f"{folder}/{below}{name}")]
+    except OSError:
+        return []
+
+
 def protect_what_others_run(guard: Guard, repositories: list[str]) -> None:
-    """Make those that exist read-only, and watch the rest. So many placeholders would be litter."""
+    """Make those that exist read-only, and note the folders in which new ones are set aside.
+
+    So many placeholders would be litter.
+    """
     workspace, home = guard.builder.profile.workspace, home_folder()
+    holds_home = is_within(home, workspace)
     for folder in repositories:
         guard.protect(f"{folder}/.git", ".git is protected")
-        _protect_existing(guard, folder, _ORIGINS)
-    for name in _ORIGINS.keys() - _protect_existing(guard, workspace, _ORIGINS):
-        _watch(guard, os.path.join(workspace, name), _ORIGINS[name])
-    if is_within(home, workspace):
-        origin = "programs obey the home folder's settings"
-        hidden = [each.name for each in entries_of(home, _MOST_ENTRIES) if each.name[0] == "."]
-        found = _protect_existing(guard, home, dict.fromkeys([*hidden, "bin"], origin))
-        for name in set(_RUN_FROM_HOME) - found:
-            _watch(guard, os.path.join(home, name), origin)
-
-
-def _protect_existing(guard: Guard, folder: str, origins: dict[str, str]) -> set[str]:
-    paths = {name: os.path.join(folder, name) for name in origins}
-    found = {
-        name
-        for name, path in paths.items()
-        if os.access(path, os.F_OK, follow_symlinks=False) and not is_placeholder_at(path)
-    }
-    for name in sorted(found):
-        guard.protect(paths[name], origins[name])
-        guard.policy.may_vanish.add(paths[name])  # such as by a switch of branches, on the host
-    return found
-
-
-def _watch(guard: Guard, path: str, origin: str) -> None:
-    if guard.is_writable(path):
-        guard.policy.watched.setdefault(path, origin)
+    for folder in dict.fromkeys([workspace, *repositories, *[home] * holds_home]):
+        found = obeyed_in(folder, home)
+        if folder == home:
+            hidden = [each.path for each in entries_of(home, _MOST_ENTRIES) if each.name[0] == "."]
+            found |= {path: _AT_HOME for path in hidden if not is_placeholder_at(path)}
+        for path in sorted(found):
+            guard.protect(path, found[path])
+            guard.policy.may_vanish.add(path)  # such as by a switch of branches, on the host
+        if guard.is_writable(folder):
+            guard.policy.projects[folder] = frozenset(found)

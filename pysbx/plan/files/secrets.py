@@ -1,19 +1,24 @@
 """Hide the credential stores that exist, and the workspace's .env files."""
 
 import os
-import stat
+from typing import NamedTuple
 
 from pysbx._errors import ProfileError
-from pysbx._native.calls import open_exact
 from pysbx._text import printable
-from pysbx.git.reading import entries_of, read_start
+from pysbx.git import layout
+from pysbx.git.config import parse_config
+from pysbx.git.reading import Allowance, entries_of, read_start, real_path
+from pysbx.git.sources import with_includes
 from pysbx.git.tracked import Indexes
 from pysbx.paths.resolve import Resolved, is_within, resolve
 from pysbx.plan.files.matches import exception_test
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.rules import PolicyBuilder
 from pysbx.plan.files.scan import Match, changed_during_scan
+from pysbx.plan.home.redaction import LARGEST_SETTINGS, read_settings, without_secrets
 from pysbx.policy import secret_values
+from pysbx.policy.git_write import GitCopy
+from pysbx.policy.model import Profile
 from pysbx.policy.secrets import (
     KEPT,
     LOCKED,
@@ -32,38 +37,86 @@ _NOT_SECRET = frozenset(
     )
 )
 _IN_THE_WORKSPACE = (
-    Store(".npmrc", "npm", "text"),
+    Store(".npmrc", "npm", "flat"),
     Store(".yarnrc.yml", "npm", "text"),
     Store(".pypirc", "Python's registries", "hide"),
     Store(".netrc", "netrc", "hide"),
 )
-_LARGEST_SETTINGS = 2**16  # bytes; a larger file is hidden whole
+_IN_AN_INSTALLATION = (Store(".condarc", "conda", "text"), Store("pip.conf", "pip", "ini"))
+_LARGEST_GIT_SETTINGS = 2**22
 _MOST_ENTRIES = 4096
 _EMPTY_JSON = b"{}\n"
 
 
-def hide_secrets(builder: PolicyBuilder, env_files: list[Match]) -> None:
-    workspace = builder.profile.workspace
+class Found(NamedTuple):
+    """The places that may hold secrets, whether or not a command could read them."""
+
+    stores: list[Store]
+    named: list[Store]  # by variables
+    env_files: list[Match]
+
+    @property
+    def paths(self) -> frozenset[str]:
+        paths = [store.path for store in (*self.stores, *self.named)]
+        return frozenset(paths + [match.path for match in self.env_files])
+
+
+def find_secrets(profile: Profile, env_files: list[Match]) -> Found:
+    folders: dict[str, tuple[Store, ...]] = dict.fromkeys(
+        (profile.workspace, profile.project), _IN_THE_WORKSPACE
+    )
+    for shown in profile.view.home.readable if profile.view.home else ():
+        folders.setdefault(shown.path, _IN_AN_INSTALLATION)
+    own = [
+        Store(path, tool, treatment)
+        for folder, stores in folders.items()
+        for name, tool, treatment in stores
+        if os.access(path := os.path.join(folder, name), os.F_OK, follow_symlinks=False)
+    ]
+    return Found(existing_stores(profile.workspace) + own, _named_by_variables(profile), env_files)
+
+
+def hide_secrets(builder: PolicyBuilder, env_files: list[Match], repositories: list[str]) -> None:
+    found = find_secrets(builder.profile, env_files)
+    builder.policy.secret_places = found.paths
     hider = _Hider(builder)
-    for store in existing_stores(workspace):
+    for store in found.stores:
         hider.hide(store)
-    for store in _named_by_variables(builder):
+    for store in found.named:
         hider.hide(store, only_a_file=True)
-    own = [each._replace(path=os.path.join(workspace, each.path)) for each in _IN_THE_WORKSPACE]
-    for store in [each for each in own if os.path.lexists(each.path)]:
-        hider.hide(store)
     hider.hide_env_files(env_files)
+    for path in _git_settings(builder.profile, found.stores, repositories):
+        hider.hide(Store(path, "git", "git"), only_a_file=True)
 
 
-def _named_by_variables(builder: PolicyBuilder) -> list[Store]:
+def _git_settings(profile: Profile, stores: list[Store], repositories: list[str]) -> list[str]:
+    """Return the settings files of the repositories, and all that any of git's files includes."""
+    folders = (profile.workspace, *layout.folders_above(profile.workspace))
+    own = [each for each in folders if layout.has(each, ".git")][:1]
+    files = [store.path for store in stores if store.treatment == "git"]
+    for checkout in (*own, *repositories):
+        git_folder = layout.git_folder_of(checkout)
+        files += [f"{layout.common_folder(git_folder)}/config", f"{git_folder}/config.worktree"]
+    files = [file for file in files if os.access(file, os.R_OK)]
+    allowance = Allowance(_LARGEST_GIT_SETTINGS, "settings")
+    for file in list(files):
+        if b"include" in (content := read_start(file, _LARGEST_GIT_SETTINGS)).lower():
+            files += with_includes(parse_config(content), file, allowance)[1]
+    # The private copy of a git folder has no secrets. It cannot be mounted where a home cannot.
+    if isinstance(git := profile.git, GitCopy) and not profile.view.why_no_lasting_home:
+        return [file for file in files if not is_within(real_path(file), git.common)]
+    return files
+
+
+def _named_by_variables(profile: Profile) -> list[Store]:
     """Return the files that secret variables point to, as GOOGLE_APPLICATION_CREDENTIALS does."""
-    variables = secret_values.SecretVariables(builder.profile.environment.keep)
+    variables = secret_values.SecretVariables(profile.environment.keep)
     stores = []
     for name in variables.names():
         # Most values are no paths, and ~secret must not be looked up as a user's name.
         if (value := os.environ.get(name, "")).startswith("~/"):
             value = os.path.expanduser(value)
-        if not _is_program(path := os.path.join(builder.profile.workspace, value)):
+        if not _is_program(path := os.path.join(profile.workspace, value)):
             stores.append(Store(path, name, "hide"))
     return stores
 
@@ -100,7 +153,8 @@ class _Hider:
             self._enter(place, origin, b"")
             self._keep_settings(place.path, store, origin)
             return
-        content = _content(place.path)
+        is_gits = store.treatment == "git"
+        content = read_settings(place.path, _LARGEST_GIT_SETTINGS if is_gits else LARGEST_SETTINGS)
         shown = _redacted(content, store)
         if shown != content:
             self._hide_file(place, origin, content, shown)
@@ -140,7 +194,7 @@ class _Hider:
     def _hide_file(self, place: Resolved, origin: str, content: bytes | None, shown: bytes) -> None:
         """Hide a file, in such a way that git cannot take the stand-in for a change."""
         tracking = "untracked"
-        if is_within(place.path, self._builder.profile.workspace):
+        if is_within(place.path, self._builder.profile.project):
             tracking = self._indexes.tracking(place.path, content)
         if tracking == "same":
             self._builder.skip(place.path, origin, "git has its content anyway")
@@ -168,8 +222,8 @@ class _Hider:
         for entry in entries_of(folder, _MOST_ENTRIES):
             is_kept = any(fits(entry.name, pattern) for pattern in KEPT[store.tool])
             if is_kept and store.tool == "AWS":  # its settings can hold keys too
-                content = _content(os.path.realpath(entry.path))
-                is_kept = _redacted(content, store._replace(treatment="text")) == content
+                content = read_settings(os.path.realpath(entry.path))
+                is_kept = _redacted(content, store._replace(treatment="ini")) == content
             if entry.path in self._policy.entries:
                 continue
             if is_kept and entry.is_symlink():
@@ -187,28 +241,9 @@ def _is_template(path: str) -> bool:
     return not _NOT_SECRET.isdisjoint(name.split("."))
 
 
-def _content(path: str) -> bytes | None:
-    """Return what a real path holds, or None for a large file, a locked one or a FIFO."""
-    try:
-        fd = open_exact(path)  # a running command may have swapped in a link to another secret
-    except OSError:
-        return None
-    try:
-        content = read_start(opened := f"/proc/self/fd/{fd}", _LARGEST_SETTINGS + 1)
-        is_known = os.access(opened, os.R_OK) and not stat.S_ISFIFO(os.fstat(fd).st_mode)
-    finally:
-        os.close(fd)
-    return content if is_known and len(content) <= _LARGEST_SETTINGS else None
-
-
 def _redacted(content: bytes | None, store: Store) -> bytes:
     if store.treatment == "json":
         return _EMPTY_JSON
     if store.treatment == "hide" or content is None or b"\0" in content:
         return b""
-    text = os.fsdecode(content)
-    if store.treatment == "xml":
-        return os.fsencode(secret_values.xml_without_secrets(text))
-    # For git that names a public key.
-    harmless = ("signingkey",) if store.tool == "git" else ()
-    return os.fsencode(secret_values.without_secrets(text, harmless))
+    return without_secrets(content, store.treatment)

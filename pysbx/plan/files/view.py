@@ -22,14 +22,14 @@ def plan_view(
     seal: bool = False,
     seal_processes: bool = False,
     store: str = "",
-    tmp: str | None = None,
+    kept: Iterable[tuple[str, str]] = (),
 ) -> View:
     """Return the mounts for a policy.
 
     Pass `seal` for the kernel's own root, who needs no capability to write the kernel's settings
     or to chmod a device node. `seal_processes` extends that to the processes' folders in /proc.
-    `store` is the real path of the folder that holds the private layers, and `tmp` is a
-    folder to show in place of an empty private /tmp.
+    `store` is the real path of the folder that holds the private layers, and `kept` has a folder
+    to show in place of each private one that does not start empty.
     """
     fresh_proc = traits.fresh_proc and policy.access("/proc") != "deny"
     changes = [change for change in policy.changes if fresh_proc or change[0][:6] != "/proc/"]
@@ -41,7 +41,7 @@ def plan_view(
     pins = _pins(policy, on_the_way | pinned | _ancestors(pinned), changes)
 
     mounts = (
-        _Shared(policy, pins, on_the_way, fresh_proc, store, tmp)
+        _Shared(policy, pins, on_the_way, fresh_proc, store, dict(kept))
         if traits.capabilities
         else BwrapAlone(policy, pins, on_the_way, fresh_proc)
     )
@@ -71,9 +71,9 @@ class _Shared:
         on_the_way: set[str],
         fresh_proc: bool,
         store: str,
-        tmp: str | None,
+        kept: dict[str, str],
     ) -> None:
-        self._grants = Assembly(policy, store, fresh_proc, tmp)
+        self._grants = Assembly(policy, store, fresh_proc, kept)
         self._restrictions = [Mount("pin", None, path) for path in sorted(pins, key=parent_of)]
         self._policy = policy
         self._on_the_way = on_the_way

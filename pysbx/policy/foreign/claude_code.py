@@ -1,12 +1,13 @@
 """Claude Code's settings: the `sandbox` block, and the permission rules that feed it."""
 
+import difflib
 import os
 import re
 
 from pysbx.policy.builtin import Base
 from pysbx.policy.foreign.file_lists import Kind
 from pysbx.policy.foreign.sandbox_runtime import FILE_KEYS, NETWORK_KEYS, TOP_KEYS, SettingsReader
-from pysbx.policy.foreign.translation import cannot_enforce, refuse_unknown_keys
+from pysbx.policy.foreign.translation import cannot_enforce, is_comment, refuse_unknown_keys
 from pysbx.policy.nodes import Node
 from pysbx.policy.options import Setting
 
@@ -15,6 +16,12 @@ _WHEN_KEYS = (
     *("enabled", "enabledPlatforms", "failIfUnavailable", "autoAllowBashIfSandboxed"),
     *("allowUnsandboxedCommands", "excludedCommands"),
 )
+_TOP_KEYS = ("sandbox", "permissions", "env")
+_RULE_KEYS = (
+    *("allow", "deny", "ask", "additionalDirectories", "blockReadsOutsideWorkingDirectories"),
+    *("defaultMode", "disableBypassPermissionsMode"),
+)
+_SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"  # keeps credentials from the commands that it starts
 _BELONGS_IN = {
     **dict.fromkeys(("filesystem", "network", "credentials"), "sandbox"),
     **dict.fromkeys(FILE_KEYS, "sandbox.filesystem"),
@@ -42,6 +49,7 @@ def read_claude_code(settings: Node, workspace: str) -> tuple[Base, list[Setting
             )
     folder, is_of_a_project = _anchor(settings.source)
     reader = SettingsReader(block, workspace, folder)
+    _read_other_keys(reader, settings)
     if block["enabled"].value is False:
         reader.out.note(block["enabled"], "is false, but pysbx applies the block anyway")
     if block["excludedCommands"].items():
@@ -61,6 +69,23 @@ def read_claude_code(settings: Node, workspace: str) -> tuple[Base, list[Setting
             _read_rule(reader, verdict, node, folder)
     _protect_its_own_files(reader, f"always protected by {settings.source}")
     return reader.finish()
+
+
+def _read_other_keys(reader: SettingsReader, settings: Node) -> None:
+    """Apply or name what lies outside the sandbox block, and may be meant to restrict a command."""
+    for table, known in ((settings, _TOP_KEYS), (settings.section("permissions"), _RULE_KEYS)):
+        for key, node in table.members().items():
+            if key in known or is_comment(key):
+                continue
+            if near := difflib.get_close_matches(key[:100].lower(), known, 1, 0.85):
+                raise cannot_enforce(node, "it looks like a slip", f"did you mean {near[0]}?")
+            if table is not settings:
+                reader.out.note(node, "is no rule of the sandbox, so it is ignored")
+    for name, node in settings.section("env").members().items():
+        if name != _SCRUB:
+            reader.out.note(node, "is not applied: use --set-env")
+        elif str(node.value).strip().lower() not in ("", "0", "false", "no", "off"):
+            reader.out.add("hide_secrets", True, node)
 
 
 def _user_folder() -> str:

@@ -102,8 +102,12 @@ def _older_profile(config: Node, out: Translation) -> list[Node]:
     if name != ":workspace":
         return [_built_in(name, config)]
     without = tuple(place for key, place in _LEFT_OUT_BY.items() if table[key].to(bool, False))
+    folder = os.path.dirname(os.path.abspath(config.source))  # as in Codex
+    roots = [
+        root for root in table["writable_roots"].items() if out.is_of_this_host(root.to(str), root)
+    ]
     added = {
-        "workspace_roots": {root.to(str): True for root in table["writable_roots"].items()},
+        "workspace_roots": {absolute(root.to(str), folder, root.origin): True for root in roots},
         "network": {"enabled": table["network_access"].to(bool, False)},
     }
     return [_built_in(name, config, without), Node(added, config.source, table.place)]

@@ -28,7 +28,7 @@ FILE_KEYS = (*LISTS, "disabled", "allowGitConfig", "allowManagedReadPathsOnly")
 _OTHER_PROXIES = ("httpProxyPort", "socksProxyPort", "mitmProxy", "parentProxy", "filterRequest")
 NETWORK_KEYS = (
     *("allowedDomains", "deniedDomains", "deniedResolvedAddresses", *_OTHER_PROXIES),
-    *("allowUnixSockets", "allowAllUnixSockets", "tlsTerminate"),
+    *("allowUnixSockets", "allowAllUnixSockets", "allowLocalPorts", "tlsTerminate"),
     # The rest hold here anyway, or mean nothing on Linux.
     *("strictAllowlist", "allowManagedDomainsOnly", "deniedDomainReasons"),
     *("allowLocalBinding", "allowMachLookup"),
@@ -171,6 +171,8 @@ class SettingsReader:
             refuse_an_upstream_proxy(addresses, "pysbx's proxy would leave the resolving to")
 
     def _read_sockets(self) -> None:
+        for node in self._network["allowLocalPorts"].items():
+            self.out.add("allow_ports", node.to(int), node)
         if (everything := self._network["allowAllUnixSockets"]).to(bool, False):
             self.out.add("allow_sockets", ALL_SOCKETS, everything)
         for node in self._network["allowUnixSockets"].items():

@@ -13,13 +13,16 @@ from pysbx.git.config import parse_config
 from pysbx.git.reading import read_start, real_path
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files.policy import FilePolicy
+from pysbx.policy.model import Profile
 from pysbx.policy.secrets import fits
 
 _MOST_BYTES = 2**20
 
 
-def ignore_file(workspace: str, files: FilePolicy) -> bytes:
+def ignore_file(profile: Profile, files: FilePolicy) -> bytes:
     """Return the user's own ignore file with those files added, or nothing if it needs none."""
+    workspace, home = profile.project, profile.view.home
+    copied = [copy.source for copy in home.copies if copy.format == "public"] if home else []
     hidden = [
         path
         for path, entry in files.host.changes
@@ -33,7 +36,8 @@ def ignore_file(workspace: str, files: FilePolicy) -> bytes:
     if not (names := [name for name in names if not _is_plainly_ignored(name, lines)]):
         return b""
     escaped = ("".join(map(_escaped, name)) for name in names)
-    return _users_own(checkout, files) + os.fsencode("".join(f"\n/{name}" for name in escaped))
+    own = _users_own(checkout, files, copied)
+    return own + os.fsencode("".join(f"\n/{name}" for name in escaped))
 
 
 def _is_plainly_ignored(path: str, lines: list[str]) -> bool:
@@ -47,7 +51,7 @@ def _escaped(letter: str) -> str:
     return "?" if letter in "\r\n" else f"\\{letter}" if letter in "\\*?[ " else letter
 
 
-def _users_own(checkout: str, files: FilePolicy) -> bytes:
+def _users_own(checkout: str, files: FilePolicy, copied: list[str]) -> bytes:
     path = f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/git/ignore"
     common = layout.common_folder(layout.git_folder_of(checkout))
     for file in (*sources.user_files(checkout), f"{common}/config"):
@@ -57,7 +61,7 @@ def _users_own(checkout: str, files: FilePolicy) -> bytes:
     # A command may have written that setting, so it must not bring in a file that is hidden.
     path = real_path(path)
     is_covered = files.host_path(path) != path or files.access(path) not in ("read", "write")
-    if not is_covered and files.host.access(path) in ("read", "write"):
+    if path in copied or (not is_covered and files.host.access(path) in ("read", "write")):
         with suppress(OSError):
             fd = open_exact(path)
             try:

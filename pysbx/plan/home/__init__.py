@@ -1,0 +1,1 @@
+"""What the agent profile shows besides the system and the workspace."""

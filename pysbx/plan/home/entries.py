@@ -1,0 +1,58 @@
+"""Enter the list of what the agent profile shows into the file policy."""
+
+import os
+
+from pysbx.paths.resolve import is_within, parent_of
+from pysbx.plan.files.policy import Entry, FilePolicy, OpenPolicy
+from pysbx.plan.home.redaction import content_of
+from pysbx.plan.home.survey import is_tool_state
+from pysbx.policy.home import home_folder
+from pysbx.policy.model import Home, PrivateView
+
+PRIVATE = Entry("private", "the private home of this workspace", "view")
+_CLOSED = Entry("hidden", "only what is listed is shown here", "view")
+_CACHE = Entry("write", "a cache, whose changes stay private", "list")
+# Every tool keeps its state in these, even if a workspace lies there too.
+_SHARED = (".config", ".cache", ".local", ".local/share", ".local/state")
+
+
+def enter_list(policy: OpenPolicy, home: Home, view: PrivateView) -> None:
+    """Call this before the profile's own rules are entered, which then take precedence."""
+    for path in view.private_homes:
+        policy.entries[path] = PRIVATE
+    if not view.lasting_home:
+        policy.entries |= dict.fromkeys(home.private, _CLOSED)
+    for path, origin, is_folder in home.readable:
+        policy.entries[path] = Entry("read", origin, "list", is_folder)
+    policy.entries |= dict.fromkeys(dict(view.layered_caches), _CACHE)
+    policy.links.update(home.links)
+
+
+def close_the_ways(policy: OpenPolicy, home: Home) -> None:
+    """Make the folders read-only that are in the private home only as the way to something shown.
+
+    A write to one, as in `mv report ..`, is meant for the host's folder, and so must fail.
+    """
+    top = home_folder()
+    if policy.entries.get(top) != PRIVATE:
+        return
+    for path in (*policy.entries, *policy.links):
+        if is_within(path, top) and not is_tool_state(path, top):
+            first = f"{top}/{path[len(top) + 1 :].partition('/')[0]}"
+            if first != path:
+                policy.entries.setdefault(first, _CLOSED)
+    above = parent_of(home.project)
+    if policy.deciding(above)[0] == top and above[len(top) + 1 :] not in _SHARED:
+        policy.entries.setdefault(above, _CLOSED)
+
+
+def unwritten_copies(home: Home, policy: FilePolicy) -> dict[str, bytes]:
+    """Return the settings files that lie in no private home, and so must be mounted one by one."""
+    entries = ((copy, policy.deciding(copy.path)[1]) for copy in home.copies)
+    return {
+        copy.path: content_of(copy)
+        for copy, entry in entries
+        if entry.access in ("hidden", "private")
+        and entry != PRIVATE
+        and os.path.isfile(copy.source)
+    }

@@ -1,0 +1,250 @@
+"""The plain folders in the store that stand in for a workspace's home. Parallel runs share them.
+
+Commands write there at any time, so every path in one is reached through a Tree.
+"""
+
+import fcntl
+import os
+from _thread import allocate_lock
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from pysbx._errors import SandboxError
+from pysbx._records import SET_ASIDE, Alert
+from pysbx._text import printable
+from pysbx._version import __version__
+from pysbx.paths.resolve import parent_of
+from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.home.redaction import content_of
+from pysbx.policy.home import STARTUP_FILES, TOOL_FOLDERS, home_folder
+from pysbx.policy.model import Copy
+from pysbx.store.fields import digest, read_fields, write_fields
+from pysbx.store.layout import Store, hold_folder, lock_file, new_name, try_lock, unlock
+from pysbx.store.set_aside import set_aside
+from pysbx.store.tree import CHANGE, Tree, join
+
+_WHY = "was written in the private home, where it is no tool's own state"
+_MOUNT_POINT, _LINK = "a mount point", "a link to "
+
+
+class PrivateHome:
+    """`reals` are the host's folders that it stands in for: the home, and tools' moved folders."""
+
+    def __init__(self, store: Store, workspace: str, reals: Sequence[str] = ()) -> None:
+        self._store = store
+        self._workspace = workspace
+        self._home = home_folder()
+        # The lock is on the outer folder, which no command can see, and so cannot lock or chmod.
+        self._outer = f"{store.shelf(workspace)}/home"
+        self.folders = {real: self._folder_for(real) for real in reals}
+        self._lock = -1
+        self._turn = allocate_lock()
+        self._copies: dict[str, Copy] = {}
+        self._fixtures: dict[str, str] = {}  # the links and mount points of this run, by path
+        self._alerts: list[Alert] = []
+
+    def _folder_for(self, real: str) -> str:
+        return f"{self._outer}/{digest(os.fsencode(real))}"
+
+    def exists(self) -> bool:
+        return os.path.isdir(self._outer)
+
+    def hold(self, make: Callable[[str, str], None]) -> int:
+        """Return a lock that keeps `remove` from the folders.
+
+        `make(real, folder)` makes a missing one, with what runs have written over the real one.
+        """
+        self._lock = hold_folder(self._outer)
+        try:
+            for real, folder in self.folders.items():
+                if not os.path.isdir(folder):
+                    self._create(real, folder, make)
+                os.chmod(folder, CHANGE)
+        except BaseException:
+            unlock(self._lock)
+            raise
+        return self._lock
+
+    def _create(self, real: str, folder: str, make: Callable[[str, str], None]) -> None:
+        guard = self._guard()
+        try:
+            if os.path.isdir(folder):
+                return
+            staged = f"{self._outer}/{new_name()}"
+            make(real, staged)
+            if real == self._home:
+                self._alerts += self._set_aside(staged, set())
+            os.rename(staged, folder)
+        finally:
+            unlock(guard)
+
+    def _guard(self) -> int:
+        while (fd := lock_file(f"{self._outer}/guard")) is None:
+            pass
+        return fd
+
+    def furnish(self, copies: Sequence[Copy], policy: FilePolicy) -> None:
+        """Put the settings and the links in place that a policy expects to find here."""
+
+        def is_here(path: str) -> bool:
+            return policy.deciding(parent_of(path))[0] in self.folders
+
+        self._fixtures = {path: _LINK + to for path, to in policy.links.items() if is_here(path)}
+        self._fixtures |= {path: _MOUNT_POINT for path, _ in policy.changes if is_here(path)}
+        self._copies = {copy.path: copy for copy in copies if is_here(copy.path)}
+        self._refresh()
+
+    def before_command(self) -> None:
+        # A process in the background may be changing the same paths. The next command tries again.
+        with self._turn, suppress(OSError):
+            self._refresh()
+
+    def _refresh(self) -> None:
+        """Write anew each settings file that the host has changed, or a command has removed."""
+        stamps = {path: _stamp(copy) for path, copy in self._copies.items()}
+        wanted = {path: stamp for path, stamp in stamps.items() if stamp} | self._fixtures
+        gone = [
+            path
+            for path, stamp in wanted.items()
+            if stamp != _MOUNT_POINT and not os.path.lexists("/".join(self._place(path)))
+        ]
+        if not gone and self._noted() == wanted:
+            return
+        guard = self._guard()
+        try:
+            noted = self._noted()
+            left = [path for path in noted.keys() - wanted.keys() if not self._clear(path, noted)]
+            for path, stamp in wanted.items():
+                if stamp != _MOUNT_POINT and (path in gone or noted.get(path) != stamp):
+                    self._write(path, stamp)
+            wanted |= {path: noted[path] for path in left}
+            write_fields(f"{self._outer}/noted", [x for pair in wanted.items() for x in pair])
+        finally:
+            unlock(guard)
+
+    def _noted(self) -> dict[str, str]:
+        fields = read_fields(f"{self._outer}/noted")
+        return dict(zip(fields[::2], fields[1::2], strict=False))
+
+    def _place(self, path: str) -> tuple[str, str]:
+        """Return the folder in the store that holds a path, and the path from there."""
+        real = path
+        while (real := parent_of(real)) not in self.folders:
+            if real == "/":
+                raise FileNotFoundError(path)
+        return self.folders[real], path[len(real) + 1 :]
+
+    def _write(self, path: str, stamp: str) -> None:
+        staged = f"{self._outer}/{new_name()}"
+        if stamp.startswith(_LINK):
+            os.symlink(stamp.removeprefix(_LINK), staged)
+        else:
+            with open(os.open(staged, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(content_of(self._copies[path]))
+        folder, below = self._place(path)
+        with Tree(folder, widens=True) as tree:
+            here = ""
+            for name in below.split("/")[:-1]:
+                above, here = here, join(here, name)
+                if (node := tree.node(here)) and not node.is_folder:
+                    os.unlink(name, dir_fd=tree.folder(above, CHANGE))
+                with suppress(FileExistsError):
+                    os.mkdir(name, CHANGE, dir_fd=tree.folder(above, CHANGE))
+            if (node := tree.node(below)) and node.is_folder:
+                tree.folder(below, CHANGE)
+                tree.forget(below)
+                fd, name = tree.place(below, CHANGE)
+                os.rename(name, trash := f"{self._outer}/{new_name()}", src_dir_fd=fd)
+                self._store.throw_away(trash)
+            fd, name = tree.place(below, CHANGE)
+            os.rename(staged, name, dst_dir_fd=fd)
+
+    def _clear(self, path: str, noted: dict[str, str]) -> bool:
+        """Remove what an earlier run needed, and say whether that is done.
+
+        A link or a mount point must stay for as long as another run may be using it.
+        """
+        is_fixture = noted[path].startswith((_MOUNT_POINT, _LINK))
+        try:
+            if is_fixture and not try_lock(self._lock):
+                return False
+            folder, below = self._place(path)
+            with Tree(folder, widens=True) as tree:
+                node = tree.node(below)
+                if node and (noted[path] != _MOUNT_POINT or tree.is_placeholder(below, node)):
+                    fd, name = tree.place(below, CHANGE)
+                    (os.rmdir if node.is_folder else os.unlink)(name, dir_fd=fd)
+        except OSError:
+            pass  # a command has made it its own
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+        return True
+
+    def new_alerts(self) -> list[Alert]:
+        """Set aside what has been left at the top of the home folder. Any thread may ask."""
+        with self._turn:
+            alerts, self._alerts = self._alerts, []
+            if folder := self.folders.get(self._home):
+                top = len(self._home) + 1
+                alerts += self._set_aside(folder, {path[top:] for path in self._fixtures})
+            return alerts
+
+    def _set_aside(self, folder: str, fixtures: set[str]) -> list[Alert]:
+        try:
+            if not os.access(folder, os.R_OK | os.X_OK):
+                os.chmod(folder, CHANGE)
+            names = [
+                name
+                for name in os.listdir(folder)
+                if name in STARTUP_FILES or not (name[0] == "." or name in TOOL_FOLDERS)
+                if name not in fixtures
+            ]
+            if names := names and self._written(folder, names):
+                return set_aside(self._workspace, self._home, folder, sorted(names), _WHY)
+        except OSError as error:
+            cause = f"what the command wrote in the private home cannot be set aside: {error}."
+            return [Alert(SET_ASIDE, self._home, f"{cause} It is in {printable(folder)}.")]
+        return []
+
+    def _written(self, folder: str, names: list[str]) -> list[str]:
+        """Return the names that hold a command's work, and are not another run's fixtures."""
+        noted = self._noted()
+        with Tree(folder, widens=True) as tree:
+            return [
+                name
+                for name in names
+                if (node := tree.node(name)) and (node.is_folder or node.is_file or node.is_link)
+                if not (node.is_link and noted.get(f"{self._home}/{name}", "").startswith(_LINK))
+                if not tree.is_placeholder(name, node) or (node.is_folder and tree.names(name))
+            ]
+
+    def remove(self) -> bool:
+        """Remove it, after setting aside what a killed run has left. Say whether it was removed."""
+        lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if not try_lock(lock):
+                return False
+            folder = self._folder_for(self._home)
+            alerts = self._set_aside(folder, set()) if os.path.isdir(folder) else []
+            if any(alert.path == self._home for alert in alerts):
+                raise SandboxError(alerts[0].message)
+            # Whoever empties the trash locks the top folder, so that must not be this one.
+            for entry in list(os.scandir(self._outer)):
+                if entry.is_dir(follow_symlinks=False):
+                    os.chmod(entry.path, CHANGE)
+                    self._store.throw_away(entry.path)
+                else:
+                    os.unlink(entry.path)
+            os.rmdir(self._outer)
+            return True
+        finally:
+            unlock(lock)
+
+
+def _stamp(copy: Copy) -> str:
+    """Return a text that changes whenever a copy's content would, or "" if its source has gone."""
+    try:
+        status = os.lstat(copy.source)
+    except OSError:
+        return ""
+    return ascii((status.st_ino, status.st_size, status.st_ctime_ns, *copy[1:], __version__))
