@@ -9,6 +9,42 @@ from benchmarks.rounds import Contender
 from benchmarks.scene import Scene, git, plant_files, source_paths
 
 CHECKOUT_FILES = 20_000
+HOME_FILES = 200_000
+# Of these, the default profile shows the toolchains and the caches.
+_IN_A_HOME = (
+    *("Documents", "Downloads", "code/one", "code/two", ".mozilla", ".cache/pip", ".cache/uv"),
+    *(".npm/_cacache", ".cargo/registry", ".rustup/toolchains", ".nvm/versions"),
+    *(".local/share/uv/python/cpython-3", ".local/share/uv/tools/ruff"),
+)
+_SETTINGS = {
+    ".gitconfig": "[user]\n\tname = benchmark\n",
+    ".npmrc": "//example.org/:_authToken=secret\n",
+    ".ssh/id_ed25519": "secret\n",
+    ".ssh/known_hosts": "",
+    ".bashrc": "export TOKEN=secret\n",
+    ".local/bin/tool": "",
+    ".cargo/bin/cargo": "",
+}
+
+
+def full_home(scene: Scene) -> dict[str, Contender]:
+    scene.move_home()
+    home = scene.folder / "home"
+    for folder in _IN_A_HOME:
+        plant_files(home / folder, source_paths(HOME_FILES // len(_IN_A_HOME)))
+    for name, content in _SETTINGS.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(content)
+    (workspace := home / "code/mine").mkdir()
+    git(workspace, "init", "--quiet")
+    checked = partial(scene.checked, workspace=workspace)
+    secrets = [Probe("read a secret", "grep -qs secret ~/.npmrc ~/.bashrc ~/.ssh/id_ed25519")]
+    return {
+        "pysbx": checked(partial(launchers.cold, profile="agent"), probes=secrets),
+        "Codex's launcher": checked(launchers.codex_launcher),
+        "pysbx run": checked(launchers.command_line, probes=secrets),
+        "codex sandbox": checked(launchers.codex_sandbox),
+    }
 
 
 def agent(scene: Scene) -> dict[str, Contender]:

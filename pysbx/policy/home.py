@@ -39,8 +39,8 @@ TOOLCHAINS = {
         "~/.nvm", "$NVM_DIR", "~/.volta/bin", "~/.volta/tools", "$XDG_DATA_HOME/fnm", "~/.fnm",
         "~/.nodenv", "~/.bun/bin", "~/.bun/install/global", "~/.deno/bin", "$PNPM_HOME/global",
         "~/.local/lib/node_modules", "$PLAYWRIGHT_BROWSERS_PATH"),
-    "Rust": ("~/.rustup", "$RUSTUP_HOME", "$CARGO_HOME/bin", "$CARGO_HOME/env"),
-    "Go": ("$GOPATH/bin", "$GOROOT", "~/sdk/go*", "~/.goenv"),
+    "Rust": ("~/.rustup", "$RUSTUP_HOME", "$CARGO_HOME/env"),
+    "Go": ("$GOROOT", "~/sdk/go*", "~/.goenv"),
     "Java": (
         "~/.sdkman", "$SDKMAN_DIR", "~/.jdks", "~/.jenv", "$JAVA_HOME", "$MAVEN_HOME", "$M2_HOME",
         "$GRADLE_HOME", "$ANDROID_HOME"),
@@ -54,6 +54,8 @@ TOOLCHAINS = {
         "$SSL_CERT_FILE", "$SSL_CERT_DIR", "$NODE_EXTRA_CA_CERTS", "$REQUESTS_CA_BUNDLE",
         "$CURL_CA_BUNDLE", "$GIT_SSL_CAINFO", "$PIP_CERT", "$CARGO_HTTP_CAINFO"),
 }
+# The host's programs in these are read-only, and installers can add private ones beside them.
+PROGRAM_FOLDERS = ("~/.local/bin", "$CARGO_HOME/bin", "$GOPATH/bin")
 
 # These start with the host's content where an overlay is possible, and changes stay private.
 CACHES = (

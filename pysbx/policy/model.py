@@ -88,6 +88,7 @@ class Shown(NamedTuple):
     path: str  # a real one
     origin: str
     is_folder: bool
+    takes_programs: bool = False  # installers add to this folder, which should work privately
 
 
 class Copy(NamedTuple):

@@ -21,7 +21,7 @@ from pysbx.policy.model import Copy
 from pysbx.store.fields import digest, read_fields, write_fields
 from pysbx.store.layout import Store, hold_folder, lock_file, new_name, try_lock, unlock
 from pysbx.store.set_aside import set_aside
-from pysbx.store.tree import CHANGE, Tree, join
+from pysbx.store.tree import CHANGE, Tree, join, parent
 
 _WHY = "was written in the private home, where it is no tool's own state"
 _MOUNT_POINT, _LINK = "a mount point", "a link to "
@@ -41,6 +41,7 @@ class PrivateHome:
         self._turn = allocate_lock()
         self._copies: dict[str, Copy] = {}
         self._fixtures: dict[str, str] = {}  # the links and mount points of this run, by path
+        self._programs: dict[str, str] = {}  # each folder of programs, and where the host's is
         self._alerts: list[Alert] = []
 
     def _folder_for(self, real: str) -> str:
@@ -92,6 +93,7 @@ class PrivateHome:
         self._fixtures = {path: _LINK + to for path, to in policy.links.items() if is_here(path)}
         self._fixtures |= {path: _MOUNT_POINT for path, _ in policy.changes if is_here(path)}
         self._copies = {copy.path: copy for copy in copies if is_here(copy.path)}
+        self._programs = {path: beside for beside, path in policy.moved.items()}
         self._refresh()
 
     def before_command(self) -> None:
@@ -101,7 +103,8 @@ class PrivateHome:
 
     def _refresh(self) -> None:
         """Write anew each settings file that the host has changed, or a command has removed."""
-        stamps = {path: _stamp(copy) for path, copy in self._copies.items()}
+        stamps = {path: _stamp(copy.source, copy) for path, copy in self._copies.items()}
+        stamps |= {path: _stamp(path, None) for path in self._programs}
         wanted = {path: stamp for path, stamp in stamps.items() if stamp} | self._fixtures
         gone = [
             path
@@ -135,29 +138,42 @@ class PrivateHome:
         return self.folders[real], path[len(real) + 1 :]
 
     def _write(self, path: str, stamp: str) -> None:
-        staged = f"{self._outer}/{new_name()}"
-        if stamp.startswith(_LINK):
-            os.symlink(stamp.removeprefix(_LINK), staged)
-        else:
-            with open(os.open(staged, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(content_of(self._copies[path]))
         folder, below = self._place(path)
         with Tree(folder, widens=True) as tree:
-            here = ""
-            for name in below.split("/")[:-1]:
-                above, here = here, join(here, name)
-                if (node := tree.node(here)) and not node.is_folder:
-                    os.unlink(name, dir_fd=tree.folder(above, CHANGE))
-                with suppress(FileExistsError):
-                    os.mkdir(name, CHANGE, dir_fd=tree.folder(above, CHANGE))
-            if (node := tree.node(below)) and node.is_folder:
-                tree.folder(below, CHANGE)
-                tree.forget(below)
-                fd, name = tree.place(below, CHANGE)
-                os.rename(name, trash := f"{self._outer}/{new_name()}", src_dir_fd=fd)
-                self._store.throw_away(trash)
-            fd, name = tree.place(below, CHANGE)
-            os.rename(staged, name, dst_dir_fd=fd)
+            if path in self._programs:
+                self._link_programs(tree, below, path)
+            elif stamp.startswith(_LINK):
+                self._put(tree, below, stamp.removeprefix(_LINK))
+            else:
+                self._put(tree, below, content_of(self._copies[path]))
+
+    def _link_programs(self, tree: Tree, below: str, real: str) -> None:
+        way, names = f"../{os.path.basename(self._programs[real])}/", os.listdir(real)
+        _make_folders(tree, below)
+        for name in set(tree.names(below)).difference(names):
+            node = tree.node(path := join(below, name))
+            if node and node.is_link and tree.read_link(path) == os.fsencode(way + name):
+                os.unlink(name, dir_fd=tree.folder(below, CHANGE))
+        for name in names:
+            self._put(tree, join(below, name), way + name)
+
+    def _put(self, tree: Tree, path: str, content: bytes | str) -> None:
+        """Replace whatever is at a path by a file, or by a link if `content` is a text."""
+        staged = f"{self._outer}/{new_name()}"
+        if isinstance(content, str):
+            os.symlink(content, staged)
+        else:
+            with open(os.open(staged, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(content)
+        _make_folders(tree, parent(path))
+        if (node := tree.node(path)) and node.is_folder:
+            tree.folder(path, CHANGE)
+            tree.forget(path)
+            fd, name = tree.place(path, CHANGE)
+            os.rename(name, trash := f"{self._outer}/{new_name()}", src_dir_fd=fd)
+            self._store.throw_away(trash)
+        fd, name = tree.place(path, CHANGE)
+        os.rename(staged, name, dst_dir_fd=fd)
 
     def _clear(self, path: str, noted: dict[str, str]) -> bool:
         """Remove what an earlier run needed, and say whether that is done.
@@ -241,10 +257,20 @@ class PrivateHome:
             unlock(lock)
 
 
-def _stamp(copy: Copy) -> str:
-    """Return a text that changes whenever a copy's content would, or "" if its source has gone."""
+def _make_folders(tree: Tree, path: str) -> None:
+    here = ""
+    for name in filter(None, path.split("/")):
+        above, here = here, join(here, name)
+        if (node := tree.node(here)) and not node.is_folder:
+            os.unlink(name, dir_fd=tree.folder(above, CHANGE))
+        with suppress(FileExistsError):
+            os.mkdir(name, CHANGE, dir_fd=tree.folder(above, CHANGE))
+
+
+def _stamp(source: str, recipe: object) -> str:
+    """Return a text that changes whenever what is made from a path would, or "" if it has gone."""
     try:
-        status = os.lstat(copy.source)
+        status = os.lstat(source)
     except OSError:
         return ""
-    return ascii((status.st_ino, status.st_size, status.st_ctime_ns, *copy[1:], __version__))
+    return ascii((status.st_ino, status.st_size, status.st_ctime_ns, recipe, __version__))

@@ -64,7 +64,7 @@ def column(machine, record, pytestconfig):
     def column(name):
         assert name not in started, "running this column raised an exception in an earlier test"
         started.add(name)
-        machine.start_afresh()
+        machine.start_afresh(tools_at_home=name == "agent_at_home")
         before = machine.home_contents()
         first, again = {}, {}
         for job in map(JOBS.get, pytestconfig.getoption("jobs")):

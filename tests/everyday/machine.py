@@ -15,6 +15,13 @@ from support.install import REPOSITORY
 _CLONE_NEWNS, _CLONE_NEWNET = 0x20000, 0x40000000
 _UID = 61234
 _STEP_SECONDS = 100
+# Where the usual installers put each group of tools, and the folder that then links to its programs.
+_AT_HOME = {
+    "uv": (".local/share/uv/tools/uv", "bin", ".local/bin"),
+    "python": (".local/share/pipx/venvs/tools", "bin", ".local/bin"),
+    "node": (".nvm/versions/node/v1/lib", "node_modules/.bin", ".nvm/versions/node/v1/bin"),
+    "rust": (".rustup/toolchains/stable", "bin", ".cargo/bin"),
+}
 _STORE = ".local/state/pysbx"
 
 
@@ -31,10 +38,7 @@ class Machine:
         self.tools = root / "tools"
         self._enter_namespaces()
         self.servers = Servers(root / "served", self.tools / "everyday/wheels")
-        folders = ("uv/bin", "python/bin", "node/node_modules/.bin", "rust/bin")
-        path = [self.tools / "everyday" / each for each in folders]
-        path += [*Path("/usr/lib/postgresql").glob("*/bin"), "/usr/bin", "/bin"]
-        self.env = {"HOME": str(self.home), "LANG": "C.UTF-8", "PATH": ":".join(map(str, path))}
+        self.env = {"HOME": str(self.home), "LANG": "C.UTF-8"}
 
     def _enter_namespaces(self):
         assert ctypes.CDLL(None).unshare(_CLONE_NEWNS | _CLONE_NEWNET) == 0, "this needs root"
@@ -56,15 +60,39 @@ class Machine:
         _bind(self.root / "tmp", "/tmp")
 
     def close(self):
+        self.start_afresh()
         self.servers.shutdown()
         self.servers.server_close()
         subprocess.run(["umount", "--lazy", self.tools, "/tmp"], check=True)
 
-    def start_afresh(self):
+    def start_afresh(self, tools_at_home=False):
         """Give the user a new home folder, with settings and no cache, and an empty /tmp."""
+        for place, _, _ in _AT_HOME.values():
+            if (self.home / place).is_mount():
+                subprocess.run(["umount", self.home / place], check=True)
         subprocess.run(["rm", "-rf", self.home, *(self.root / "tmp").iterdir()], check=True)
         self.write(self.home, FILES["home"])
         self.write(self.home / "code", {})
+        path = [self.tools / "everyday" / group / at[1] for group, at in _AT_HOME.items()]
+        if tools_at_home:
+            path = self._install_at_home()
+        path += [*Path("/usr/lib/postgresql").glob("*/bin"), "/usr/bin", "/bin"]
+        self.env["PATH"] = ":".join(map(str, path))
+
+    def _install_at_home(self):
+        """Return the folders for PATH."""
+        for group, (place, programs, links) in _AT_HOME.items():
+            for folder in (place, links):
+                (self.home / folder).mkdir(parents=True, exist_ok=True)
+            for program in (self.tools / "everyday" / group / programs).iterdir():
+                if not program.name.startswith(("python", "activate")):
+                    target = self.home / place / programs / program.name
+                    (self.home / links / program.name).symlink_to(target)
+        subprocess.run(["chown", "-hR", f"{_UID}:{_UID}", self.home], check=True)
+        for group, (place, _, _) in _AT_HOME.items():
+            _bind(self.tools / "everyday" / group, self.home / place, "-o", "ro")
+        python = self.home / _AT_HOME["python"][0] / "bin"
+        return [*dict.fromkeys(self.home / links for _, _, links in _AT_HOME.values()), python]
 
     def write(self, folder, files):
         """Make a folder of the user's anew, with just these files."""
@@ -97,10 +125,10 @@ class Machine:
 
     def home_contents(self):
         """Return the mode and content of all in the home folder but projects and pysbx's store."""
-        found = {}
+        found, skipped = {}, ("code", _STORE, *(place for place, _, _ in _AT_HOME.values()))
         for folder, folders, files in os.walk(self.home):
             here = Path(folder).relative_to(self.home)
-            folders[:] = [each for each in folders if str(here / each) not in ("code", _STORE)]
+            folders[:] = [each for each in folders if str(here / each) not in skipped]
             for name in folders + files:
                 path = Path(folder, name)
                 content = path.read_bytes() if path.is_file() else None

@@ -18,11 +18,16 @@ def control(machine, job):
 
 def agent(machine, job):
     hosts = [f"--allow-domain={host}" for host in _allowed(job)]
-    return [machine.install.pysbx, "run", "-p", "agent", *hosts, "--"]
+    return [machine.install.pysbx, "run", *hosts, "--"]
 
 
 def agent_abi6(machine, job):
     return ["env", f"{ABI_VARIABLE}=6", *agent(machine, job)]
+
+
+def agent_at_home(machine, job):
+    """The same, on a machine whose tools are installed in the home folder."""
+    return agent(machine, job)
 
 
 def codex(machine, job):
@@ -63,4 +68,7 @@ def sandbox_runtime(machine, job):
     ]
 
 
-SANDBOXES = {each.__name__: each for each in (control, agent, agent_abi6, codex, sandbox_runtime)}
+SANDBOXES = {
+    each.__name__: each
+    for each in (control, agent, agent_abi6, agent_at_home, codex, sandbox_runtime)
+}

@@ -8,8 +8,9 @@ from support.install import REPOSITORY
 _PAGE = REPOSITORY / "docs/compatibility.md"
 _START, _END = "<!-- make everyday writes this table -->\n", "<!-- end of the table -->\n"
 _COLUMNS = {
-    "agent": "`agent`",
-    "agent_abi6": "`agent`, ABI 6",
+    "agent": "Default",
+    "agent_abi6": "Default, ABI 6",
+    "agent_at_home": "Default, tools in `~`",
     "codex": "Codex",
     "sandbox_runtime": "sandbox-runtime",
 }
@@ -26,7 +27,7 @@ def _hints_followed(job):
 
 
 def _table():
-    rows = [["Job", *_COLUMNS.values(), "Hints that fix it under `workspace`"], ["---"] * 6]
+    rows = [["Job", *_COLUMNS.values(), "Hints that fix it under `workspace`"], ["---"] * 7]
     for name, job in JOBS.items():
         verdicts = ["yes" if _result(column, name)["passed"] else "**no**" for column in _COLUMNS]
         rows.append([job.title, *verdicts, _hints_followed(name)])

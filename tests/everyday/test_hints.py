@@ -1,4 +1,4 @@
-"""Each job starts under the default profile with no option, and does what the hints say."""
+"""Each job starts under the workspace profile with no option, and does what the hints say."""
 
 import json
 from pathlib import Path
@@ -50,7 +50,8 @@ def test_following_the_hints_is_safe_and_fixes_the_job(machine, record, job):
         before = machine.home_contents()
         words = [word for option in followed for word in option]
         # `git push` exits with 0 although it could not note the upstream.
-        sandbox = [machine.install.pysbx, "run", "--hints=always", "--report", report, *words, "--"]
+        sandbox = [machine.install.pysbx, "run", "-p", "workspace", "--hints=always"]
+        sandbox += ["--report", report, *words, "--"]
         outcome = run_job(machine, job, sandbox)
         record("hints", job, passed=outcome.passed, options=followed, log=outcome.log)
         assert machine.home_contents() == before

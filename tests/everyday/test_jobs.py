@@ -5,7 +5,7 @@ from everyday.running import run_again, run_job
 from everyday.sandboxes import agent
 
 pytestmark = pytest.mark.timeout(0)  # the first test of a column runs it, and each step has a limit
-under_agent = pytest.mark.parametrize("sandbox", ["agent", "agent_abi6"])
+under_agent = pytest.mark.parametrize("sandbox", ["agent", "agent_abi6", "agent_at_home"])
 
 
 def test_the_job_passes_as_a_control(column, job):

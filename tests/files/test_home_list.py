@@ -154,6 +154,9 @@ def test_a_tool_and_a_setting_that_the_host_replaces_are_new_inside(user_sbx):
         assert sbx.sh(*script, "-p", "agent", env=other_path).stdout == "new\na=new\n"
     finally:
         sbx.pysbx("session", "stop", "s")
+    sbx.sh("echo echo added > ~/.local/bin/more; chmod +x ~/.local/bin/more", check=True)
+    assert sbx.sh("~/.local/bin/more").stdout == "added\n"
+    assert not (sbx.home / ".local/bin/more").exists()
     (sbx.home / ".npmrc").unlink()
     assert sbx.sh(script[0]).stdout == "new\n"
 

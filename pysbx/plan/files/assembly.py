@@ -81,7 +81,7 @@ class Assembly:
             self._move(self._stage_once(folder) + path[len(folder) :], path, "read")
         elif entry.source == "list" and around in self._kept and around != "/tmp":
             # A home may show dozens, and stage two mounts them far more quickly than bwrap.
-            self._move(self._stage_once(around) + path[len(around) :], path, "read")
+            self._move(self._stage_once(around) + str(mount.source)[len(around) :], path, "read")
         elif path in self._kept and mount.kind == "tmpfs" and not is_boundary:
             # An earlier command may have left links there, which bwrap would follow.
             self._in_place.append(mount)

@@ -35,6 +35,7 @@ def plan_private_view(profile: Profile, plan_host: Callable[[Profile], OpenPolic
         inside.show_image(view.rootfs)
     else:
         inside.show(host, "/", "/")
+        inside.policy.moved.update(host.moved)
     places: list[tuple[str, Bind | None]] = [(path, None) for path in view.tmpfs]
     for target, bind in sorted([*places, *((bind.target, bind) for bind in view.mounts)]):
         if bind:

@@ -22,8 +22,14 @@ def enter_list(policy: OpenPolicy, home: Home, view: PrivateView) -> None:
         policy.entries[path] = PRIVATE
     if not view.lasting_home:
         policy.entries |= dict.fromkeys(home.private, _CLOSED)
-    for path, origin, is_folder in home.readable:
-        policy.entries[path] = Entry("read", origin, "list", is_folder)
+    for path, origin, is_folder, takes_programs in home.readable:
+        entry = Entry("read", origin, "list", is_folder)
+        if takes_programs and policy.deciding(path)[1] == PRIVATE:
+            # The private folder gets a link to each program. At this depth, `../lib` still works.
+            beside = f"{parent_of(path)}/.host-{os.path.basename(path)}"
+            policy.entries[beside], policy.moved[beside] = entry, path
+        else:
+            policy.entries[path] = entry
     policy.entries |= dict.fromkeys(dict(view.layered_caches), _CACHE)
     policy.links.update(home.links)
 

@@ -154,6 +154,12 @@ class _Survey:
 
     def _show_programs(self) -> None:
         folders = self._finder.variable("PATH").split(":")
+        for named in self._finder.existing(tables.PROGRAM_FOLDERS):
+            self._show_program_folder(named, "a known place of programs")
+            # A rule inside it needs the folder at its own path.
+            is_plain = not (self._profile.globs or any(is_within(x, named) for x in self._ruled))
+            if is_plain and named in self._readable:
+                self._readable[named] = self._readable[named]._replace(takes_programs=True)
         for named in dict.fromkeys(folders):
             # On WSL, PATH has dozens of folders of Windows, whose programs cannot start inside.
             is_of_windows = named.startswith("/mnt/") and named[6:7] == "/"
@@ -169,8 +175,8 @@ class _Survey:
 
     def _show_program_folder(self, named: str, origin: str) -> None:
         is_listed = self._is_shown(named)
-        # Only in these is it usual to link to a program that is installed elsewhere.
-        if is_listed and not named.endswith(("/local/bin", "/.cargo/bin")):
+        # Of the system's folders, only this one has links to what is installed elsewhere.
+        if is_listed and named != "/usr/local/bin":
             return
         place = self._follow(named)
         if not place or place.kind != "folder" or is_within(self._profile.workspace, place.path):
