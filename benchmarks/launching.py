@@ -31,8 +31,8 @@ def launch(scene: Scene) -> dict[str, Contender]:
 
 
 def command_line(scene: Scene) -> dict[str, Contender]:
-    def run(*options: str) -> Callable[[Path], Launcher]:
-        return partial(launchers.command_line, options=options)
+    def run(*options: str, profile: str = "workspace") -> Callable[[Path], Launcher]:
+        return partial(launchers.command_line, options=("-p", profile, *options))
 
     def python(code: str) -> Contender:
         words = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]
@@ -46,7 +46,9 @@ def command_line(scene: Scene) -> dict[str, Contender]:
         "with --allow-domain": scene.checked(
             run("--allow-domain", scene.server), probes=scene.domain_rules
         ),
-        "with -p agent": scene.checked(run("-p", "agent"), workspace=scene.new_workspace("agent")),
+        "with -p agent": scene.checked(
+            run(profile="agent"), workspace=scene.new_workspace("agent")
+        ),
         # Apart, so that its placeholders do not spare the others their own.
         "with --session": scene.checked(
             run("--session", "bench"), workspace=scene.new_workspace("session")

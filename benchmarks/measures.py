@@ -41,6 +41,10 @@ MEASURES = {
     "agent": Measure("The agent profile on 20,000 files", "ms", 40, scaling.agent, (
         Target("pysbx, agent", "÷", "Codex's launcher", "at most", 0.8),
     )),
+    "home": Measure("The default profile in a home of 200,000 files", "ms", 60, scaling.full_home, (
+        Target("pysbx", "÷", "Codex's launcher", "at most", 0.4),
+        Target("pysbx run", "÷", "codex sandbox", "at most", 1.1),
+    )),
     "git-write": Measure("git on 20,000 files, in a sandbox", "ms", 15, git_write.commands),
     "warm": Measure('run(["true"]) in a warm sandbox', "ms", 300, launching.warm, (
         Target("pysbx", "÷", "subprocess.run", "at most", 1.1),

@@ -15,7 +15,7 @@ from support.install import REPOSITORY
 _CLONE_NEWNS, _CLONE_NEWNET = 0x20000, 0x40000000
 _UID = 61234
 _STEP_SECONDS = 100
-# Where the usual installers put each group of tools, and the folder that then links to its programs.
+# Where the usual installers put each group of tools, its programs, and the links to those.
 _AT_HOME = {
     "uv": (".local/share/uv/tools/uv", "bin", ".local/bin"),
     "python": (".local/share/pipx/venvs/tools", "bin", ".local/bin"),
