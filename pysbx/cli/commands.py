@@ -59,11 +59,11 @@ _OF_RUN = (
 
 _EXAMPLES = """\
 examples:
-  pysbx run -- make test                      write only here and in /tmp; no network
-  pysbx run -d '**/.env' -d ~/.ssh -- pytest  and keep these unreadable
+  pysbx run -- make test                      only this project and your tools; no network
+  pysbx run -r ~/data -w ../out -- pytest     and these too
   pysbx run --allow-domain example.org -- curl https://example.org
   pysbx run -p read-only -- git log
-  pysbx explain -d ~/.ssh ~/.ssh/config       what would a command be allowed?
+  pysbx explain ~/.ssh/id_ed25519             what would a command be allowed?
   pysbx doctor                                does the sandbox work on this host?
 
 exit status of run:
@@ -110,7 +110,7 @@ _ACTIONS = (
             {"options": (_WORKSPACE,)}, verbs=_DRAFT_VERBS, epilog=_DRAFT_EXAMPLES),
     Command("undo", "take back the last `draft apply`, or the last run with --checkpoint",
             {"options": (option("--list", None, "show what can be taken back"), _WORKSPACE)}),
-    Command("clean", "remove this workspace's private layers", {"options": (_WORKSPACE,)}),
+    Command("clean", "remove this workspace's private files", {"options": (_WORKSPACE,)}),
     Command("completion", "print a script with which a shell completes pysbx's options",
             {}, verbs=_COMPLETION_VERBS),
 )

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError
 from pysbx.paths import placeholder_kinds
-from pysbx.paths.mount_table import before_looking_at
+from pysbx.paths.mount_table import before_looking_at, stall_checks
 
 _MAX_LINKS = 40
 
@@ -34,6 +34,8 @@ def is_within(path: str, folder: str) -> bool:
 
 def resolve(path: str, root: str = "") -> Resolved:
     """Resolve an absolute path that need not exist, as if the folder `root` were /."""
+    if not (root or stall_checks) and (plain := _plain(path)):
+        return plain
     pending = path.split("/")[::-1]
     steps: list[tuple[str, int]] = []  # each part's path, and its mode or negated errno
     links: list[tuple[str, str]] = []
@@ -61,6 +63,24 @@ def resolve(path: str, root: str = "") -> Resolved:
                 steps.clear()
     place = _summarise(steps, tuple(links))
     return place._replace(named=path * bool(links), left=tuple(left)) if links or left else place
+
+
+def _plain(path: str) -> Resolved | None:
+    """Resolve the usual path quickly: one that exists, with no link and no placeholder on it."""
+    if path[:1] != "/" or path[-1] in "/." or "//" in path or "./" in path:
+        return None
+    end = mode = 0
+    try:
+        while end >= 0:
+            end = path.find("/", end + 1)
+            mode = os.lstat(path[:end] if end > 0 else path).st_mode
+            if stat.S_ISLNK(mode) or (mode & stat.S_ISVTX and mode & 0o777 != 0o777):
+                return None
+    except OSError:
+        return None
+    if stat.S_ISDIR(mode):
+        return Resolved(path, "folder", path, (), (), "", ())
+    return None if mode & stat.S_ISVTX else Resolved(path, "file", path, (), (), "", ())
 
 
 def _inspect(path: str) -> tuple[int, str | None]:

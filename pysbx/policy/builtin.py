@@ -48,7 +48,8 @@ def builtin_base(name: str, workspace: str) -> Base:
         return Base((*system_rules(origin), write_workspace), private_tmp=True)
     write_tmp = Rule("/tmp", "write", origin, temporary=True)
     if name == "agent":
-        more = [Rule(path, "read", origin, if_present=True) for path in _MORE_OF_THE_SYSTEM]
+        present = [path for path in _MORE_OF_THE_SYSTEM if os.access(path, os.F_OK)]
+        more = [Rule(path, "read", origin, if_present=True) for path in present]
         return Base(
             (*system_rules(origin), *more, write_tmp, write_workspace),
             private_tmp=True,

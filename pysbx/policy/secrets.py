@@ -5,7 +5,8 @@ The agent profile does not rest on this table. It counts only where a rule shows
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 from pysbx.paths.resolve import is_within
@@ -155,11 +156,7 @@ def existing_stores(workspace: str = "") -> list[Store]:
         return listings[folder]
 
     found = []
-    for root, rest, tool, treatment in _places(workspace):
-        first = rest.partition("/")[0]
-        names = names_in(root) if rest and "*" not in first else None
-        if names is not None and first not in names:
-            continue
+    for root, rest, tool, treatment in _places(workspace, names_in):
         folder, _, name = f"{root}/{rest}".rstrip("/").rpartition("/")
         is_pattern = "*" in rest
         if is_pattern and names_in(folder) is None and is_locked_by_us(folder or "/"):
@@ -197,24 +194,42 @@ def fits(name: str, pattern: str) -> bool:
     return rest.endswith(last)
 
 
-def _places(workspace: str = "") -> Iterator[tuple[str, str, str, Treatment]]:
-    """Yield each path of the table as the folder that it starts from, and the rest."""
+def _places(
+    workspace: str = "", names_in: Callable[[str], list[str] | None] = lambda _: None
+) -> Iterator[tuple[str, str, str, Treatment]]:
+    """Yield each path of the table as the folder that it starts from, and the rest.
+
+    A path is left out if `names_in` can list that folder, and it lacks the path's first name.
+    """
     homes = home_folders()
-    roots = {"~": homes, "": [""]}
-    for tool, treatment, paths in (*STORES, ("root", "hide", _OF_ROOT * (os.getuid() == 0))):
+    variables = os.environb._data  # type: ignore[attr-defined]
+    for start, by_name in _by_start(os.getuid() == 0).items():
+        roots = homes if start == "~" else [""] * (not start)
+        if value := variables.get(start[1:].encode()):
+            values = os.fsdecode(value).split(":" if start == "$KUBECONFIG" else "\0")
+            base = "" if start[1:4] == "XDG" else workspace  # XDG ignores relative ones
+            named = [os.path.join(base, os.path.expanduser(each)) for each in values if each]
+            roots = [each.rstrip("/") for each in named if each[:1] == "/"]
+        if default := _DEFAULTS.get(start):
+            roots += [f"{home}/{default}" for home in homes]
+        for root in roots:
+            names = names_in(root) if by_name.keys() - {""} else None
+            for first in by_name if names is None else sorted(by_name.keys() & ["", *names]):
+                for rest, tool, treatment in by_name[first]:
+                    yield root, rest, tool, treatment
+
+
+@cache
+def _by_start(is_root: bool) -> dict[str, dict[str, list[tuple[str, str, Treatment]]]]:
+    """Return the table by where each path starts, and then by its first name if that is plain."""
+    table: dict[str, dict[str, list[tuple[str, str, Treatment]]]] = {}
+    for tool, treatment, paths in (*STORES, ("root", "hide", _OF_ROOT * is_root)):
         for path in paths:
             start, _, rest = path.partition("/")
-            if start not in roots:
-                values = os.environ.get(start[1:], "").split(
-                    ":" if start == "$KUBECONFIG" else "\0"
-                )
-                base = "" if start[1:4] == "XDG" else workspace  # XDG ignores relative ones
-                named = [os.path.join(base, os.path.expanduser(each)) for each in values if each]
-                roots[start] = [each.rstrip("/") for each in named if each[:1] == "/"]
-                if default := _DEFAULTS.get(start):
-                    roots[start] += [f"{home}/{default}" for home in homes]
-            for root in roots[start]:
-                yield root, rest, tool, treatment
+            first = rest.partition("/")[0]
+            by_name = table.setdefault(start, {})
+            by_name.setdefault("" if "*" in first else first, []).append((rest, tool, treatment))
+    return table
 
 
 def _may_exist(path: str) -> bool:

@@ -11,7 +11,7 @@ from pysbx._errors import ProfileError
 from pysbx._records import Denial
 from pysbx.paths.resolve import Resolved, parent_of, resolve
 from pysbx.plan.build import Plan
-from pysbx.plan.home.entries import PRIVATE
+from pysbx.plan.files.policy import PRIVATE_HOME
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.model import ALL_SOCKETS
 from pysbx.report.complaints import Complaint, complaints_in
@@ -102,7 +102,7 @@ def _blocked_operation(plan: Plan, place: Resolved, complaint: Complaint) -> str
 def _is_absent(plan: Plan, path: str) -> bool:
     """Say whether the host's file at a path is out of the view, and no rule has denied it."""
     entry = plan.files.deciding(path)[1]
-    return entry.access == "hidden" or entry == PRIVATE
+    return entry.access == "hidden" or entry == PRIVATE_HOME
 
 
 def _is_closed_socket(plan: Plan, path: str) -> bool:

@@ -36,6 +36,7 @@ class Machine:
         self.root = root
         self.home = root / "home"
         self.tools = root / "tools"
+        self._mounted = []  # in the home folder
         self._enter_namespaces()
         self.servers = Servers(root / "served", self.tools / "everyday/wheels")
         self.env = {"HOME": str(self.home), "LANG": "C.UTF-8"}
@@ -67,9 +68,8 @@ class Machine:
 
     def start_afresh(self, tools_at_home=False):
         """Give the user a new home folder, with settings and no cache, and an empty /tmp."""
-        for place, _, _ in _AT_HOME.values():
-            if (self.home / place).is_mount():
-                subprocess.run(["umount", self.home / place], check=True)
+        while self._mounted:
+            subprocess.run(["umount", self._mounted.pop()], check=True)
         subprocess.run(["rm", "-rf", self.home, *(self.root / "tmp").iterdir()], check=True)
         self.write(self.home, FILES["home"])
         self.write(self.home / "code", {})
@@ -91,6 +91,7 @@ class Machine:
         subprocess.run(["chown", "-hR", f"{_UID}:{_UID}", self.home], check=True)
         for group, (place, _, _) in _AT_HOME.items():
             _bind(self.tools / "everyday" / group, self.home / place, "-o", "ro")
+            self._mounted.append(self.home / place)
         python = self.home / _AT_HOME["python"][0] / "bin"
         return [*dict.fromkeys(self.home / links for _, _, links in _AT_HOME.values()), python]
 

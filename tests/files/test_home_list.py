@@ -257,3 +257,20 @@ def test_it_starts_with_no_home_folder(sbx):
     code = textwrap.dedent("import tempfile; print(tempfile.mkdtemp()[:5])")
     for home in (sbx.outside / "none", "/proc/none"):
         assert sbx.python(code, env={"HOME": home}).stdout == "/tmp/\n"
+
+
+@pytest.mark.parametrize("workspace", ["/tmp", "~/.config", "~/.local/bin", "~/link"])
+def test_it_starts_in_an_odd_workspace_of_an_odd_home(user_sbx, workspace):
+    sbx = user_sbx
+    sbx.write(sbx.home / "dot files/é/config/git/config", f"[a]\nb = c\ntoken = {SECRET}\n")
+    sbx.write(sbx.outside / "cache/pip/warm", "warm")
+    program(sbx, ".local/bin/tool", "")
+    links = {".config": "dot files/é/config", ".cache": sbx.outside / "cache", "link": "../ws"}
+    for name, target in links.items():
+        (sbx.home / name).symlink_to(target)
+    if workspace == "/tmp":  # which must not be the host's, where other tests keep their files
+        mount = 'mount -t tmpfs none /tmp && exec "$@"'
+        sbx.prefix = ["unshare", "-c", "--keep-caps", "--mount", "sh", "-c", mount, "-"]
+    script = "touch new; git config a.b; git config a.token; cat ~/.cache/pip/warm"
+    done = sbx.sh(script, "-C", workspace, check=True)
+    assert (done.stdout, done.stderr) == ("c\nwarm", "")

@@ -41,6 +41,7 @@ class Layered(NamedTuple):
 
 
 NOTHING_GRANTED = Entry("hidden", "no rule grants it", "view")
+PRIVATE_HOME = Entry("private", "the private home of this workspace", "view")
 
 
 class PathTable:

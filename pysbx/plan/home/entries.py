@@ -3,13 +3,12 @@
 import os
 
 from pysbx.paths.resolve import is_within, parent_of
-from pysbx.plan.files.policy import Entry, FilePolicy, OpenPolicy
+from pysbx.plan.files.policy import PRIVATE_HOME, Entry, FilePolicy, OpenPolicy
 from pysbx.plan.home.redaction import content_of
 from pysbx.plan.home.survey import is_tool_state
 from pysbx.policy.home import home_folder
 from pysbx.policy.model import Home, PrivateView
 
-PRIVATE = Entry("private", "the private home of this workspace", "view")
 _CLOSED = Entry("hidden", "only what is listed is shown here", "view")
 _CACHE = Entry("write", "a cache, whose changes stay private", "list")
 # Every tool keeps its state in these, even if a workspace lies there too.
@@ -19,12 +18,12 @@ _SHARED = (".config", ".cache", ".local", ".local/share", ".local/state")
 def enter_list(policy: OpenPolicy, home: Home, view: PrivateView) -> None:
     """Call this before the profile's own rules are entered, which then take precedence."""
     for path in view.private_homes:
-        policy.entries[path] = PRIVATE
+        policy.entries[path] = PRIVATE_HOME
     if not view.lasting_home:
         policy.entries |= dict.fromkeys(home.private, _CLOSED)
     for path, origin, is_folder, takes_programs in home.readable:
         entry = Entry("read", origin, "list", is_folder)
-        if takes_programs and policy.deciding(path)[1] == PRIVATE:
+        if takes_programs and policy.deciding(path)[1] == PRIVATE_HOME:
             # The private folder gets a link to each program. At this depth, `../lib` still works.
             beside = f"{parent_of(path)}/.host-{os.path.basename(path)}"
             policy.entries[beside], policy.moved[beside] = entry, path
@@ -40,7 +39,7 @@ def close_the_ways(policy: OpenPolicy, home: Home) -> None:
     A write to one, as in `mv report ..`, is meant for the host's folder, and so must fail.
     """
     top = home_folder()
-    if policy.entries.get(top) != PRIVATE:
+    if policy.entries.get(top) != PRIVATE_HOME:
         return
     for path in (*policy.entries, *policy.links):
         if is_within(path, top) and not is_tool_state(path, top):
@@ -59,6 +58,6 @@ def unwritten_copies(home: Home, policy: FilePolicy) -> dict[str, bytes]:
         copy.path: content_of(copy)
         for copy, entry in entries
         if entry.access in ("hidden", "private")
-        and entry != PRIVATE
+        and entry != PRIVATE_HOME
         and os.path.isfile(copy.source)
     }

@@ -5,8 +5,8 @@ import os
 from pysbx.git.layout import has
 from pysbx.paths.resolve import is_within, parent_of
 
-# With one of these, all of a folder is one installation: of Python, conda, Java, Go or Maven.
-_MARKS = ("pyvenv.cfg", "conda-meta", "release", "go.env", "pkg/tool", "boot", "lib/rustlib")
+# One of these marks a whole folder as an installation of Python, conda, Java, Go, Maven or Rust.
+_MARKS = ("pyvenv.cfg", "conda-meta", "lib/jvm.cfg", "pkg/tool", "bin/m2.conf", "lib/rustlib")
 _LIBRARIES = ("lib", "lib64", "libexec")
 _DATA = ("include", "share")
 _PROGRAM_FOLDERS = ("bin", "sbin", "condabin")
@@ -23,7 +23,8 @@ def installation_around(folder: str, home: str) -> list[str]:
     is_shared = prefix == f"{home}/.local" or has(prefix, ".git")
     if not is_shared and any(has(prefix, mark) for mark in _MARKS):
         return [prefix]
-    return [f"{prefix}/{each}" for each in (_LIBRARIES if is_shared else (*_LIBRARIES, *_DATA))]
+    names = (*_LIBRARIES, *_DATA) if has(prefix, "lib") and not is_shared else _LIBRARIES
+    return [f"{prefix}/{each}" for each in names]
 
 
 def needed_by(program: str, home: str) -> list[str]:
