@@ -18,13 +18,13 @@ WHEELHOUSE := .tools/wheels/.downloaded
 # PACKAGE:COMMAND is satisfied by that command from any source.
 BUILD_PACKAGES := build-essential python3-dev python3-venv
 TEST_PACKAGES := clang libclang-rt-dev curl git iproute2 less openssl procps ripgrep socat vim zsh \
-	wget musl-tools nodejs:node npm:npm default-jdk-headless:javac postgresql \
+	wget musl-tools nodejs:node npm:npm default-jdk-headless:javac postgresql golang-go:go \
 	openssh-client:ssh openssh-server:/usr/sbin/sshd fuse3 bindfs ntfs-3g debootstrap dpkg-dev \
 	bash-completion
 CROSS_PACKAGES := gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross
 KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
 	$(if $(filter aarch64,$(KERNELS)),qemu-system-arm)
-EVERYDAY_PACKAGES := ccache chromium cmake golang-go python3-pip redis-server maven junit5 \
+EVERYDAY_PACKAGES := ccache chromium cmake python3-pip redis-server maven junit5 \
 	libmaven-compiler-plugin-java libmaven-resources-plugin-java
 EVERYDAY_SLICE := uv-run npm pnpm vite-build vitest git-status git-rebase git-worktree
 SLOW_TESTS := tests/packaging tests/hardening
@@ -92,7 +92,6 @@ tools: test-packages $(CODEX) $(SRT) $(OLD_BWRAP) $(WHEELHOUSE) $(PYTHONS)
 clean:
 	rm -rf build dist *.egg-info
 	rm -f pysbx/_native/*.so pysbx/_native/stage-two pysbx/_native/bwrap pysbx/_native/bwrap.*
-	rm -f pysbx/_native/proxy-connect
 
 build-packages:
 	@bash .ci/install-packages $(BUILD_PACKAGES)

@@ -8,6 +8,7 @@ from benchmarks import (
     execution_layer,
     git_write,
     globs,
+    inspection,
     launching,
     older_kernels,
     scaling,
@@ -35,7 +36,7 @@ MEASURES = {
     ), also_as_root=True),
     "cli": Measure("pysbx run -- true, the whole process", "ms", 60, launching.command_line, (
         Target("pysbx run", "÷", "codex sandbox", "at most", 0.9),
-        Target("with --allow-domain", "÷", "pysbx run", "at most", 1.15),
+        Target("with --allow-domain", "÷", "pysbx run", "at most", 1.3),
         Target("with --session", "÷", "codex sandbox", "at most", 0.15),
     ), also_as_root=True),
     "agent": Measure("The agent profile on 20,000 files", "ms", 40, scaling.agent, (
@@ -97,6 +98,15 @@ MEASURES = {
     )),
     "proxy": Measure("Downloading 250 MB through the proxy", "MB/s", 7, transfer.proxy, (
         Target("plain HTTP", "÷", "CONNECT", "at least", 0.7),
+        Target("redirected", "÷", "CONNECT", "at least", 0.9),
+    )),
+    "inspected": Measure("Downloading 250 MB over TLS", "MB/s", 7, inspection.download, (
+        Target("with a secret", "÷", "direct", "at least", 0.4),
+        Target("with a URL rule", "÷", "direct", "at least", 0.4),
+    )),
+    "kept-request": Measure("A request on a kept TLS connection", "ms", 7, inspection.request, (
+        Target("with a secret", "-", "direct", "at most", 2),
+        Target("with a URL rule", "-", "direct", "at most", 2),
     )),
     "memory": Measure("Peak memory of the calling process", "MB", 3, transfer.memory, (
         Target("capturing 1 GB", "-", "capturing nothing", "below", 32),

@@ -1,5 +1,10 @@
-"""A loopback HTTP server that answers GET /N with N bytes. It prints its port, then serves."""
+"""A loopback HTTP server that answers GET /N with N bytes. It prints its port, then serves.
 
+Given a file with a certificate and its key, it speaks TLS.
+"""
+
+import ssl
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _BLOCK = memoryview(bytes(2**20))
@@ -7,6 +12,7 @@ _BLOCK = memoryview(bytes(2**20))
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         # The last component, so that it can also stand in for a proxy, which is sent a whole URL.
@@ -25,5 +31,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        for identity in sys.argv[1:]:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(identity)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         print(server.server_port, flush=True)
         server.serve_forever()

@@ -48,6 +48,7 @@ def proxy(scene: Scene) -> dict[str, Contender]:
     proxied = partial(_inside, scene, GB // 4, allow_domains=[scene.server])
     return {
         "CONNECT": proxied("--proxytunnel"),
+        "redirected": proxied("--noproxy", "*"),
         "plain HTTP": proxied(),
         "plain HTTP in chunks": proxied("--header", "Chunks: yes"),
     }

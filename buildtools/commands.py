@@ -34,7 +34,6 @@ class BuildNative(build_ext):
         record.parent.mkdir(parents=True, exist_ok=True)
         executables.build_bundle(built, self.toolchain, force=bool(self.force))
         executables.build_stage_two(built, self.toolchain, force=bool(self.force))
-        executables.build_proxy_connect(built, self.toolchain, force=bool(self.force))
         super().run()
         record.write_text(settings)
 

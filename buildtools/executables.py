@@ -1,4 +1,4 @@
-"""Builds the executables: the bundled bwrap, stage two, and ssh's way to the proxy."""
+"""Builds the executables: the bundled bwrap and stage two."""
 
 import dataclasses
 import hashlib
@@ -14,7 +14,7 @@ from buildtools.toolchain import OWN_CODE_CFLAGS, Toolchain
 from buildtools.upstream import UPSTREAM_FILE, Upstream, read_upstream
 
 BUNDLE_FILES = ("bwrap", "bwrap.sha256", "bwrap.COPYING")
-ALL_FILES = ("stage-two", "proxy-connect", *BUNDLE_FILES)
+ALL_FILES = ("stage-two", *BUNDLE_FILES)
 
 BWRAP_GLUE = Path("csrc/bwrap")
 
@@ -23,12 +23,6 @@ def build_stage_two(folder: Path, toolchain: Toolchain, *, force: bool) -> None:
     inputs = sorted([*Path("csrc/stage_two").glob("*.[ch]"), *Path("csrc/core").glob("*.[ch]")])
     if force or _is_stale(folder / "stage-two", inputs):
         toolchain.build_executable(folder / "stage-two", _c_files(inputs), OWN_CODE_CFLAGS)
-
-
-def build_proxy_connect(folder: Path, toolchain: Toolchain, *, force: bool) -> None:
-    inputs = sorted(Path("csrc/proxy_connect").glob("*.c"))
-    if force or _is_stale(folder / "proxy-connect", inputs):
-        toolchain.build_executable(folder / "proxy-connect", inputs, OWN_CODE_CFLAGS)
 
 
 def build_bundle(folder: Path, toolchain: Toolchain, *, force: bool) -> None:

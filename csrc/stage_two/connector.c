@@ -3,6 +3,8 @@
  * connection itself, on a copy of the socket and from a copy of the address. It never lets a
  * connect go on after checking it, since another thread could then change either one.
  *
+ * On any kernel, it also redirects connections to the proxy: see redirect.c.
+ *
  * It runs on the listener thread, which is not under the filter. It never waits for a server: a
  * connect that would block is tried again a little later. */
 #include "stage_two/connector.h"
@@ -63,14 +65,19 @@ static bool advance(struct attempt *attempt)
     int error = try_connect(connector.listener, attempt, now, connector.setup);
 
     attempt->due = now + (pause < LONGEST_PAUSE_US ? pause : LONGEST_PAUSE_US);
-    if (error != MUST_WAIT)
+    if (error == MUST_WAIT)
+        return false;
+    close_if_open(&attempt->question.fd);
+    if (error == LEFT_TO_KERNEL)
+        let_through(connector.listener, &attempt->call);
+    else
         finish(attempt, error, now);
-    return error != MUST_WAIT;
+    return true;
 }
 
 static void begin_attempt(const struct seccomp_notif *call)
 {
-    struct attempt attempt = {.call = *call, .began = now_us()};
+    struct attempt attempt = {.call = *call, .question.fd = -1, .began = now_us()};
 
     if (advance(&attempt))
         return;
@@ -78,6 +85,7 @@ static void begin_attempt(const struct seccomp_notif *call)
         size_t capacity = connector.capacity * 2 + 16;
         struct attempt *waiting = realloc(connector.waiting, capacity * sizeof *waiting);
         if (!waiting) {
+            close_if_open(&attempt.question.fd);
             answer_call(connector.listener, call, ENOMEM);
             return;
         }

@@ -40,6 +40,12 @@ void hand_over_listeners(const struct records *setup)
             fail("listen on port", name);
         send_event((struct sbx_header){.kind = SBX_LISTENER}, NULL, 0, listening ? fd : -1);
     }
+    /* The launcher binds these. It owns the namespace, so it may take port 53, and we may not. */
+    FOR_EACH(record, setup, UDP_SOCKET) {
+        AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        must(fd, "make a socket for the proxy", NULL);
+        send_event((struct sbx_header){.kind = SBX_LISTENER}, NULL, 0, fd);
+    }
 }
 
 bool serve_dialer(int dialer)

@@ -9,6 +9,7 @@
 #define RECORD_KINDS(X)                                                                         \
     MOUNT_RECORDS(X)                                                                            \
     X(LISTEN, "listen", "nnn")             /* IP version, port, optional */                     \
+    X(UDP_SOCKET, "udp-socket", "")        /* handed out unbound, after the listeners */        \
     X(DIALER, "dialer", "n")               /* descriptor */                                     \
     X(DROP_CAPABILITIES, "drop-capabilities", "")                                               \
     X(LANDLOCK, "landlock", "nn")          /* handled rights, scopes */                         \
@@ -21,6 +22,9 @@
     X(GRANT_SOCKET, "grant-socket", "t")   /* for the connector, as are the next two */         \
     X(QUIET_SOCKETS, "quiet-sockets", "t") /* a folder whose sockets are refused unreported */  \
     X(SHARED_ABSTRACT, "shared-abstract", "") /* nothing else closes the host's */              \
+    X(REDIRECT, "redirect", "n")           /* the proxy's port */                               \
+    X(REDIRECT_LOOPBACK, "redirect-loopback", "n") /* a port that may be the host's */          \
+    X(ONLY_REDIRECT, "only-redirect", "")  /* the connector need not guard Unix sockets */      \
     X(LIMIT, "limit", "nnn")               /* resource, soft, hard */                           \
     X(KEEP_BELOW, "keep-below", "n")       /* descriptors from here up are closed */            \
     X(WARM, "warm", "")                                                                         \

@@ -141,6 +141,23 @@ static bool has_timed_out(int socket, uint64_t waited)
            (double)waited >= (double)limit.tv_sec * 1e6 + (double)limit.tv_usec;
 }
 
+/* Even a socket that does not block waits here, for the moment that the proxy takes to answer. */
+static int connect_to_proxy(int socket, struct attempt *attempt, const struct address *proxy,
+                            const struct destination *destination, uint64_t now,
+                            const struct records *setup)
+{
+    int error = ask_proxy(&attempt->question, destination, now, setup);
+
+    if (error)
+        return error;
+    error = connect_at_once(socket, proxy, !(fcntl(socket, F_GETFL) & O_NONBLOCK));
+    if (error == EINPROGRESS)
+        error = connect_at_once(socket, proxy, false);
+    if (error == EINTR || error == EALREADY)
+        return MUST_WAIT;
+    return error ? error : name_destination(socket, destination);
+}
+
 int try_connect(int listener, struct attempt *attempt, uint64_t now, const struct records *setup)
 {
     const __u64 *arguments = attempt->call.data.args;
@@ -148,12 +165,13 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
     AUTO_CLOSE int socket = copy_descriptor(&caller, (int)arguments[0]);
     AUTO_CLOSE int held = -1; /* what keeps the address from coming to mean another socket */
     uint64_t earlier = attempt->socket;
+    bool only_redirects = find_record(setup, ONLY_REDIRECT);
     int error = 0;
 
     if (socket < 0 ||
         copy_address(&caller, arguments[1], (int)arguments[2], &attempt->address) < 0 ||
         !(attempt->socket = cookie_of(socket)))
-        return errno;
+        return only_redirects ? LEFT_TO_KERNEL : errno;
     /* Only while the call still waits is its pid surely the caller's. */
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &attempt->call.id) < 0)
         return ESRCH;
@@ -163,6 +181,13 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
         return error;
 
     struct address address = attempt->address;
+    struct destination destination;
+    enum route route = choose_route(socket, &attempt->address, setup, &destination, &address);
+    if (route == TO_PROXY)
+        return connect_to_proxy(socket, attempt, &address, &destination, now, setup);
+    if (route == AS_AIMED && only_redirects)
+        return LEFT_TO_KERNEL;
+
     bool is_unix = is_unix_name(&address), blocking = !(fcntl(socket, F_GETFL) & O_NONBLOCK);
     int refusal = is_unix ? admit(&caller, socket, &address, &held, setup) : 0;
     error = refusal ? refusal : connect_at_once(socket, &address, blocking);

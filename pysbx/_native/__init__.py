@@ -9,6 +9,3 @@ BWRAP = f"{FOLDER}/bwrap"
 BWRAP_DIGEST = f"{FOLDER}/bwrap.sha256"
 
 # These run inside the sandbox, for the clients that cannot find the proxy by themselves.
-PROXY_CONNECT = f"{FOLDER}/proxy-connect"
-NODE_PRELOAD = f"{PACKAGE}/net/node_proxy.cjs"
-CLIENT_HELPERS = (PROXY_CONNECT, NODE_PRELOAD)

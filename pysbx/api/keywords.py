@@ -31,6 +31,8 @@ class PolicyKeywords(TypedDict, total=False):
     network: Literal["off", "loopback", "proxy", "on"] | None
     allow_domains: Iterable[str] | None
     deny_domains: Iterable[str] | None
+    allow_urls: Iterable[str] | None
+    secrets: Iterable[str] | None
     allow_ports: Iterable[int] | None
     publish_ports: Iterable[int] | None
     allow_sockets: _Paths

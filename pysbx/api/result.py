@@ -27,6 +27,7 @@ class Result(subprocess.CompletedProcess[Any]):
     layers: dict[str, Layer]
     denials: list[Denial]
     alerts: list[Alert]
+    connections: dict[str, int]  # how many reached each HOST:PORT
     limit: str | None = None  # the keyword of the one that made the command fail
     _used: tuple[float, bytes] = 0, b""  # the wall time, and an sbx_usage
 
@@ -63,6 +64,7 @@ def end_result(result: Result, launch: Launch, exchange: Exchange, cancelled: bo
     result.returncode = job.returncode or 0
     result._used = execution.ended_at - execution.started_at, job.used
     result.limit, result.alerts = execution.limit, execution.alerts
+    result.connections = execution.connections
     if exchange.stdout or exchange.stderr:
         request, cut_short = launch.request, job.timed_out or cancelled
         add_output(result, exchange, request.text_encoding, request.errors, cut_short)

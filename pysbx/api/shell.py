@@ -120,6 +120,7 @@ class Shell:
         exchange = process.new_exchange(max_output)
         job.denials.clear()
         execution.forget_denials()
+        execution.start_counting_connections()
         instance.denial_watchers.add(job.note_denial)
         since, began = process.now(), time.monotonic()
         deadline = None if timeout is None or math.isinf(timeout) else began + timeout
@@ -154,6 +155,7 @@ class Shell:
         result.limit = watch.culprit(status, cpu_seconds)
         result.layers = dict(execution.walls)
         result.denials = execution.denials(exchange.error_output(bool(status)))
+        result.connections = execution.new_connections()
         result.alerts = instance.new_alerts()
         result.returncode = true_status(status, result.alerts) or 0
         self._last_status = status

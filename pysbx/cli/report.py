@@ -52,6 +52,7 @@ class Report:
             denials=[denial._asdict() | {"remedy": denial.remedy} for denial in denials],
             hints=[{"message": hint.message, "options": _options_of(hint)} for hint in hints],
             alerts=[alert._asdict() for alert in foreground.execution.alerts],
+            connections=execution.connections,
             limit=execution.limit,
             usage={
                 "wall_seconds": execution.ended_at - execution.started_at,
@@ -72,6 +73,7 @@ class Report:
             denials=[],
             hints=[],
             alerts=[],
+            connections={},
             limit=None,
             usage=None,
         )

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Coroutine
 
-from pysbx.net.loop import Loop
 from pysbx.net.rules import RefusedError
 from pysbx.net.stream import connection_limit
 from pysbx.net.threads import Threads
+from pysbx.net.waiter import Waiter
 
 MAX_QUESTIONS = 16
 
 
 class Approver:
-    def __init__(self, loop: Loop, on_connect: Callable[[str, int], object]) -> None:
+    def __init__(self, waiter: Waiter, on_connect: Callable[[str, int], object]) -> None:
         self._on_connect = on_connect
-        self._threads = Threads(loop, "pysbx-approver", MAX_QUESTIONS)
+        self._threads = Threads(waiter, "pysbx-approver", MAX_QUESTIONS)
         # The other half stays free for the hosts that need no question.
         self._room = connection_limit() // 2
 

@@ -1,5 +1,6 @@
 """Admits the connections of one sandbox, up to a limit, and makes room when some are abandoned."""
 
+import asyncio
 import errno
 import fcntl
 import os
@@ -7,9 +8,10 @@ import socket
 import struct
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from pysbx.net.loop import NEVER, READ, Loop, Task
 from pysbx.net.stream import Stream, connection_limit, descriptor_limit
+from pysbx.net.waiter import NEVER, READ, Waiter, wake
 
 ABANDONED_AFTER_SECONDS = 2.0
 
@@ -23,66 +25,65 @@ Handler = Callable[[Stream], Awaitable[None]]
 
 
 class Clients:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
         self._limit = connection_limit()
-        self._served: dict[Stream, tuple[Task, float]] = {}  # with the time of admission
-        self._waiting_for_room: list[Task] = []
+        self._served: dict[Stream, tuple[asyncio.Task[None], float]] = {}  # and when it came
+        self._waiting_for_room: list[asyncio.Future[None]] = []
 
     async def admit_from(self, listener: socket.socket, handler: Handler) -> None:
-        """Run `handler` on each connection that comes in, until the loop stops."""
-        loop = self._loop
+        """Run `handler` on each connection that comes in, until the sandbox ends."""
+        waiter = self._waiter
         while True:
             # Once stopping, only look: what is in the backlog may carry the command's last bytes.
-            if not await loop.wait({listener.fileno(): READ}, 0 if loop.stopping else NEVER):
-                if loop.stopping:
+            only_looks = waiter.stopping
+            if not await waiter.wait({listener.fileno(): READ}, 0 if only_looks else NEVER):
+                if only_looks:
                     return
                 continue
             try:
                 client = self._accept(listener)
             except OSError:
-                if not self._drop_an_abandoned_one():
-                    await self._wait_for_room()
+                self._drop_an_abandoned_one()
+                await self._wait_for_room()
             else:
-                loop.spawn(self._serve(client, handler))
+                task = waiter.spawn(self._serve(client, handler))
+                self._served[client] = task, time.monotonic()
+                task.add_done_callback(partial(self._forget, client))
 
     def _accept(self, listener: socket.socket) -> Stream:
         if len(self._served) >= self._limit or (self._served and _is_short_of_files(listener)):
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        return Stream(self._loop, listener.accept()[0])
+        return Stream(self._waiter, listener.accept()[0])
 
     async def _serve(self, client: Stream, handler: Handler) -> None:
-        assert self._loop.current
-        self._served[client] = (self._loop.current, time.monotonic())
-        try:
-            with client:
-                await handler(client)
-        finally:
-            del self._served[client]
-            for task in self._waiting_for_room:
-                self._loop.wake(task)
+        with client:
+            await handler(client)
+
+    def _forget(self, client: Stream, task: object) -> None:
+        client.socket.close()  # a task that is cancelled before its first step never runs
+        del self._served[client]
+        for bell in self._waiting_for_room:
+            wake(bell)
 
     async def _wait_for_room(self) -> None:
-        task = self._loop.current
-        assert task
-        self._waiting_for_room.append(task)
+        self._waiting_for_room.append(bell := self._waiter.loop.create_future())
         try:
-            await self._loop.wait({}, time.monotonic() + _CROWDED_RETRY_SECONDS)
+            await self._waiter.wait({}, time.monotonic() + _CROWDED_RETRY_SECONDS, bell)
         finally:
-            self._waiting_for_room.remove(task)
+            self._waiting_for_room.remove(bell)
 
-    def _drop_an_abandoned_one(self) -> bool:
-        """Reset the oldest connection that seems abandoned, and return whether there was one.
+    def _drop_an_abandoned_one(self) -> None:
+        """Reset the oldest connection that seems abandoned, if there is one.
 
         TCP cannot tell a client that has closed from one that has only finished sending and still
         waits for its answer. So this is done only when another client needs the room.
         """
         admitted_by = time.monotonic() - ABANDONED_AFTER_SECONDS
         for client, (task, admitted) in self._served.items():
-            if admitted <= admitted_by and _has_ended_and_is_quiet(client):
-                self._loop.cancel(task)
-                return True
-        return False
+            if admitted <= admitted_by and not task.done() and _has_ended_and_is_quiet(client):
+                task.cancel()
+                return
 
 
 def _has_ended_and_is_quiet(client: Stream) -> bool:

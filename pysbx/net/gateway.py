@@ -1,64 +1,71 @@
-"""Serves a sandbox's listeners and published ports from one thread of the launcher."""
+"""The host side of one sandbox's network, as the rest of pysbx sees it.
 
+It holds the sockets, and starts the service behind them when the first is used. Connections queue
+in the kernel meanwhile, so a launch never waits for asyncio.
+"""
+
+import _socket
+import _thread
 import errno
+import os
+import select
 import signal
-import socket
-import sys
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+from contextlib import ExitStack, nullcontext
+from typing import TYPE_CHECKING
 
 from pysbx._errors import ProfileError, SandboxError, shortage
+from pysbx._native.calls import new_flag, raise_flag
 from pysbx._records import Denial
-from pysbx.net.clients import Clients, Handler
-from pysbx.net.loop import NEVER, READ, Loop, Slots
-from pysbx.net.published import BACKLOG, listen_on_free_port, listen_on_port
-from pysbx.net.relay import relay
-from pysbx.net.stream import Stream, dial, family_of, open_stream
-from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, NetworkPlan
+from pysbx.net.loading import Loader
+from pysbx.plan.files.policy import FilePolicy
+from pysbx.plan.network.model import Listener, NetworkPlan
 
-_DESCRIPTOR_BYTES = 4
+if TYPE_CHECKING:
+    from pysbx.net.inspection import Inspection
+    from pysbx.net.service import Service
+
 _PORTS = range(1, 2**16)
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-_BLOCKED_SIGNALS = signal.valid_signals() - _FAULTS
-
-_Entrance = tuple[socket.socket, Handler]
 
 
 class Gateway:
-    """The host side of one sandbox's network.
+    """Create it before the command starts. Any thread may call its methods.
 
-    Create it before the launch: that binds the published ports, and finishes every import that
-    the command could tamper with.
-    `on_denial` is called on the gateway's thread, before the refused client gets its answer.
+    `on_denial` is called on the service's thread, before the refused client gets its answer.
+    `files` says where the command can write. `inspection` is for a plan with secrets or URL rules.
     """
 
-    def __init__(self, plan: NetworkPlan, on_denial: Callable[[Denial], None]) -> None:
+    def __init__(
+        self,
+        plan: NetworkPlan,
+        on_denial: Callable[[Denial], None],
+        files: FilePolicy | None = None,
+        inspection: "Inspection | None" = None,
+    ) -> None:
         self._plan = plan
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
+        self._on_denial = on_denial
+        self._inspection = inspection
+        self._lock = _thread.allocate_lock()
+        self._watching = _thread.allocate_lock()
         self._closed = False
-        self._dialer: socket.socket | None = None
-        self._entrances: list[_Entrance] = []
+        self._service: Service | None = None
+        self._inside: list[tuple[Listener, int]] = []
+        self._outside: list[tuple[int, int]] = []  # the port inside, and a listener of the host's
+        self._dialer: int | None = None
         self._host_ports = {port: port for port in plan.publish_ports}
-        with ExitStack() as owned:
-            try:
-                self._loop = Loop()
-            except OSError as error:
-                raise shortage(error.errno, "serve the network") from None
-            owned.callback(self._loop.close)
-            self._clients = Clients(self._loop)
-            self._dialer_turn = Slots(self._loop, 1)
-            if plan.proxy:
-                from pysbx.net.proxy import Proxy
-
-                self._proxy = Proxy(self._loop, plan.proxy, on_denial)
+        self._loader: Loader | None = Loader(files)
+        with ExitStack() as self._owned:
+            self._stop_flag = self._keep(new_flag())
             for port in plan.publish_ports:
-                for listener in listen_on_port(port):
-                    handler = partial(self._forward_in, port)
-                    self._entrances.append((owned.enter_context(listener), handler))
-            self._owned = owned.pop_all()
+                from pysbx.net.published import listen_on_port
+
+                self._outside += [(port, self._keep(x.detach())) for x in listen_on_port(port)]
+            if not self._loader.can_wait(bool(plan.proxy)):
+                self._loader = None
+                self._import()
+            owned = self._owned.pop_all()
+        self._owned = owned
 
     def start(self, listeners: Sequence[int | None], dialer: int | None) -> None:
         """Serve the sockets that stage two handed out, and take ownership of them.
@@ -67,39 +74,49 @@ class Gateway:
         the sandbox's namespace.
         """
         with self._lock:
-            adopted = [None if fd is None else self._adopt(fd) for fd in (*listeners, dialer)]
+            for fd in (*listeners, dialer):
+                if fd is not None:
+                    self._keep(fd)
             if self._closed:
                 self._owned.close()
                 return
-            self._dialer = adopted.pop()
-            for planned, listener in zip(self._plan.listeners, adopted, strict=True):
-                if listener is not None:
-                    listener.listen(BACKLOG)
-                    to = planned.leads_to
-                    handler = partial(self._forward_out, to) if to else self._proxy.serve
-                    self._entrances.append((listener, handler))
-            if self._entrances:
-                self._start_thread(self._entrances)
+            self._dialer = dialer
+            for planned, fd in zip(self._plan.listeners, listeners, strict=True):
+                if fd is not None:
+                    self._inside.append((planned, fd))
+                    if planned.kind != "tcp":
+                        _bind(fd, planned)
+            if self._inside or self._outside:
+                self._watching.acquire()
+                try:
+                    _thread.start_new_thread(self._watch, ())
+                except RuntimeError:
+                    self._watching.release()
+                    raise shortage(errno.EAGAIN, "serve the network") from None
+
+    def connections(self) -> dict[str, int]:
+        """Return how many connections have reached each HOST:PORT since the start."""
+        return self._service.connections.copy() if self._service else {}
 
     def allow_domain(self, pattern: str) -> None:
-        """Add an allow rule for every connection from now on. Any thread may call this."""
-        self._require_open()
-        if not self._plan.proxy:
-            raise ProfileError(
-                f"cannot allow {pattern!r}: this sandbox was started without the built-in proxy.",
-                fix="start it with allow_domains=[...] or on_connect=...",
-            )
-        from pysbx.policy.domains import check_pattern
-
-        self._proxy.allow(check_pattern(pattern, deny=False))
+        """Add an allow rule for every connection from now on."""
+        with self._lock:
+            self._require_open()
+            if not self._plan.proxy or self._plan.proxy.defers:
+                raise ProfileError(
+                    f"cannot allow {pattern!r}: this sandbox was started without the built-in "
+                    "proxy.",
+                    fix="start it with allow_domains=[...] or on_connect=...",
+                )
+            self._running().allow_domain(pattern)
 
     def publish(self, port: int) -> int:
-        """Return a port of the host's loopback that leads to this one. Any thread may call this."""
+        """Return a port of the host's loopback that leads to this one."""
         if type(port) is not int or port not in _PORTS:
             raise ProfileError(
                 f"cannot publish {port!r}: it is not a port.", fix="give a number from 1 to 65535"
             )
-        ways_out = {listener.port for listener in self._plan.listeners}
+        ways_out = {each.port for each in self._plan.listeners if each.kind == "tcp"}
         if port in ways_out:
             raise ProfileError(
                 f"cannot publish port {port}: it leads out of the sandbox.",
@@ -107,88 +124,87 @@ class Gateway:
             )
         with self._lock:
             self._require_open()
-            if port in self._host_ports:
-                return self._host_ports[port]
-            if self._dialer is None:
-                raise ProfileError(
-                    f"cannot publish port {port}: this sandbox takes no connections from outside.",
-                    fix='start it with network="loopback"',
-                )
-            listeners = listen_on_free_port(avoid=ways_out)
-            handler = partial(self._forward_in, port)
-            entrances = [(self._owned.enter_context(each), handler) for each in listeners]
-            if self._thread:
-                self._loop.submit(self._open(entrances))
-            else:
-                self._start_thread(entrances)
-            self._host_ports[port] = listeners[0].getsockname()[1]
+            if port not in self._host_ports:
+                if self._dialer is None:
+                    raise ProfileError(
+                        f"cannot publish port {port}: this sandbox takes no connections from "
+                        "outside.",
+                        fix='start it with network="loopback"',
+                    )
+                self._host_ports[port] = self._running().publish(port, avoid=ways_out)
             return self._host_ports[port]
 
     def close(self) -> None:
         """Deliver what the command has sent, for a second at most, and release everything."""
         with self._lock:
+            if self._closed:
+                return
             self._closed = True
-            if self._thread:
-                self._loop.stop()
-                self._thread.join()
-                self._thread = None
-            self._owned.close()
+            raise_flag(self._stop_flag)
+        with self._watching, self._lock, self._owned:
+            if self._service:
+                self._service.close()
+
+    def _keep(self, fd: int) -> int:
+        self._owned.callback(os.close, fd)
+        return fd
 
     def _require_open(self) -> None:
         if self._closed:
             raise SandboxError("the sandbox is closed.", fix="start another", kind="closed")
 
-    def _adopt(self, descriptor: int) -> socket.socket:
-        adopted = self._owned.enter_context(socket.socket(fileno=descriptor))
-        adopted.set_inheritable(False)
-        adopted.setblocking(False)
-        return adopted
-
-    def _start_thread(self, entrances: Sequence[_Entrance]) -> None:
-        serve = partial(self._serve, entrances)
-        thread = threading.Thread(target=serve, name="pysbx-gateway", daemon=True)
+    def _watch(self) -> None:
+        watched = [fd for _, fd in (*self._inside, *self._outside)]
         try:
-            thread.start()
-        except RuntimeError:
-            raise shortage(errno.EAGAIN, "serve the network") from None
-        self._thread = thread
+            block_signals()
+            poller = select.poll()
+            for fd in (*watched, self._stop_flag):
+                poller.register(fd, select.POLLIN)
+            # A connection is served even at the end: it may carry the command's last bytes.
+            if dict(poller.poll()).keys() - {self._stop_flag}:
+                with self._lock:
+                    self._running()
+        except (ImportError, SandboxError) as error:
+            os.write(2, os.fsencode(f"pysbx: the proxy cannot start: {error}\n"))
+            for fd in watched:  # this closes each, so that clients do not wait for ever
+                os.dup2(self._stop_flag, fd, inheritable=False)
+        finally:
+            self._watching.release()
 
-    def _serve(self, entrances: Sequence[_Entrance]) -> None:
-        # A program that blocks signals and waits for them must not lose one to this thread.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED_SIGNALS)
-        self._loop.spawn(self._open(entrances))
-        self._loop.run()
+    def _running(self) -> "Service":
+        if self._service is None:
+            with self._loader.late_imports() if self._loader else nullcontext():
+                make = self._import()
+            try:
+                service = make(self._plan, self._on_denial, self._inspection)
+                service.start(self._inside, self._outside, self._dialer, block_signals)
+            except OSError as error:
+                raise shortage(error.errno, "serve the network") from None
+            self._service = service
+        return self._service
 
-    async def _open(self, entrances: Sequence[_Entrance]) -> None:
-        for listener, handler in entrances:
-            self._loop.spawn(self._clients.admit_from(listener, handler))
+    def _import(self) -> "type[Service]":
+        from pysbx.net.service import Service
 
-    async def _forward_out(self, endpoint: Endpoint, client: Stream) -> None:
-        with await dial(self._loop, endpoint.hosts, endpoint.port, NEVER) as server:
-            await server.send(endpoint.preamble)
-            await relay(client, server)
+        if self._plan.proxy:
+            from pysbx.net import proxy  # noqa: F401
+        return Service
 
-    async def _forward_in(self, port: int, client: Stream) -> None:
-        for address in LOOPBACK_ADDRESSES:
-            with suppress(OSError):
-                connection = await self._socket_inside(family_of(address))
-                server = await open_stream(self._loop, connection, address, port, NEVER)
-                break
-        else:
-            raise ConnectionRefusedError
-        with server:
-            await relay(server, client)
 
-    async def _socket_inside(self, family: socket.AddressFamily) -> socket.socket:
-        if self._dialer is None or self._loop.stopping:
-            raise ConnectionRefusedError
-        async with self._dialer_turn:
-            self._dialer.send(b"4" if family == socket.AF_INET else b"6", socket.MSG_NOSIGNAL)
-            await self._loop.until_ready(self._dialer.fileno(), READ, NEVER)
-            # Not socket.recv_fds: it imports lazily, and drops the close-on-exec flag.
-            _, rights, _, _ = self._dialer.recvmsg(
-                1, socket.CMSG_LEN(_DESCRIPTOR_BYTES), socket.MSG_CMSG_CLOEXEC
-            )
-        if not rights or not rights[0][2]:
-            raise ConnectionRefusedError
-        return socket.socket(fileno=int.from_bytes(rights[0][2], sys.byteorder))
+def block_signals() -> None:
+    """Keep this thread from taking a signal that its program has blocked in order to wait for."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+
+
+def _bind(fd: int, listener: Listener) -> None:
+    """Bind a UDP socket. Stage two may not take port 53, but the owner of its namespace may."""
+    borrowed = _socket.socket(fileno=fd)
+    try:
+        borrowed.bind((listener.host, listener.port))
+    except OSError as error:
+        raise SandboxError(
+            f"cannot serve UDP port {listener.port} inside the sandbox: {error.strerror}.",
+            fix="see `pysbx doctor`",
+        ) from None
+    finally:
+        borrowed.detach()

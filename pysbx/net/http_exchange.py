@@ -1,13 +1,14 @@
-"""Forwards one plain HTTP request and its response.
+"""Forwards one HTTP request and its response.
 
 Both are parsed and written anew, so the next hop sees exactly one request, the checked one.
 """
 
 import h11
 
-from pysbx.net.http_peer import Headers, Peer
-from pysbx.net.loop import HANG_UP, READ, WRITE
+from pysbx.net.http_peer import BadResponseError, Headers, Peer
 from pysbx.net.relay import flush, pass_down
+from pysbx.net.swap import Inflater, Swap
+from pysbx.net.waiter import HANG_UP, NEVER, READ, WRITE
 
 _HOP_BY_HOP = {
     b"connection",
@@ -22,13 +23,10 @@ _HOP_BY_HOP = {
 }
 _FRAMING = {b"content-length", b"transfer-encoding"}
 _SWITCHING_PROTOCOLS = 101
+_OK = 200
 _PROXY_AUTHENTICATION_REQUIRED = 407
 
 TO_WEBSOCKET = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
-
-
-class BadResponseError(Exception):
-    """The server's answer cannot be passed on. The message says why, in our own words."""
 
 
 def end_to_end_headers(
@@ -53,25 +51,34 @@ def names_websocket(message: h11.Request | h11.InformationalResponse) -> bool:
     ]
 
 
-async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
+async def exchange(
+    client: Peer, server: Peer, hidden_headers: tuple[bytes, ...], swap: Swap | None
+) -> None:
     """Stream the request's body up and the response down, once the head is queued on `server`.
 
     They run at once: a server may answer before it has read the body, or never read it.
+    With `swap`, secrets are taken out of the response.
     """
-    loop = client.stream.loop
+    waiter = client.stream.waiter
     server_listens = True
-    response = _Response(server, client, hidden_headers)
+    response = _Response(server, client, hidden_headers, swap)
     while True:
         while client.http.their_state is h11.SEND_BODY and (event := client.parsed_event()):
             server.queue(_body_event(event))
         response.queue_what_has_come()
+        # Writing before any wait saves a turn of the loop, and nearly always succeeds.
+        _write(client)
+        try:
+            _write(server)
+        except OSError:
+            server_listens = False
         if not server_listens:
             server.queued.clear()
         uploading = client.http.their_state is h11.SEND_BODY
         downloading = server.http.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY)
         if not downloading and not client.queued:
             return
-        if loop.stopping:
+        if waiter.stopping:
             client.queued.clear()
             if not downloading or not (uploading or server.queued):
                 await flush(server.stream)
@@ -80,7 +87,9 @@ async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
         if (
             response.bytes_left
             and server.stream.is_plain
-            and not (uploading or server.queued or client.queued or loop.stopping)
+            and client.stream.is_plain
+            and not swap
+            and not (uploading or server.queued or client.queued or waiter.stopping)
         ):
             await response.pass_the_rest()
             return
@@ -88,7 +97,7 @@ async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
         # Neither side is read until the other has taken the last piece.
         reading = {
             client: uploading and not server.queued,
-            server: downloading and not client.queued,
+            server: downloading and not (client.queued or response.has_more),
         }
         interests = {
             peer.stream.descriptor: (READ if reads else 0) | (WRITE if peer.queued else 0)
@@ -97,18 +106,19 @@ async def exchange(client: Peer, server: Peer, *hidden_headers: bytes) -> None:
         }
         if not server.queued:
             interests.setdefault(client.stream.descriptor, HANG_UP)
-        ready = await loop.wait(interests)
+        at_hand = {
+            peer.stream.descriptor
+            for peer, reads in reading.items()
+            if reads and peer.stream.holds_decrypted()
+        }
+        has_work = at_hand or (response.has_more and not client.queued)
+        ready = at_hand | await waiter.wait(interests, 0 if has_work else NEVER)
         if client.stream.descriptor in ready:
             if interests[client.stream.descriptor] == HANG_UP:
                 raise ConnectionResetError
-            _write(client)
             if reading[client]:
                 _read(client)
         if server.stream.descriptor in ready:
-            try:
-                _write(server)
-            except OSError:
-                server_listens = False
             try:
                 if reading[server]:
                     _read(server)
@@ -123,20 +133,38 @@ def _write(peer: Peer) -> None:
 
 def _read(peer: Peer) -> None:
     if (data := peer.stream.receive_some()) is not None:
+        peer.has_spoken |= bool(data)
         peer.http.receive_data(data)
 
 
 class _Response:
     """The server's answer, on its way to the client."""
 
-    def __init__(self, server: Peer, client: Peer, hidden_headers: tuple[bytes, ...]) -> None:
+    def __init__(
+        self, server: Peer, client: Peer, hidden_headers: tuple[bytes, ...], swap: Swap | None
+    ) -> None:
         self._server = server
         self._client = client
         self._hidden_headers = hidden_headers
+        self._swap = swap
+        self._is_paused = False
+        self._inflater: Inflater | None = None
         self.bytes_left = 0  # of a body whose length was given
 
+    @property
+    def has_more(self) -> bool:
+        """Whether more can be queued without reading, once the client has taken the last."""
+        return self._is_paused
+
     def queue_what_has_come(self) -> None:
+        self._is_paused = False
         while self._server.http.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
+            if self._inflater and self._inflater.has_more:
+                if self._client.queued:
+                    self._is_paused = True
+                    return
+                self._queue_data(self._inflater.take())
+                continue
             try:
                 event = self._server.parsed_event()
             except h11.RemoteProtocolError:
@@ -146,9 +174,25 @@ class _Response:
             if isinstance(event, h11.Response | h11.InformationalResponse):
                 self._queue_head(event)
                 continue
-            self._client.queue(_body_event(event))
-            size = len(event.data) if isinstance(event, h11.Data) else self.bytes_left
-            self.bytes_left = max(0, self.bytes_left - size)
+            if not isinstance(event, h11.Data):
+                self._queue_end()
+            elif self._inflater:
+                self._inflater.add(event.data)
+            else:
+                self._queue_data(event.data)
+
+    def _queue_data(self, data: bytes) -> None:
+        self.bytes_left = max(0, self.bytes_left - len(data))
+        if data := self._swap.hide_in_stream(data) if self._swap else data:
+            self._client.queue(h11.Data(data=data))
+
+    def _queue_end(self) -> None:
+        self.bytes_left = 0
+        if self._inflater:
+            self._inflater.require_end()
+        if self._swap and (rest := self._swap.end_stream()):
+            self._client.queue(h11.Data(data=rest))
+        self._client.queue(h11.EndOfMessage())
 
     async def pass_the_rest(self) -> None:
         """Copy the rest of the body from socket to socket, as there is nothing in it to parse."""
@@ -161,7 +205,12 @@ class _Response:
     def _queue_head(self, head: h11.Response | h11.InformationalResponse) -> None:
         if _is_from_a_proxy(head):
             raise BadResponseError(f"the upstream proxy answered {head.status_code}")
-        headers = end_to_end_headers(head, *self._hidden_headers)
+        headers, reason = end_to_end_headers(head, *self._hidden_headers), head.reason
+        if swap := self._swap:
+            headers = self._for_a_plain_body(headers) if head.status_code >= _OK else headers
+            # Header names have no case, and one that quotes a secret has no use.
+            headers = [(n, swap.hide(v)) for n, v in headers if not swap.is_in_name(n)]
+            reason = swap.hide(reason)
         if isinstance(head, h11.Response):
             lengths = (value for name, value in headers if name.lower() == b"content-length")
             self.bytes_left = int(next(lengths, 0))
@@ -171,9 +220,20 @@ class _Response:
             headers += TO_WEBSOCKET
         elif self._client.http.their_http_version != b"1.1":
             return
-        self._client.queue(
-            type(head)(status_code=head.status_code, reason=head.reason, headers=headers)
-        )
+        self._client.queue(type(head)(status_code=head.status_code, reason=reason, headers=headers))
+
+    def _for_a_plain_body(self, headers: Headers) -> Headers:
+        encodings = [
+            token.strip().lower()
+            for name, value in headers
+            if name.lower() == b"content-encoding"
+            for token in value.split(b",")
+            if token.strip().lower() not in (b"", b"identity")
+        ]
+        if not encodings:
+            return headers
+        self._inflater = Inflater(encodings)
+        return [x for x in headers if x[0].lower() not in (b"content-encoding", b"content-length")]
 
 
 def _is_from_a_proxy(response: h11.Response | h11.InformationalResponse) -> bool:

@@ -13,14 +13,20 @@ _ASCII = bytes(range(128))
 Headers = list[tuple[bytes, bytes]]
 
 
+class BadResponseError(Exception):
+    """The server's answer cannot be passed on. The message says why, in our own words."""
+
+
 class Peer:
     def __init__(self, stream: Stream, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES - 1)
         self.queued = bytearray()
+        self.has_spoken = False
 
     def queue(self, event: h11.Event) -> None:
-        self.queued += self.http.send(event) or b""
+        for piece in self.http.send_with_data_passthrough(event) or ():
+            self.queued += piece
 
     async def send_queued(self, deadline: float) -> None:
         data, self.queued = bytes(self.queued), bytearray()

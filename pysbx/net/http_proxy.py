@@ -1,25 +1,22 @@
-"""The built-in proxy's HTTP side: CONNECT tunnels and plain requests."""
+"""The built-in proxy's HTTP side: requests for tunnels, and requests that it forwards."""
 
-import time
+import asyncio
+from contextlib import ExitStack
 from http import HTTPStatus
 
 import h11
 
-from pysbx.net.http_exchange import (
-    TO_WEBSOCKET,
-    BadResponseError,
-    end_to_end_headers,
-    exchange,
-    names_websocket,
-)
-from pysbx.net.http_peer import MAX_HEAD_BYTES, Peer
-from pysbx.net.http_target import RequestError, Url, parse_authority, parse_url
+from pysbx.net.http_exchange import TO_WEBSOCKET, end_to_end_headers, exchange, names_websocket
+from pysbx.net.http_peer import MAX_HEAD_BYTES, BadResponseError, Headers, Peer
+from pysbx.net.http_target import RequestError, Url, parse_authority, parse_url, url_at_site
 from pysbx.net.relay import relay
 from pysbx.net.router import Router
-from pysbx.net.rules import RefusedError
+from pysbx.net.rules import RefusedError, is_loopback
 from pysbx.net.stream import Stream, handshake_deadline
+from pysbx.net.swap import Swap
 from pysbx.net.tls import UntrustedError
 from pysbx.net.upstream import authorization
+from pysbx.net.websocket import carry_websocket
 from pysbx.plan.network.model import Upstream
 from pysbx.policy.domains import join_authority
 
@@ -33,6 +30,27 @@ _HEADERS_THAT_NAME_A_PROXY = (
     b"cache-status",
     b"proxy-status",
 )
+_TUNNEL_GRANTED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_BOTH_DONE = {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+
+Tunnel = tuple[Stream, str, int, bytes]  # the server, its host and port, and the client's answer
+
+
+class Site:
+    """The one server that a client believes it is talking to, when it does not ask a proxy."""
+
+    def __init__(self, scheme: str, host: str, port: int, idle: Stream | None = None) -> None:
+        self.scheme, self.host, self.port = scheme, host, port
+        self.idle = idle  # a connection to it that awaits a request
+        self.has_answered = False
+
+    def take_idle(self) -> Stream | None:
+        """Return the idle connection, unless the server has given it up."""
+        idle, self.idle = self.idle, None
+        if idle and not idle.is_quiet():
+            idle.socket.close()
+            return None
+        return idle
 
 
 class _UnreachableError(Exception):
@@ -42,32 +60,43 @@ class _UnreachableError(Exception):
         super().__init__(f"pysbx: cannot reach {join_authority(host, port)}: {why or 'timed out'}")
 
 
-async def serve_http(stream: Stream, router: Router, first_deadline: float) -> None:
-    client = Peer(stream, h11.SERVER)
-    deadline = first_deadline
-    while await _serve_request(client, router, deadline):
-        await client.send_queued(handshake_deadline())
-        if client.http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
-            await stream.hang_up()
-            return
-        client.give_back_unread()
-        client = Peer(stream, h11.SERVER)
-        deadline = handshake_deadline()
-        await stream.loop.wait({}, time.monotonic())  # a pipeline must not keep the thread
+async def serve_http(
+    stream: Stream, router: Router, deadline: float, site: Site | None = None
+) -> Tunnel | None:
+    """Serve requests until the connection ends, or until one is granted a tunnel."""
+    try:
+        while True:
+            client = Peer(stream, h11.SERVER)
+            outcome = await _serve_request(client, router, deadline, site)
+            if not isinstance(outcome, bool):
+                return outcome
+            if not outcome:
+                return None
+            await client.send_queued(handshake_deadline())
+            if client.http.states != _BOTH_DONE:
+                await stream.hang_up()
+                return None
+            client.give_back_unread()
+            deadline = handshake_deadline()
+            await asyncio.sleep(0)  # a pipeline must not keep the thread
+    finally:
+        if site and site.idle:
+            site.idle.socket.close()
 
 
-async def _serve_request(client: Peer, router: Router, deadline: float) -> bool:
-    """Serve one request, and return whether the connection still speaks HTTP."""
+async def _serve_request(
+    client: Peer, router: Router, deadline: float, site: Site | None
+) -> Tunnel | bool:
+    """Serve one request. Return its tunnel, or else whether the connection still speaks HTTP."""
     method = None
     try:
         request = await _read_request(client, deadline)
         if request is None:
             return False
         method = request.method
-        if method == b"CONNECT":
-            await _tunnel(client, router, request)
-            return False
-        return await _forward(client, router, request)
+        if method == b"CONNECT" and not site:
+            return await _tunnel(client, router, request)
+        return await _forward(client, router, request, site)
     except RefusedError as refusal:
         _queue_error(client, method, HTTPStatus.FORBIDDEN, str(refusal))
     except _UnreachableError as error:
@@ -80,7 +109,8 @@ async def _serve_request(client: Peer, router: Router, deadline: float) -> bool:
         what = "is not valid HTTP/1.1"
         if status == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
             what = f"has more than {MAX_HEAD_BYTES} bytes of headers"
-        router.report_bad_request(f"the request {what}")
+        target = join_authority(site.host, site.port) if site else None
+        router.report_bad_request(f"the request {what}", target)
         _queue_error(client, method, status, f"pysbx: the request {what}")
     return True
 
@@ -100,7 +130,7 @@ async def _read_request(client: Peer, deadline: float) -> h11.Request | None:
     return request
 
 
-async def _tunnel(client: Peer, router: Router, request: h11.Request) -> None:
+async def _tunnel(client: Peer, router: Router, request: h11.Request) -> Tunnel:
     host, port = parse_authority(request.target.decode(), default_port=None)
     if not isinstance(client.parsed_event(), h11.EndOfMessage):
         raise RequestError(
@@ -110,65 +140,94 @@ async def _tunnel(client: Peer, router: Router, request: h11.Request) -> None:
         server = await router.tunnel(host, port)
     except OSError as error:
         raise _UnreachableError(host, port, error.strerror) from None
-    with server:
-        client.queue(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
-        await client.send_queued(handshake_deadline())
-        client.give_back_unread()
-        await relay(client.stream, server)
+    client.give_back_unread()
+    return server, host, port, _TUNNEL_GRANTED
 
 
-async def _forward(client: Peer, router: Router, request: h11.Request) -> bool:
-    """Forward a plain request, and return whether the connection still speaks HTTP."""
-    url = parse_url(request.target.decode())
-    upgrades = (
-        (request.method, request.http_version) == (b"GET", b"1.1")
-        and url.scheme != "https"
-        and names_websocket(request)
-    )
-    stream, upstream = await _open(router, url, upgrades)
-    with stream:
-        # The client's own Host could name another site behind the same address.
-        headers = [(b"Host", url.authority.encode()), *end_to_end_headers(request, b"host")]
-        headers += TO_WEBSOCKET if upgrades else [(b"Connection", b"close")]
-        if url.authorization and all(name != b"authorization" for name, _ in request.headers):
-            headers.append((b"Authorization", url.authorization))
+async def _forward(client: Peer, router: Router, request: h11.Request, site: Site | None) -> bool:
+    """Forward a request, and return whether the connection still speaks HTTP."""
+    if site:
+        url = url_at_site(request, site.scheme, site.host, site.port)
+    else:
+        url = parse_url(request.target.decode())
+    router.check_request(url, request)
+    upgrades = (request.method, request.http_version) == (b"GET", b"1.1")
+    upgrades = upgrades and names_websocket(request)
+    headers, swap = _headers_for(router, request, url)
+    headers += TO_WEBSOCKET if upgrades else [] if site else [(b"Connection", b"close")]
+    idle = site.take_idle() if site else None
+    with ExitStack() as owned:
+        stream, upstream = await _open(router, url, upgrades, idle, owned)
         path = url.path
         if upstream:
             if request.method.upper() in (b"TRACE", b"TRACK", b"CONNECT"):
                 # An echo of the request would show the command the upstream's credentials.
                 why = "this method is not sent to an upstream proxy"
-                target = join_authority(url.host, url.port)
-                raise RequestError(HTTPStatus.METHOD_NOT_ALLOWED, why, target)
+                raise RequestError(HTTPStatus.METHOD_NOT_ALLOWED, why, url.target)
             path = f"http://{url.authority}{path}"
             headers += authorization(upstream)
         server = Peer(stream, h11.CLIENT)
         server.queue(h11.Request(method=request.method, target=path, headers=headers))
         try:
-            await exchange(client, server, *(_HEADERS_THAT_NAME_A_PROXY if upstream else ()))
+            await exchange(client, server, _HEADERS_THAT_NAME_A_PROXY if upstream else (), swap)
         except BadResponseError as error:
+            if idle and site and site.has_answered and not server.has_spoken:
+                return False  # the server gave the connection up, which clients know to retry
             raise _UnreachableError(url.host, url.port, str(error)) from None
-        if client.http.their_state is not h11.SWITCHED_PROTOCOL:
-            return True
-        await server.send_queued(handshake_deadline())
-        client.give_back_unread()
-        server.give_back_unread()
-        await relay(client.stream, stream)
-        return False
+        if client.http.their_state is h11.SWITCHED_PROTOCOL:
+            await _carry_upgraded(client, server, swap)
+            return False
+        is_whole = server.http.states == _BOTH_DONE and not server.queued
+        if site and is_whole and not (upstream or server.http.trailing_data[0]):
+            site.idle, site.has_answered = stream, True
+            owned.pop_all()
+        return True
 
 
-async def _open(router: Router, url: Url, upgrades: bool) -> tuple[Stream, Upstream | None]:
+def _headers_for(router: Router, request: h11.Request, url: Url) -> tuple[Headers, Swap | None]:
+    headers = end_to_end_headers(request, b"host")
+    if url.authorization and all(name != b"authorization" for name, _ in request.headers):
+        headers.append((b"Authorization", url.authorization))
+    swap = None
+    if values := router.secrets_for(url.host, url.port):
+        swap = Swap(values, may_send=url.scheme == "https" or is_loopback(url.host))
+        headers = swap.request_headers(headers)
+        if swap.was_withheld:
+            router.report_bad_request("a secret is not sent over plain HTTP", url.target)
+    # The client's own Host could name another site behind the same address.
+    return [(b"Host", url.authority.encode()), *headers], swap
+
+
+async def _open(
+    router: Router, url: Url, upgrades: bool, stream: Stream | None, owned: ExitStack
+) -> tuple[Stream, Upstream | None]:
+    """Return a connection that is ready for the request, and the HTTP proxy at its end, if any."""
+    upstream = None
     try:
-        if url.scheme == "https":
-            return await router.for_https(url.host, url.port), None
-        if upgrades:  # the command must never be left talking to the upstream proxy itself
-            return await router.tunnel(url.host, url.port), None
-        return await router.for_http(url.host, url.port)
+        # After an upgrade, the command must not be left talking to the upstream proxy itself.
+        if not stream and (url.scheme == "https" or upgrades):
+            stream = await router.tunnel(url.host, url.port)
+        elif not stream:
+            stream, upstream = await router.for_http(url.host, url.port)
+        owned.enter_context(stream)
+        if url.scheme == "https" and stream.is_plain:
+            await router.tls.connect(stream, url.host)
     except UntrustedError as error:
-        target = join_authority(url.host, url.port)
-        why = f"the certificate of {target} is not trusted: {error}"
-        raise RequestError(HTTPStatus.BAD_GATEWAY, why, target) from None
+        why = f"the certificate of {url.target} is not trusted: {error}"
+        raise RequestError(HTTPStatus.BAD_GATEWAY, why, url.target) from None
     except OSError as error:
         raise _UnreachableError(url.host, url.port, error.strerror) from None
+    return stream, upstream
+
+
+async def _carry_upgraded(client: Peer, server: Peer, swap: Swap | None) -> None:
+    await server.send_queued(handshake_deadline())
+    client.give_back_unread()
+    server.give_back_unread()
+    if client.stream.is_plain and server.stream.is_plain and not swap:
+        await relay(client.stream, server.stream)
+    else:
+        await carry_websocket(client.stream, server.stream, swap)
 
 
 def _queue_error(client: Peer, method: bytes | None, status: HTTPStatus, message: str) -> None:

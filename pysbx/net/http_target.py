@@ -5,6 +5,8 @@ from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
+import h11
+
 from pysbx.policy.domains import join_authority, normalise_host, split_authority
 
 _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443}
@@ -26,6 +28,10 @@ class Url(NamedTuple):
     port: int
     path: str
     authorization: bytes | None  # the value of that header, for credentials in the URL
+
+    @property
+    def target(self) -> str:
+        return join_authority(self.host, self.port)
 
     @property
     def authority(self) -> str:
@@ -52,6 +58,18 @@ def parse_url(target: str) -> Url:
         user, _, password = credentials.partition(":")
         authorization = b"Basic " + base64.b64encode(unquote_to_bytes(f"{user}:{password}"))
     return Url(url.scheme, host, port, path if path.startswith("/") else f"/{path}", authorization)
+
+
+def url_at_site(request: h11.Request, scheme: str, host: str, port: int) -> Url:
+    """Return the URL of a request that came through a tunnel to this site."""
+    url = Url(scheme, host, port, request.target.decode(), None)
+    if request.method == b"CONNECT" or not url.path.startswith("/") or "#" in url.path:
+        raise RequestError(HTTPStatus.BAD_REQUEST, "the request names no plain path", url.target)
+    for name, value in request.headers:
+        if name == b"host" and parse_authority(value.decode("latin-1"), port) != (host, port):
+            why = "the Host header names another site than the connection"
+            raise RequestError(HTTPStatus.MISDIRECTED_REQUEST, why, url.target)
+    return url
 
 
 def parse_authority(authority: str, default_port: int | None) -> tuple[str, int]:

@@ -3,13 +3,15 @@
 import fcntl
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from pysbx.net.loop import HANG_UP, READ, WRITE
 from pysbx.net.stream import Stream, handshake_deadline
+from pysbx.net.waiter import HANG_UP, READ, WRITE
 
 _SIOCOUTQNSD = 0x894B  # how many bytes the kernel has yet to send
 _FLUSH_POLL_SECONDS = 0.005
+_MOVES_PER_TURN = 16
 
 
 class _End:
@@ -23,14 +25,20 @@ class _End:
         self.was_reset = False
 
 
-async def relay(inside: Stream, outside: Stream) -> None:
-    loop = inside.loop
-    await outside.send(inside.unread)
+async def relay(
+    inside: Stream, outside: Stream, vet: Callable[[], Awaitable[None]] | None = None
+) -> None:
+    """`vet` sees the first bytes from inside before they are passed on, whenever they come."""
+    waiter = inside.waiter
     await inside.send(outside.unread)
+    if vet and inside.unread:
+        await vet()
+        vet = None
+    await _pass_unread(inside, outside)
     inner, outer = _End(inside), _End(outside)
     directions = ((inner, outer), (outer, inner))
     while not (inner.finished and outer.finished and not (inner.was_reset or outer.was_reset)):
-        inner.gone |= loop.stopping
+        inner.gone |= waiter.stopping
         interests: dict[int, int] = {}
         for source, sink in directions:
             if source.finished and (source.gone or source.was_reset):
@@ -38,14 +46,22 @@ async def relay(inside: Stream, outside: Stream) -> None:
                 return
             end, event = _awaited(source, sink)
             interests[end.stream.descriptor] = interests.get(end.stream.descriptor, 0) | event
-        ready = await loop.wait(interests)
-        inner.gone |= loop.stopping
+        ready = await waiter.wait(interests)
+        if vet and inside.descriptor in ready and _has_spoken(inside):
+            await vet()
+            await _pass_unread(inside, outside)
+            vet = None
+        inner.gone |= waiter.stopping
         for source, sink in directions:
             descriptor = _awaited(source, sink)[0].stream.descriptor
             if descriptor not in ready:
                 continue
             if not source.finished:
-                _move(source, sink, loop.scratch)
+                if vet and source is inner:
+                    continue  # its first bytes may have come just now
+                for _ in range(_MOVES_PER_TURN):
+                    if not _move(source, sink, waiter.scratch) or source.stalled:
+                        break
                 if source.finished and not source.was_reset:
                     with suppress(OSError):
                         sink.stream.socket.shutdown(socket.SHUT_WR)
@@ -53,15 +69,32 @@ async def relay(inside: Stream, outside: Stream) -> None:
                 source.gone = True
 
 
+async def _pass_unread(inside: Stream, outside: Stream) -> None:
+    unread, inside.unread = inside.unread, b""
+    await outside.send(unread)
+
+
+def _has_spoken(stream: Stream) -> bool:
+    """Whether the peer has sent something, or has ended. A reset is raised."""
+    try:
+        stream.socket.recv(1, socket.MSG_PEEK)
+    except BlockingIOError:
+        return False
+    return True
+
+
 async def pass_down(outside: Stream, inside: Stream, count: int) -> None:
     """Copy exactly `count` bytes to the command, or raise OSError."""
-    loop, source, sink = inside.loop, _End(outside), _End(inside)
+    waiter, source, sink = inside.waiter, _End(outside), _End(inside)
     while count:
         end, event = _awaited(source, sink)
-        ready = await loop.wait({inside.descriptor: HANG_UP, end.stream.descriptor: event})
-        if loop.stopping or (end is source and inside.descriptor in ready):
+        ready = await waiter.wait({inside.descriptor: HANG_UP, end.stream.descriptor: event})
+        if waiter.stopping or (end is source and inside.descriptor in ready):
             raise ConnectionResetError
-        count -= _move(source, sink, loop.scratch[:count])
+        for _ in range(_MOVES_PER_TURN):
+            count -= (moved := _move(source, sink, waiter.scratch[:count]))
+            if not (moved and count) or source.stalled:
+                break
         if source.finished or sink.gone:
             raise ConnectionResetError
 
@@ -110,13 +143,13 @@ async def _see_off(end: _End, *, reset: bool) -> None:
 
 async def flush(stream: Stream) -> None:
     """Wait until the kernel has sent all it was given, which a reset would throw away."""
-    loop = stream.loop
+    waiter = stream.waiter
     deadline = handshake_deadline()
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
-            socket.socket.recv_into(stream.socket, loop.scratch, 0, socket.MSG_TRUNC)  # below TLS
+            socket.socket.recv_into(stream.socket, waiter.scratch, 0, socket.MSG_TRUNC)  # below TLS
         if not any(fcntl.ioctl(stream.descriptor, _SIOCOUTQNSD, bytes(4))):
             return
         # The kernel has no event for an empty queue, only for a hang-up.
-        if await loop.wait({stream.descriptor: HANG_UP}, time.monotonic() + _FLUSH_POLL_SECONDS):
+        if await waiter.wait({stream.descriptor: HANG_UP}, time.monotonic() + _FLUSH_POLL_SECONDS):
             return

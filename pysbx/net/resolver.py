@@ -3,17 +3,17 @@
 import socket
 from contextlib import suppress
 
-from pysbx.net.loop import Loop
 from pysbx.net.rules import fixed_addresses
 from pysbx.net.threads import Threads
+from pysbx.net.waiter import Waiter
 from pysbx.policy.domains import normalise_host
 
 MAX_LOOKUPS = 16
 
 
 class Resolver:
-    def __init__(self, loop: Loop) -> None:
-        self._threads = Threads(loop, "pysbx-lookup", MAX_LOOKUPS)
+    def __init__(self, waiter: Waiter) -> None:
+        self._threads = Threads(waiter, "pysbx-lookup", MAX_LOOKUPS)
 
     async def resolve(self, host: str) -> tuple[str, ...]:
         """Return a host's normalised addresses, or raise OSError."""

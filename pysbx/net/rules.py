@@ -6,7 +6,9 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from pysbx._records import Denial, Remedy
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, ProxyPlan
-from pysbx.policy.domains import address_of, join_authority, parse_pattern
+from pysbx.plan.network.secrets import Secret
+from pysbx.policy.domains import Pattern, address_of, join_authority, parse_pattern
+from pysbx.policy.urls import UrlRule, parse_url_rule
 from pysbx.report.remedies import remedy
 
 # What IANA's special-purpose registries do not call globally reachable, and multicast. Their few
@@ -40,8 +42,9 @@ _NAT64 = ip_network("64:ff9b::/96")
 class RefusedError(Exception):
     """The rules refuse a connection. The message is one line of ASCII, meant for the command."""
 
-    def __init__(self, host: str, port: int, why: str, host_to_allow: str | None) -> None:
+    def __init__(self, host: str, port: int | None, why: str, host_to_allow: str | None) -> None:
         self.target = join_authority(host, port)
+        self._operation = "resolve" if port is None else "connect"
         self.why = why
         self.host_to_allow = host_to_allow
         self.remedy = None
@@ -54,7 +57,19 @@ class RefusedError(Exception):
         super().__init__(f"pysbx: {self.target} {why}{fix}")
 
     def as_denial(self) -> Denial:
-        return network_denial("connect", self.target, self.why, self.remedy)
+        return network_denial(self._operation, self.target, self.why, self.remedy)
+
+
+class RefusedRequestError(RefusedError):
+    """The URL rules refuse a request. `request` is its method and its URL without the query."""
+
+    def __init__(self, request: str) -> None:
+        self.target, self.why, self.host_to_allow = request, "matches no --allow-url rule", None
+        self.remedy = remedy("allow_urls", request.replace("*", "%2A"))
+        Exception.__init__(self, f"pysbx: {request} {self.why}; allow it with {self.remedy.hint}")
+
+    def as_denial(self) -> Denial:
+        return network_denial("request", self.target, self.why, self.remedy)
 
 
 def network_denial(operation: str, target: str, reason: str, fix: Remedy | None = None) -> Denial:
@@ -68,6 +83,9 @@ class Rules:
         self._allowed = [parse_pattern(text) for text in plan.allow_domains]
         self._denied = [parse_pattern(text) for text in plan.deny_domains]
         self._granted_ports = plan.allow_ports
+        self._defers = plan.defers
+        self._urls = [parse_url_rule(text) for text in plan.allow_urls]
+        self._secrets = [(parse_pattern(host), x) for x in plan.secrets for host in x.hosts]
 
     def allow(self, pattern: str) -> None:
         """Add an allow rule. Any thread may do so while another decides."""
@@ -78,16 +96,52 @@ class Rules:
         """Whether this is an --allow-port, which a client may ask the proxy for as well."""
         return port in self._granted_ports and host in ("localhost", *LOOPBACK_ADDRESSES)
 
+    def check_name(self, name: str) -> None:
+        """Decide whether a name resolves inside, which it does if any port of it may be allowed."""
+        if any(rule.port is None and rule.covers(name) for rule in self._denied):
+            raise RefusedError(name, None, "matches a --deny-domain rule", None)
+        patterns = (*self._wholly_allowed(name), *(rule.site for rule in self._urls))
+        if not (self._defers or any(pattern.covers(name) for pattern in patterns)):
+            raise RefusedError(name, None, "is not on the allow-list", name)
+
     def check_host(self, host: str, port: int) -> None:
         """Decide before any lookup, since a lookup alone can carry data out."""
         if self._is_denied(host, port):
             raise RefusedError(host, port, "matches a --deny-domain rule", None)
-        if self._is_spelled_out(host, port):
+        patterns = (*self._wholly_allowed(host), *(rule.site for rule in self._urls))
+        if self._defers or _permit(patterns, host, port):
             return
-        if not any(pattern.matches(host, port) for pattern in self._allowed):
-            raise RefusedError(host, port, "is not on the allow-list", host)
-        if _is_nearby(host):
+        if any(pattern.matches(host, port) for pattern in patterns):
             raise RefusedError(host, port, "is local, which a wildcard does not cover", host)
+        raise RefusedError(host, port, "is not on the allow-list", host)
+
+    def is_restricted(self, host: str, port: int) -> bool:
+        """Whether only URL rules allow this, so that each request must be checked."""
+        return bool(self.urls_for(host, port)) and not (
+            _permit(self._wholly_allowed(host), host, port) or self.is_granted_port(host, port)
+        )
+
+    def urls_for(self, host: str, port: int) -> list[UrlRule]:
+        return [rule for rule in self._urls if rule.site.matches(host, port)]
+
+    def restricted_names(self, port: int) -> set[str]:
+        """Return the hosts that are restricted on this port, as far as rules spell them out."""
+        hosts = {rule.site.host for rule in self._urls if not rule.site.has_wildcard}
+        return {host for host in hosts if self.is_restricted(host, port)}
+
+    def secrets_for(self, host: str, port: int) -> list[Secret]:
+        return [secret for pattern, secret in self._secrets if _permit([pattern], host, port)]
+
+    def loopback_name(self, address: str, port: int) -> str:
+        """Return what a program probably called the loopback, given only its address."""
+        names = (address, "localhost")
+        inspected = [x for x in names if self.secrets_for(x, port) or self.urls_for(x, port)]
+        return [*inspected, *(x for x in names if self._is_spelled_out(x, port)), address][0]
+
+    def _wholly_allowed(self, host: str) -> list[Pattern]:
+        if any(rule.site.covers(host) for rule in self._urls):
+            return self._allowed
+        return [*self._allowed, *(pattern for pattern, _ in self._secrets)]
 
     def check_addresses(self, host: str, port: int, addresses: Sequence[str]) -> list[str]:
         """Return those addresses of an accepted host that may be dialled."""
@@ -109,7 +163,18 @@ class Rules:
         return any(rule.matches(text, port) for rule in self._denied for text in spellings)
 
     def _is_spelled_out(self, host: str, port: int) -> bool:
-        return any(pattern.spells_out(host, port) for pattern in self._allowed)
+        return any(pattern.spells_out(host, port) for pattern in self._wholly_allowed(host))
+
+
+def _permit(patterns: Sequence[Pattern], host: str, port: int) -> bool:
+    test = Pattern.spells_out if _is_nearby(host) else Pattern.matches
+    return any(test(pattern, host, port) for pattern in patterns)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host is this machine, whatever a resolver might say."""
+    address = address_of(host)
+    return address.is_loopback if address else fixed_addresses(host) is not None
 
 
 def is_local(host: str) -> bool:

@@ -1,20 +1,21 @@
-"""TCP connections for the tasks of a loop."""
+"""TCP connections for asyncio tasks, with or without TLS."""
 
 import errno
 import os
 import resource
 import socket
+import ssl
 import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from pysbx.net.loop import NEVER, READ, WRITE, Loop
+from pysbx.net.waiter import NEVER, READ, WRITE, Waiter
 
 HANDSHAKE_SECONDS = 30.0
 MAX_CONNECTIONS = 512
-CHUNK_BYTES = 64 * 1024
+CHUNK_BYTES = 256 * 1024
 
 # An address that drops packets, as broken IPv6 does, must leave time for the next one.
 _EARLY_ATTEMPT_SECONDS = 5.0
@@ -39,10 +40,8 @@ def connection_limit() -> int:
 class Stream:
     """Owns one TCP socket. Leaving its `with` block by an exception resets the connection."""
 
-    is_plain = True  # the socket carries the bytes as they are
-
-    def __init__(self, loop: Loop, connection: socket.socket) -> None:
-        self.loop = loop
+    def __init__(self, waiter: Waiter, connection: socket.socket) -> None:
+        self.waiter = waiter
         self.socket = connection
         self.descriptor = connection.fileno()
         self.unread = b""  # received during a handshake, but not part of it
@@ -51,18 +50,23 @@ class Stream:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_SECONDS)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the socket carries the bytes as they are."""
+        return not isinstance(self.socket, ssl.SSLSocket)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, exception_type: object, *details: object) -> None:
-        if exception_type:
+        if exception_type and self.socket.fileno() >= 0:
             self.reset_on_close()
         self.socket.close()
 
     async def connect(self, address: str, port: int, deadline: float) -> None:
         error = self.socket.connect_ex((address, port))
         if error == errno.EINPROGRESS:
-            await self.loop.until_ready(self.descriptor, WRITE, deadline)
+            await self.waiter.until_ready(self.descriptor, WRITE, deadline)
             error = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if error:
             raise OSError(error, os.strerror(error))
@@ -73,39 +77,85 @@ class Stream:
             return data
         while True:
             # Waiting first gives other tasks their turn, however fast this peer sends.
-            await self.loop.until_ready(self.descriptor, READ, deadline)
+            if not self.holds_decrypted():
+                await self.waiter.until_ready(self.descriptor, READ, deadline)
             if (received := self.receive_some(limit)) is not None:
                 return received
 
     def receive_some(self, limit: int = CHUNK_BYTES) -> bytes | None:
         """Return what the socket has now, which is empty at its end, or None if it has nothing."""
+        if not self.is_plain:
+            return self._receive_records(limit)
         try:
-            return self.socket.recv(limit)
+            scratch = self.waiter.scratch[:limit]
+            return bytes(scratch[: self.socket.recv_into(scratch)])
         except BlockingIOError:
             return None
+
+    def _receive_records(self, limit: int) -> bytes | None:
+        scratch, size = self.waiter.scratch[:limit], 0
+        try:
+            while size < limit and (count := self.socket.recv_into(scratch[size:])):
+                size += count
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return bytes(scratch[:size]) or None
+        except OSError:
+            if not size:  # or else the next call meets it again
+                raise
+        return bytes(scratch[:size])
+
+    def holds_decrypted(self) -> bool:
+        """Whether the rest of a TLS record is waiting, of which the kernel knows nothing."""
+        return isinstance(self.socket, ssl.SSLSocket) and self.socket.pending() > 0
+
+    def is_quiet(self) -> bool:
+        """Whether the peer has neither sent anything nor left. If it has, that is lost."""
+        try:
+            return not self.unread and self.receive_some() is None
+        except OSError:
+            return False
+
+    async def peek(self, deadline: float, limit: int = 1) -> bytes:
+        """Return the next bytes of a plain stream, and leave them there."""
+        while not self.unread:
+            try:
+                return self.socket.recv(limit, socket.MSG_PEEK)
+            except BlockingIOError:
+                await self.waiter.until_ready(self.descriptor, READ, deadline)
+        return self.unread[:limit]
 
     async def receive_exactly(self, count: int, deadline: float) -> bytes:
         data = b""
         while len(data) < count:
-            more = await self.receive(deadline, count - len(data))
+            more = None if self.unread else self.receive_some(count - len(data))
+            if more is None:
+                more = await self.receive(deadline, count - len(data))
             if not more:
                 raise ConnectionResetError(errno.ECONNRESET, "the connection ended early")
             data += more
         return data
 
     def send_some(self, data: bytes | bytearray | memoryview) -> int:
-        try:
-            return self.socket.send(data, socket.MSG_NOSIGNAL)
-        except BlockingIOError:
-            return 0
+        sent = 0
+        with suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            if self.is_plain:
+                return self.socket.send(data, socket.MSG_NOSIGNAL)
+            with memoryview(data) as view:
+                while sent < len(view):  # a record at a time
+                    with view[sent:] as rest:
+                        sent += self.socket.send(rest)
+        return sent
 
     async def send(self, data: bytes, deadline: float = NEVER) -> None:
         while data and (data := data[self.send_some(data) :]):
-            await self.loop.until_ready(self.descriptor, WRITE, deadline)
+            await self.waiter.until_ready(self.descriptor, WRITE, deadline)
 
     async def hang_up(self) -> None:
         """Let the peer read our last words: closing over unread input would reset it instead."""
         deadline = time.monotonic() + _LINGER_SECONDS
+        if isinstance(self.socket, ssl.SSLSocket):
+            with suppress(OSError, ValueError):
+                self.socket.unwrap()  # says goodbye, and does not wait for the answer
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
             while time.monotonic() < deadline and await self.receive(deadline):
@@ -121,13 +171,13 @@ def family_of(address: str) -> socket.AddressFamily:
 
 
 async def open_stream(
-    loop: Loop, connection: socket.socket, address: str, port: int, deadline: float
+    waiter: Waiter, connection: socket.socket, address: str, port: int, deadline: float
 ) -> Stream:
     """Connect a socket that is ours from here on, whatever happens."""
     try:
         if connection.fileno() >= descriptor_limit() * 7 // 8:  # the rest are the host program's
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        stream = Stream(loop, connection)
+        stream = Stream(waiter, connection)
         await stream.connect(address, port, deadline)
     except BaseException:
         connection.close()
@@ -135,7 +185,7 @@ async def open_stream(
     return stream
 
 
-async def dial(loop: Loop, addresses: Sequence[str], port: int, deadline: float) -> Stream:
+async def dial(waiter: Waiter, addresses: Sequence[str], port: int, deadline: float) -> Stream:
     """Connect to the first of these literal addresses that answers."""
     failures = []
     for index, address in enumerate(addresses, 1):
@@ -144,7 +194,7 @@ async def dial(loop: Loop, addresses: Sequence[str], port: int, deadline: float)
             give_up = min(deadline, time.monotonic() + _EARLY_ATTEMPT_SECONDS)
         try:
             return await open_stream(
-                loop, socket.socket(family_of(address)), address, port, give_up
+                waiter, socket.socket(family_of(address)), address, port, give_up
             )
         except OSError as error:
             failures.append(error)

@@ -1,73 +1,52 @@
-"""Short-lived threads for the calls that block and cannot be cancelled."""
+"""Short-lived threads for the calls that block and cannot be cancelled.
 
+They are daemons, unlike an executor's, so a stuck lookup cannot keep the launcher from exiting.
+"""
+
+import asyncio
 import errno
-import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from pysbx._native.calls import new_flag, raise_flag
-from pysbx.net.loop import NEVER, READ, Loop, Slots
+from pysbx.net.waiter import Waiter, wake
 
 
 class Threads:
     """Runs up to `count` functions at once. The tasks of any more wait their turn."""
 
-    def __init__(self, loop: Loop, name: str, count: int) -> None:
-        self._loop = loop
+    def __init__(self, waiter: Waiter, name: str, count: int) -> None:
+        self._waiter = waiter
         self._name = name
-        self._slots = Slots(loop, count)
+        self._slots = asyncio.Semaphore(count)
 
     async def run(self, function: Callable[[], None]) -> None:
-        """Wait for a function to return on a thread, or raise OSError, as when the loop stops."""
+        """Wait for a function to return on a thread, or raise OSError, as when the sandbox ends."""
+        waiter, loop = self._waiter, self._waiter.loop
+        bell, has_returned = loop.create_future(), False
+
+        def note_return() -> None:
+            nonlocal has_returned
+            has_returned = True
+            self._slots.release()  # not before, or stuck threads could pile up
+            wake(bell)
+
+        def call() -> None:
+            try:
+                function()
+            finally:
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(note_return)
+
         await self._slots.acquire()
         try:
-            if time.monotonic() >= self._loop.set_up_cutoff:
-                raise TimeoutError
-            call = _Call(self._name, function)
-        except BaseException:
-            self._slots.release()
-            raise
-        try:
-            # No deadline of ours: giving up early would let stuck threads pile up.
-            await self._loop.until_ready(call.done_signal, READ, NEVER)
-            call.join()
-        finally:
-            self._loop.spawn(self._release_after(call))
-
-    async def _release_after(self, call: "_Call") -> None:
-        """Free a call's slot once its thread has ended, which a cancelled task cannot wait for."""
-        try:
-            if call.is_alive() and not self._loop.stopping:
-                await self._loop.until_ready(call.done_signal, READ, NEVER)
-        finally:
-            call.abandon()
-            self._slots.release()
-
-
-class _Call(threading.Thread):
-    def __init__(self, name: str, function: Callable[[], None]) -> None:
-        super().__init__(name=name, daemon=True)
-        self.done_signal = new_flag()
-        self._function = function
-        self._signal_lock = threading.Lock()
-        self._abandoned = False
-        try:
-            self.start()
+            threading.Thread(target=call, name=self._name, daemon=True).start()
         except RuntimeError:
-            self.abandon()
+            self._slots.release()
             raise OSError(errno.EAGAIN, "too many threads") from None
-
-    def run(self) -> None:
-        try:
-            self._function()
-        finally:
-            # Once abandoned, the descriptor's number may belong to somebody else.
-            with self._signal_lock:
-                if not self._abandoned:
-                    raise_flag(self.done_signal)
-
-    def abandon(self) -> None:
-        with self._signal_lock:
-            self._abandoned = True
-            os.close(self.done_signal)
+        while not has_returned:
+            if time.monotonic() >= waiter.set_up_cutoff:
+                raise TimeoutError
+            await waiter.wait({}, waiter.set_up_cutoff, bell)
+            bell = loop.create_future()

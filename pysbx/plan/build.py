@@ -62,7 +62,8 @@ class Plan(NamedTuple):
 
     @property
     def binds_low_port(self) -> bool:
-        return any(each.port < _FIRST_UNPRIVILEGED_PORT for each in self.network.listeners)
+        ports = (each.port for each in self.network.listeners if each.kind == "tcp")
+        return any(port < _FIRST_UNPRIVILEGED_PORT for port in ports)
 
 
 def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
@@ -90,11 +91,10 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         filter_mode = filter_mode._replace(fake_root=profile.fake_root, connector=refuse_unix)
         connector_grants = tuple(sockets or ()) if refuse_unix else ()
 
-    def is_readable(path: str) -> bool:
-        return files.access(os.path.realpath(path)) in ("read", "write")
-
     environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
-    network = plan_network(profile.network, environ, is_readable, files)
+    network = plan_network(profile.network, environ)
+    if filter_mode and network.redirect:
+        filter_mode = filter_mode._replace(redirects=True)
     own_tasks = 2 if filter_mode else 1  # stage two and its listener thread
     git_ignore = b""
     if backend.has_view and any(entry.shown is not None for _, entry in files.changes):

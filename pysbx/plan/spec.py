@@ -187,7 +187,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
 
     needed = ["CAP_SYS_ADMIN"] * (view.is_repairable or bool(view.by_stage_two))
     # The connector reads the address of a client that is not dumpable, such as ssh-add.
-    has_connector = bool(spec.filter_mode and spec.filter_mode.connector)
+    has_connector = bool(spec.filter_mode and spec.filter_mode.reads_callers)
     needed += ["CAP_SYS_PTRACE"] * (has_connector and traits.capabilities)
     # The kernel does an overlay's own work with the capabilities of whoever mounted it.
     needed += _FOR_OVERLAYS * private.has_layers

@@ -25,11 +25,19 @@ class Pattern(NamedTuple):
     host: str  # a normalised host, or a name with wildcards
     port: int | None  # None is every port
 
+    @property
+    def has_wildcard(self) -> bool:
+        return not _WILDCARDS.isdisjoint(self.host)
+
     def matches(self, host: str, port: int) -> bool:
+        return self.port in (None, port) and self.covers(host)
+
+    def covers(self, host: str) -> bool:
+        """Whether the pattern matches a host on some port."""
+        if not self.has_wildcard:
+            return self.host == host
         from fnmatch import fnmatchcase
 
-        if self.port not in (None, port):
-            return False
         # 192.0.2.* means addresses, and anybody can own the name 192.0.2.example.org.
         if self.host.translate(dict.fromkeys(b".*?")).isdecimal() and address_of(host) is None:
             return False

@@ -44,6 +44,14 @@ class Network(NamedTuple):
     proxy_ports: tuple[int, ...] | None = None
     # Decides a host that no rule covers. It blocks, and is called on a thread of its own.
     on_connect: Callable[[str, int], object] | None = None
+    allow_urls: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()  # NAME@PATTERN, and never a value
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether the built-in proxy decides what may be reached."""
+        rules = (self.allow_domains, self.deny_domains, self.allow_urls, self.secrets)
+        return any(rules) or self.on_connect is not None
 
 
 class Environment(NamedTuple):

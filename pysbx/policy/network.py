@@ -11,6 +11,8 @@ from pysbx.policy.options import Setting
 _MODES_FOR: dict[str, tuple[NetworkMode, ...]] = {
     "allow_domains": ("proxy",),
     "deny_domains": ("proxy",),
+    "allow_urls": ("proxy",),
+    "secrets": ("proxy",),
     "allow_ports": ("loopback", "proxy"),
     "publish_ports": ("loopback", "proxy"),
 }
@@ -57,11 +59,13 @@ def settle_network(base: Base, tiers: list[list[Setting]], workspace: str) -> Ne
         mode = _NamedMode(mode)  # type: ignore[assignment]
     return Network(
         mode,
-        tuple(_domain(rule) for rule in rules if rule.key == "allow_domains"),
-        tuple(_domain(rule) for rule in rules if rule.key == "deny_domains"),
+        tuple(_checked(rule) for rule in rules if rule.key == "allow_domains"),
+        tuple(_checked(rule) for rule in rules if rule.key == "deny_domains"),
         tuple(rule.value for rule in rules if rule.key == "allow_ports"),
         tuple(rule.value for rule in rules if rule.key == "publish_ports"),
         tuple(sockets),
+        allow_urls=tuple(_checked(rule) for rule in rules if rule.key == "allow_urls"),
+        secrets=_secrets([rule for rule in rules if rule.key == "secrets"], tiers),
     )
 
 
@@ -81,15 +85,31 @@ def with_approver(network: Network, on_connect: Callable[[str, int], object]) ->
 
 
 def _implied_mode(base: Base, rules: list[Setting]) -> NetworkMode:
-    if any(rule.key.endswith("_domains") for rule in rules):
+    if any(_MODES_FOR[rule.key] == ("proxy",) for rule in rules):
         return "proxy"
     return "loopback" if rules and base.network == "off" else base.network
 
 
-def _domain(rule: Setting) -> str:
-    from pysbx.policy.domains import check_pattern
+def _secrets(rules: list[Setting], tiers: list[list[Setting]]) -> tuple[str, ...]:
+    secrets = tuple(dict.fromkeys(map(_checked, rules)))
+    names = {secret.partition("@")[0] for secret in secrets}
+    for setting in (each for tier in tiers for each in tier if each.key == "set_env"):
+        if (name := setting.value[0]) in names:  # a profile is shown, and copied to other processes
+            raise ProfileError(
+                f"{setting.origin} gives a value to the secret {name}.",
+                fix=f"put it into the environment of pysbx itself, as with `export {name}=...`",
+            )
+    return secrets
 
+
+def _checked(rule: Setting) -> str:
     try:
-        return check_pattern(rule.value, deny=rule.key == "deny_domains")
+        if rule.key.endswith("_domains"):
+            from pysbx.policy.domains import check_pattern
+
+            return check_pattern(rule.value, deny=rule.key == "deny_domains")
+        from pysbx.policy.urls import check_secret, check_url_rule
+
+        return check_secret(rule.value) if rule.key == "secrets" else check_url_rule(rule.value)
     except ProfileError as error:
         raise error._reworded(f"{rule.origin}: {error.cause}") from None

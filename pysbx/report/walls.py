@@ -52,6 +52,7 @@ SENTENCES = {
     "threads-keep-capabilities": "threads that were already running keep their capabilities",
     # The network
     "no-network-namespace": "no network namespace: seccomp is the only barrier",
+    "proxy-only": "only programs that obey proxy variables reach a host (the others need {})",
     "host-sockets-open": "the host's Unix sockets are open",
 }
 

@@ -125,10 +125,14 @@ def _layers(plan: Plan) -> list[str]:
 
 def network_sentences(plan: Plan) -> list[str]:
     network = plan.profile.network
-    if network.allow_domains:
-        hosts = _listed([*network.allow_domains])
+    secret_hosts = [] if network.allow_urls else [x.partition("@")[2] for x in network.secrets]
+    if network.allow_urls:
+        hosts = _listed([*network.allow_domains, *network.allow_urls])
+        proxy = f"These hosts and requests are let through a proxy: {hosts}."
+    elif network.allow_domains or secret_hosts:
+        hosts = _listed([*dict.fromkeys([*network.allow_domains, *secret_hosts])])
         proxy = f"Only these hosts can be reached, through a proxy: {hosts}."
-    elif plan.network.proxy or network.proxy_ports == ():
+    elif network.has_rules or network.proxy_ports == ():
         proxy = "No host can be reached."
     else:
         proxy = "The network can be reached only through the proxy that the environment names."
@@ -139,6 +143,7 @@ def network_sentences(plan: Plan) -> list[str]:
         "on": ["The network is open."],
     }[network.mode]
     for items, lead in (
+        (network.secrets, "These variables hold stand-ins, which work only at the host named"),
         (network.deny_domains, "These hosts are refused"),
         (network.allow_ports, "These ports of the host's localhost are reachable"),
         (network.publish_ports, "The host can reach servers on these ports"),

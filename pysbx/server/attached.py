@@ -100,6 +100,9 @@ class AttachedInstance(Instance):
     def new_alerts(self) -> list[Alert]:
         return [Alert(*fields) for fields in _news(self.client, "alerts")]
 
+    def connections(self) -> dict[str, int]:
+        return dict(_news(self.client, "connections")) if self.plan.network.listeners else {}
+
     def ask_about_rules(self) -> None:
         """The owner is asked in one step, by `require_rules`."""
 

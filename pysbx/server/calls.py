@@ -117,6 +117,8 @@ class CallForeground(Foreground):
 
     def _for_the_caller(self, command: Command) -> Command:
         plan = self.instance.plan
+        for secret in plan.network.secrets:  # before any rule can remove the variable
+            secret.require_the_same(self._call.variables)
         variables = self._call.variables if plan.environment.inherit else {}
         if plan.environment.secrets:
             plan.environment.secrets.remove_from(variables, own=variables)

@@ -231,6 +231,8 @@ class Server:
             case ["denials"]:
                 found = [client.denials.popleft() for _ in range(len(client.denials))]
                 return [(tuple(denial), vars(denial)) for denial in found]
+            case ["connections"] if gateway:
+                return gateway.connections()
             case ["alerts"]:
                 return [tuple(alert) for alert in instance.new_alerts()]
             case ["require_rules"]:

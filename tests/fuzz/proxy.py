@@ -3,6 +3,7 @@
 The resolver and dialling are mocks, and every connection is a socket pair within this process.
 """
 
+import asyncio
 import socket
 import sys
 from contextlib import ExitStack
@@ -11,12 +12,13 @@ from unittest import mock
 import atheris
 
 with atheris.instrument_imports(include=["pysbx.net", "pysbx.policy.domains", "h11"]):
-    from pysbx.net.loop import Loop
     from pysbx.net.proxy import Proxy
     from pysbx.net.rules import fixed_addresses
     from pysbx.net.stream import Stream
+    from pysbx.net.waiter import Waiter
     from pysbx.plan.network.model import Endpoint, ProxyPlan, Upstream
 
+LOOP = asyncio.SelectorEventLoop()
 SEPARATOR = b"~~"
 SERVER, UPSTREAM, FORBIDDEN = "192.0.2.1", "192.0.2.2", "192.0.2.3"
 UPSTREAMS = [
@@ -40,15 +42,16 @@ class World:
     def __init__(self, answer, cleanup):
         self.answer = answer
         self.cleanup = cleanup
-        self.loop = Loop()
+        self.waiter = Waiter(LOOP)
         self.resolved, self.dialled, self.crashes = [], [], []
-        cleanup.callback(self.loop.close)
+        cleanup.callback(self.waiter.close)
+        cleanup.callback(LOOP.remove_reader, self.waiter._hang_ups)
 
     def stream_that_sends(self, content):
         near, far = socket.socketpair()
         self.cleanup.enter_context(far).sendall(content)
         far.shutdown(socket.SHUT_WR)
-        return Stream(self.loop, self.cleanup.enter_context(Connection(fileno=near.detach())))
+        return Stream(self.waiter, self.cleanup.enter_context(Connection(fileno=near.detach())))
 
     async def resolve(self, host):
         if addresses := fixed_addresses(host):
@@ -56,7 +59,7 @@ class World:
         self.resolved.append(host)
         return (FORBIDDEN if host.startswith("inner") else SERVER,)
 
-    async def dial(self, _loop, addresses, port, _deadline):
+    async def dial(self, _waiter, addresses, port, _deadline):
         self.dialled += [(address, port) for address in addresses]
         if not self.answer:
             raise ConnectionRefusedError
@@ -67,7 +70,7 @@ class World:
             await proxy.serve(self.stream_that_sends(request))
         except OSError:
             pass
-        except Exception as error:  # the loop would swallow it
+        except Exception as error:  # the service would swallow it
             self.crashes.append(error)
 
 
@@ -80,8 +83,8 @@ def test_one_input(data):
         world = World(answer, cleanup)
         cleanup.enter_context(mock.patch("pysbx.net.router.dial", world.dial))
         cleanup.enter_context(mock.patch("pysbx.net.resolver.Resolver.resolve", world.resolve))
-        world.loop.spawn(world.serve(Proxy(world.loop, plan, lambda denial: None), request))
-        world.loop.run()
+        proxy = Proxy(world.waiter, plan, lambda denial: None, lambda host, port: None)
+        LOOP.run_until_complete(world.serve(proxy, request))
     if world.crashes:
         raise world.crashes[0]
     assert set(world.dialled) <= ({(UPSTREAM, 3128)} if upstream else {(SERVER, 80), (SERVER, 443)})

@@ -37,7 +37,9 @@ INSTANCE = SimpleNamespace(
     signal_stage_two=lambda number: int(number).to_bytes(1),  # as os.kill, it takes small numbers
     cgroup=SimpleNamespace(breaches=dict),
     gateway=SimpleNamespace(
-        allow_domain=lambda pattern: check_pattern(pattern, deny=False), publish=lambda port: port
+        connections=dict,
+        allow_domain=lambda pattern: check_pattern(pattern, deny=False),
+        publish=lambda port: port,
     ),
 )
 OWNER = owner.Server("fuzz", lambda: SimpleNamespace(instance=INSTANCE, close=lambda: None))

@@ -5,9 +5,9 @@ import socket
 import pytest
 from network.rig import Rig
 from network.servers import Server, reserved_port
+from network.world import own_network
 
-from pysbx.net import socks
-from pysbx.net.loop import Loop
+from pysbx.net import service, waiter
 from pysbx.policy.model import Network
 
 
@@ -54,19 +54,10 @@ def lookups(monkeypatch):
 
 @pytest.fixture
 def crashes(monkeypatch):
-    """List the bugs that the loop would swallow to keep other connections alive."""
+    """List the bugs that the service would swallow to keep other connections alive."""
     found = []
-    spawn = Loop.spawn
-
-    async def watched(task):
-        try:
-            await task
-        except (OSError, socks.SocksError):
-            raise
-        except Exception as error:
-            found.append(error)
-
-    monkeypatch.setattr(Loop, "spawn", lambda loop, task: spawn(loop, watched(task)))
+    for module in (service, waiter):
+        monkeypatch.setattr(module, "report_fault", found.append)
     return found
 
 
@@ -87,3 +78,12 @@ def gateway(serve, lookups, crashes):
 def proxy(gateway):
     """The built-in proxy, which lets the command reach site.example.org at 127.0.0.1."""
     return gateway(allow_domains=["site.example.org", "missing.example.org", "127.0.0.1"])
+
+
+@pytest.fixture
+def world():
+    """A network namespace of the test's own. Ask for it before `serve`."""
+    if os.getuid() != 0:
+        pytest.skip("only root can make a network namespace that another user then works in")
+    with own_network() as asked:
+        yield asked

@@ -18,11 +18,11 @@ def make_site(folder):
     return behind_tls(folder, lambda secure: _Files(secure, ("", 0), None, directory=folder))
 
 
-def behind_tls(folder, handle_plain):
+def behind_tls(folder, handle_plain, hosts=("localhost", "other.localhost")):
     """Return a handler that adds TLS to another, with a new `cert.pem` in this folder."""
     key, certificate = folder / "key.pem", folder / "cert.pem"
     request = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    names = "-subj /CN=localhost -addext subjectAltName=DNS:localhost,DNS:other.localhost"
+    names = f"-subj /CN={hosts[0]} -addext subjectAltName=DNS:{',DNS:'.join(hosts)}"
     command = [*request.split(), *names.split(), "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -6,6 +6,7 @@ import socket
 from network.servers import connect, listen, read_exactly, read_head
 
 from pysbx.net.gateway import Gateway
+from pysbx.net.inspection import Inspection
 from pysbx.plan.network.build import plan_network
 
 
@@ -13,8 +14,13 @@ class Rig:
     def __init__(self, network, environ, on_denial=None):
         self.plan = plan_network(network, environ)
         self.denials = []
-        self.gateway = Gateway(self.plan, on_denial or self.denials.append)
-        listeners = [None if planned.optional else listen() for planned in self.plan.listeners]
+        inspects = self.plan.proxy and self.plan.proxy.inspects
+        self.inspection = Inspection(self.plan) if inspects else None
+        self.gateway = Gateway(self.plan, on_denial or self.denials.append, None, self.inspection)
+        listeners = [
+            listen() if planned.kind == "tcp" and not planned.optional else None
+            for planned in self.plan.listeners
+        ]
         self.ports = [listener.getsockname()[1] for listener in listeners if listener]
         self._clients = []
         self.gateway.start([listener and listener.detach() for listener in listeners], None)
@@ -24,7 +30,9 @@ class Rig:
             client.close()
         self.gateway.close()
 
-    def connect(self, listener=-1):
+    def connect(self, listener=None):
+        if listener is None:  # the caller's own proxy, or else the last
+            listener = 0 if self.plan.proxy and self.plan.proxy.defers else -1
         self._clients.append(connect(self.ports[listener]))
         return self._clients[-1]
 

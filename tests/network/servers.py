@@ -52,9 +52,12 @@ def reserved_port():
 class Server:
     """Calls `handle(connection)` on a thread for each client."""
 
-    def __init__(self, handle, host="127.0.0.1"):
+    def __init__(self, handle, host="127.0.0.1", port=None):
         self._owned = contextlib.ExitStack()
-        self.port, bound = self._owned.enter_context(reserved_port())
+        if port:  # in a network namespace of the test's own
+            self.port, bound = port, {host: self._owned.enter_context(_bind(host, port))}
+        else:
+            self.port, bound = self._owned.enter_context(reserved_port())
         self.listener = bound[host]
         self.listener.listen(1024)
         self.connections = []

@@ -24,7 +24,7 @@ from network.servers import (
 )
 
 from pysbx._errors import SandboxError
-from pysbx.net import loop, stream
+from pysbx.net import stream, waiter
 from pysbx.net.gateway import Gateway
 from pysbx.plan.network.build import plan_network
 from pysbx.policy.model import Network
@@ -127,7 +127,7 @@ def test_closing_delivers_what_the_command_sent_last(gateway, serve):
 
 
 def test_closing_resets_what_it_has_to_cut_off(bridge, ends, monkeypatch):
-    monkeypatch.setattr(loop, "DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr(waiter, "DRAIN_SECONDS", 0.05)
     inside, outside = ends
     inside.sendall(b"part")
     assert read_exactly(outside, 4) == b"part"
@@ -178,7 +178,7 @@ def test_500_connections_complete_with_few_descriptors(gateway, serve):
 
 
 def test_closing_leaves_no_descriptor_and_no_thread(gateway, far_end, monkeypatch):
-    monkeypatch.setattr(loop, "DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr(waiter, "DRAIN_SECONDS", 0.05)
     descriptors, threads = set(os.listdir("/proc/self/fd")), set(threading.enumerate())
     port = far_end.getsockname()[1]
     rig = gateway(allow_domains=["example.org"], allow_ports=[port], publish_ports=[free_port()])
@@ -195,7 +195,7 @@ def test_a_gateway_that_is_already_closed_closes_what_it_is_given():
     closed = Gateway(plan_network(Network("proxy", allow_domains=("example.org",)), {}), print)
     closed.close()
     descriptor = listen().detach()
-    closed.start([descriptor], None)
+    closed.start([descriptor, None, None], None)
     with pytest.raises(OSError, match="Bad file descriptor"):
         os.fstat(descriptor)
 

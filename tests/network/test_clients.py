@@ -1,4 +1,4 @@
-"""Real clients find the proxy with no set-up. They are told only which certificate to trust."""
+"""Real clients that obey proxy variables. They are told only which certificate to trust."""
 
 import contextlib
 import json
@@ -9,41 +9,16 @@ from network.origin import make_site
 from network.servers import HttpProxy, Server, mirror, read_exactly
 from support.driver import SYSTEM_PYTHON
 
-JAVA = """
-import java.net.*;
-import java.security.*;
-import javax.net.ssl.*;
-
-class Fetch {
-    public static void main(String[] arguments) throws Exception {
-        var trusted = KeyStore.getInstance("JKS");
-        trusted.load(null, null);
-        var factory = java.security.cert.CertificateFactory.getInstance("X.509");
-        var file = new java.io.FileInputStream("cert.pem");
-        trusted.setCertificateEntry("site", factory.generateCertificate(file));
-        var managers = TrustManagerFactory.getInstance("PKIX");
-        managers.init(trusted);
-        var context = SSLContext.getInstance("TLS");
-        context.init(null, managers.getTrustManagers(), null);
-        SSLContext.setDefault(context);
-        URI.create(arguments[0]).toURL().openStream().transferTo(System.out);
-    }
-}
-"""
 # Each prints "hello" once it has fetched from $SITE.
 CLIENTS = {
     "curl": "curl -fsS $SITE/hello",
-    "curl with SOCKS": "curl -fsS -x $ftp_proxy $SITE/hello",
+    "curl with SOCKS": "curl -fsS -x socks5h${all_proxy#http} $SITE/hello",
     "wget": "wget -qO- --ca-certificate cert.pem $SITE/hello",
     # What axios does: it asks the proxy for the https:// URL, and leaves TLS to it.
     "curl without a tunnel": "curl -fsS --request-target $SITE/hello $https_proxy",
     "git": "git clone -q $SITE/hello.git && cat hello/hello",
     "pip": f"{SYSTEM_PYTHON} -m pip download -q --retries 0 -i $SITE/simple hello && echo hello",
     "npm": "npm pack --registry $SITE --cafile cert.pem $SITE/hello.tgz | cut -d- -f1",
-    "node fetch": """node -e 'fetch(process.argv[1]).then(r => r.text())
-        .then(text => process.stdout.write(text))' $SITE/hello""",
-    "node https": "node -e 'https.get(process.argv[1], r => r.pipe(process.stdout))' $SITE/hello",
-    "java": "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC Fetch.java $SITE/hello",
 }
 TOKEN = "CODEX_NETWORK_PROXY_ATTRIBUTION"
 
@@ -59,7 +34,6 @@ def site(tmp_path_factory):
 def fetch(sbx, site, client, host, *options):
     """Return what the client printed, and the denials, when only localhost is allowed."""
     certificate = sbx.write("cert.pem", site.certificate)
-    sbx.write("Fetch.java", JAVA)
     trust = ("CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
     environ = {
         **dict.fromkeys(trust, certificate),
@@ -79,7 +53,7 @@ def fetch(sbx, site, client, host, *options):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_client_fetches_from_the_allowed_host_and_no_other(user_sbx, site, client):
     program = client.split()[0]
-    if program in ("node", "npm", "java") and not shutil.which(program, path=user_sbx.env["PATH"]):
+    if program == "npm" and not shutil.which(program, path=user_sbx.env["PATH"]):
         pytest.skip(f"{program} is not installed")
     before = len(site.connections)
     done, denials = fetch(user_sbx, site, client, "other.localhost")
@@ -104,29 +78,6 @@ def test_a_client_fetches_from_the_allowed_host_and_no_other(user_sbx, site, cli
 def test_the_proxy_works_under_every_profile(sbx, site, profile):
     done, _ = fetch(sbx, site, "curl", "localhost", "-p", profile)
     assert (done.stdout, done.stderr) == ("hello\n", "")
-
-
-def test_node_is_not_told_to_preload_a_file_that_is_denied(user_sbx):
-    script = 'echo "$NODE_OPTIONS"'
-    options = ("--allow-domain", "example.org")
-    assert "node_proxy.cjs" in user_sbx.sh(script, *options).stdout
-    assert user_sbx.sh(script, *options, "--deny", user_sbx.install.package).stdout == "\n"
-
-
-def test_the_preload_drops_only_nodes_warning_about_its_proxy_support(user_sbx):
-    # Stands in for Node 22, which has the option and warns before any preload has run.
-    user_sbx.write(
-        "newer.cjs",
-        """Object.defineProperty(process, "allowedNodeEnvironmentFlags",
-            {value: new Set(["--use-env-proxy"])});
-        process.emitWarning("experimental", {code: "UNDICI-EHPA"});""",
-    )
-    environ = {"NODE_OPTIONS": "--require ./newer.cjs"}
-    script = "node -e 'process.emitWarning(`the program has its own`)'"
-    assert "UNDICI-EHPA" in user_sbx.sh(script, env=environ).stderr
-    said = user_sbx.sh(script, "--allow-domain", "example.org", env=environ).stderr
-    assert "UNDICI-EHPA" not in said
-    assert "the program has its own" in said
 
 
 def test_a_client_still_reaches_a_server_inside(user_sbx):

@@ -54,13 +54,16 @@ def test_the_proxy_avoids_granted_ports():
 def test_a_bridge_changes_only_the_host_and_the_port(value, inside, hosts, port):
     plan = plan_network(BRIDGE, {"all_proxy": value})
     assert plan.set_env["all_proxy"] == inside
-    assert plan.listeners == (Listener("127.0.0.1", 61000, False, Endpoint(hosts, port)),)
+    assert plan.listeners[0] == Listener("127.0.0.1", 61000, False, Endpoint(hosts, port))
 
 
 def test_there_is_one_bridge_for_each_endpoint():
     environ = {**LOCAL_PROXY, "PIP_PROXY": "127.0.0.1:3128", "ALL_PROXY": "socks5h://127.0.0.1"}
     plan = plan_network(BRIDGE, environ)
-    assert [listener.leads_to.port for listener in plan.listeners] == [3128, 1080]
+    assert [listener.leads_to.port for listener in plan.listeners if listener.leads_to] == [
+        3128,
+        1080,
+    ]
     assert plan.set_env["PIP_PROXY"] == "127.0.0.1:61000"
 
 
@@ -116,7 +119,7 @@ def test_a_managed_network_bridges_only_its_ports():
 
 @pytest.mark.parametrize("network", [BUILT_IN, Network("proxy", deny_domains=("example.org",))])
 def test_with_domain_rules_only_the_built_in_proxy_is_bridged(network):
-    assert [x.leads_to for x in plan_network(network, LOCAL_PROXY).listeners] == [None]
+    assert {x.leads_to for x in plan_network(network, LOCAL_PROXY).listeners} == {None}
 
 
 def test_the_upstream_stays_outside():
@@ -160,25 +163,21 @@ def test_an_unusable_upstream_stops_the_launch_without_being_quoted(url):
 
 
 @pytest.mark.parametrize(
-    ("allowed", "direct", "java"),
-    [
-        ("example.org", "localhost,127.0.0.1,::1", "localhost"),
-        ("localhost:80", "127.0.0.1,::1", ""),
-    ],
+    ("allowed", "direct", "ports"),
+    [("example.org:80", "localhost,127.0.0.1,::1", ()), ("localhost:80", "127.0.0.1,::1", (80,))],
 )
-def test_the_loopback_is_the_sandboxes_own_unless_it_is_allowed(allowed, direct, java):
+def test_the_loopback_is_the_sandboxes_own_unless_it_is_allowed(allowed, direct, ports):
     plan = plan_network(Network("proxy", allow_domains=(allowed,)), {})
-    assert plan.set_env["no_proxy"] == direct
-    assert plan.append_env["JAVA_TOOL_OPTIONS"].endswith(f"-Dhttp.nonProxyHosts={java}")
+    assert (plan.set_env["no_proxy"], plan.redirect.loopback_ports) == (direct, ports)
 
 
-def test_maven_is_told_to_follow_javas_proxy():
-    options = plan_network(BUILT_IN, {}).append_env["JAVA_TOOL_OPTIONS"].split()
-    assert "-Daether.connector.http.useSystemProperties=true" in options
+def test_no_runtime_is_patched():
+    plan = plan_network(BUILT_IN, {})
+    assert plan.append_env == {}
+    assert not any("ssh_config" in path.rpartition("/")[2] for path, _ in plan.substitutes)
 
 
-def test_node_preloads_only_a_file_that_it_can_read():
-    assert "node_proxy.cjs" in plan_network(BUILT_IN, {}).append_env["NODE_OPTIONS"]
-    hidden = plan_network(BUILT_IN, {}, lambda path: False)
-    assert "NODE_OPTIONS" not in hidden.append_env
-    assert any("Node" in note for note in hidden.notes)
+def test_a_bridge_never_dials_past_the_callers_proxy():
+    proxy = plan_network(BRIDGE, {"http_proxy": "127.0.0.1:3128", "no_proxy": "*"}).proxy
+    assert (proxy.tunnel_upstream.endpoint.port, proxy.no_proxy) == (3128, "")
+    assert plan_network(BRIDGE, {"PIP_PROXY": "127.0.0.1:3128"}).proxy is None

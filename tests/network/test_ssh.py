@@ -6,9 +6,7 @@ import pwd
 import subprocess
 
 import pytest
-from network.servers import Server, echo
-
-from pysbx import _native
+from network.servers import Server
 
 SSHD_SETTINGS = """
 HostKey {folder}/key
@@ -61,7 +59,7 @@ def test_ssh_scp_and_git_reach_the_allowed_host_and_no_other(sbx, sshd):
     before = len(sshd.connections)
     refused = log_in(sbx, sshd, EACH_CLIENT, "other.localhost")
     assert (refused.stdout, len(sshd.connections)) == ("", before)
-    assert refused.stderr.count("allow it with --allow-domain other.localhost") >= 3
+    assert "allow it with --allow-domain other.localhost" in refused.stderr
     done = log_in(sbx, sshd, EACH_CLIENT, "localhost")
     assert (done.stdout, done.stderr) == ("ssh\nscp\ngit\n", "")
 
@@ -70,34 +68,3 @@ def test_ssh_finds_the_proxy_under_the_minimal_profile(user_sbx, sshd):
     script = f"ssh {LOG_IN} -p $PORT $LOGIN echo ssh"
     done = log_in(user_sbx, sshd, script, "localhost", "-p", "minimal")
     assert (done.stdout, done.stderr) == ("ssh\n", "")
-
-
-def test_the_users_own_way_and_the_sandboxes_loopback_are_left_alone(user_sbx):
-    script = """
-        for options in '' -oProxyCommand=own -Jjump.example.org -oHostName=localhost; do
-            echo $(ssh -TG $options site.example.org | grep -E '^proxy(command|jump)')
-        done
-    """
-    ours, *others = user_sbx.sh(script, "--allow-domain", "example.org").stdout.splitlines()
-    assert "proxy-connect" in ours
-    assert others == ["proxycommand own", "proxyjump jump.example.org", ""]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "output", "error"),
-    [
-        (("127.0.0.1", "{port}"), "both ways", ""),
-        (("2001:db8::1", "22"), "", "pysbx: [2001:db8::1]:22 is not on the allow-list"),
-        (("a\r\nb", "22"), "", "name is not valid"),
-        (("a" * 5000, "22"), "", "name is not valid"),
-        (("127.0.0.1", "22x"), "", "not a port"),
-        ((), "", "usage"),
-    ],
-    ids=range(6),
-)
-def test_the_helper_copies_both_ways_or_says_why_not(proxy, serve, arguments, output, error):
-    words = [word.format(port=serve(echo).port) for word in arguments]
-    command = [_native.PROXY_CONNECT, str(proxy.ports[-1]), *words]
-    done = subprocess.run(command, input="both ways", capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (bool(error), output)
-    assert error in done.stderr

@@ -41,7 +41,6 @@ def test_the_wheel_holds_the_package_its_data_and_nothing_else(release, wheel):
         "_core.abi3.so",
         "_glob.abi3.so",
         "stage-two",
-        "proxy-connect",
         "bwrap",
         "bwrap.sha256",
         "bwrap.COPYING",

@@ -146,7 +146,7 @@ def test_explain_says_what_is_skipped(user_sbx):
     notes = [note.replace(f" in {file}", "") for note in explained["notes"] if str(file) in note]
     assert notes == [
         "theme is no setting of sandbox-runtime, so it is ignored",
-        "credentials.envVars[0] is hidden and not masked: pysbx adds no secret to a request",
+        "credentials.envVars[0] is hidden and not masked: no allowed host may get it",
         "filesystem.allowWrite[0] is skipped: /private/tmp is a path of macOS",
         "filesystem.allowWrite[1] is skipped: src/*.ts is a pattern, and a grant takes none",
         "filesystem.allowWrite[2] is skipped: $TMPDIR does not exist",
@@ -297,3 +297,23 @@ def test_claude_codes_other_restrictions_are_applied_or_named():
     assert not read(settings | {"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "0"}}).hide_secrets
     with pytest.raises(ProfileError, match=r"(?s)permissions\.Deny.*did you mean deny"):
         read(settings | {"permissions": {"Deny": ["Read(./.env)"]}})
+
+
+@pytest.mark.parametrize(
+    ("entry", "hosts"),
+    [
+        ({}, ["*.example.org:443", "example.org"]),
+        ({"injectHosts": ["api.example.org"]}, ["api.example.org:443"]),
+        ({"injectHosts": ["api.example.com"]}, []),
+        ({"extract": "(.*)"}, []),
+        ({"mode": "deny"}, []),
+        ({"name": "NOT_SET"}, []),
+    ],
+)
+def test_a_masked_variable_is_a_secret_for_allowed_hosts_only(monkeypatch, entry, hosts):
+    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    entry = {"name": "TOKEN", "mode": "mask", **entry}
+    allowed = {"allowedDomains": ["*.example.org:443", "example.org"]}
+    profile = read({"network": allowed, "credentials": {"envVars": [entry]}})
+    assert profile.network.secrets == tuple(f"TOKEN@{host}" for host in hosts)
+    assert entry["name"] in profile.environment.unset

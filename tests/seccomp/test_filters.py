@@ -29,7 +29,7 @@ MODES = [
     ]
     for allow_ptrace, refuse_unix in itertools.product((False, True), repeat=2)
 ]
-REPORT, TO_LISTENER, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
+TO_LISTENER, NEEDS_CONNECTOR = NOTIFY | 1, NOTIFY | 2
 
 
 def numbers_from_kernel_headers(machine):
@@ -175,7 +175,7 @@ def test_another_machine_is_refused_by_name():
 
 def test_prlimit_reaches_only_what_is_surely_the_commands(mode, machine):
     name, numbers = machine
-    for cold, other in ((True, TO_LISTENER), (False, REPORT)):
+    for cold, other in ((True, TO_LISTENER), (False, NOTIFY)):
         program = Filter(compile_filter(mode._replace(cold=cold), name, True))
         verdicts = [program.verdict(MACHINES[name], numbers["prlimit64"], pid) for pid in range(4)]
-        assert verdicts == [ALLOW, REPORT, other, other]
+        assert verdicts == [ALLOW, NOTIFY, other, other]

@@ -80,6 +80,8 @@ class Execution:
         self.lock = _thread.RLock()
         self.is_released = False
         self.alerts: list[Alert] = []  # filled in on release
+        self.connections: dict[str, int] = {}  # likewise
+        self._reached_before: dict[str, int] | None = None
         self._copies: list[Copy] = []
         self._on_release = on_release
         if any(instance.plan.profile.limits):
@@ -98,6 +100,7 @@ class Execution:
         job, plan = self.job, self.instance.plan
         self.instance.ask_about_rules()
         self.instance.denial_watchers.add(job.note_denial)
+        self.start_counting_connections()
         if command.announce:
             self.channel.tell_senders(True)
         streams, feed = guarded_streams(plan, command, self._copies)
@@ -182,12 +185,23 @@ class Execution:
                     self.instance.signal_stage_two(signal.SIGKILL)
                     self.instance.close()
                 self._on_release(self)
+                self.connections = self.new_connections()
                 if self.takes_alerts:
                     self.alerts = self.instance.new_alerts()
                     self.job.returncode = true_status(self.job.returncode, self.alerts)
             finally:
                 for copy in self._copies:
                     copy.close()
+
+    def start_counting_connections(self) -> None:
+        self._reached_before = self.instance.connections()
+
+    def new_connections(self) -> dict[str, int]:
+        """Return how often each HOST:PORT has been reached since the counting began."""
+        if (before := self._reached_before) is None:
+            return {}
+        now = self.instance.connections().items()
+        return {to: new for to, count in now if (new := count - before.get(to, 0)) > 0}
 
     def denials(self, error_output: bytes) -> list[Denial]:
         """Return what the walls reported, and then what the command's own complaints suggest."""

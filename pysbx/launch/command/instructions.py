@@ -36,7 +36,7 @@ def encode_command(plan: Plan, command: Command, feed: bool, pty: int | None = N
     global _last_setting  # noqa: PLW0603
     arguments, streams, variables, directory, timeout, background, announce, *_ = command
     fields: list[bytes] = []
-    for argument in arguments:
+    for argument in _without_secrets(plan, command, arguments):
         fields += (b"argument", argument)
     for target in sorted(streams):
         fields += (b"stream", b"%d" % target, _SOURCE_CODES.get(streams[target], b"0"))
@@ -78,9 +78,16 @@ def _encode_setting(plan: Plan, command: Command) -> bytes:
     places = [program] if b"/" in program else [(at or b".") + b"/" + program for at in folders]
     fields = [b"directory", os.fsencode(directory)]
     fields += [field for place in places for field in (b"program", place)]
-    for name, value in variables.items():
-        fields += (b"variable", name + b"=" + value)
+    for pair in _without_secrets(plan, command, [*map(b"=".join, variables.items())]):
+        fields += (b"variable", pair)
     return _joined(fields)
+
+
+def _without_secrets(plan: Plan, command: Command, texts: list[bytes]) -> list[bytes]:
+    for secret in plan.network.secrets:
+        given = (command.variables or {}, command.extra_variables or {})
+        texts = secret.conceal(texts, os.environb.copy(), *given)
+    return texts
 
 
 def _given_variables(plan: Plan, command: Command, directory: str) -> Variables | None:

@@ -95,6 +95,10 @@ class Instance:
             self._leased.layers.after_command()
         return alerts + self._planted_scan.new_alerts() if self._planted_scan else alerts
 
+    def connections(self) -> dict[str, int]:
+        """Return how many connections have reached each HOST:PORT since the start."""
+        return self.gateway.connections() if self.gateway else {}
+
     def ask_about_rules(self) -> None:
         """Start the check that `require_rules(has_asked=True)` ends."""
         if self.mount_watcher and self.spec.needs.warm:
@@ -166,6 +170,13 @@ class Instance:
         holds_first |= isinstance(plan.git, GitCopy) and plan.git.is_new  # it binds that of .git
         if holds_first and not spec.needs.probe:
             self._placeholders.hold()
+        inspection = None
+        if plan.network.proxy and plan.network.proxy.inspects and not spec.needs.probe:
+            from pysbx.net.inspection import Inspection
+
+            inspection = Inspection(plan.network)
+            filled = plan._replace(network=plan.network.substituting(inspection.files))
+            spec = spec._replace(plan=filled)
         first = self._first = StageOne(spec, streams)
         self.channel = first.channel
 
@@ -174,9 +185,9 @@ class Instance:
             self._placeholders.hold()
         self._brief(first)
         if plan.network.listeners or Descriptor("dialer") in spec.descriptors:
-            from pysbx.net.dormant import gateway_for
+            from pysbx.net.gateway import Gateway
 
-            self.gateway = gateway_for(plan.network, self._report_denial, spec.needs.warm)
+            self.gateway = Gateway(plan.network, self._report_denial, plan.files, inspection)
             self._owned.callback(self.gateway.close)
         if plan.profile.protect_metadata and not (plan.files.unrestricted or spec.needs.probe):
             self._planted_scan = PlantedCodeScan(plan.profile, plan.files.host)

@@ -58,6 +58,8 @@ def _network_records(spec: LaunchSpec) -> list[Record]:
     network = spec.plan.network
     records: list[Record] = [
         ("listen", 6 if ":" in listener.host else 4, listener.port, int(listener.optional))
+        if listener.kind == "tcp"
+        else ("udp-socket",)
         for listener in network.listeners
     ]
     if Descriptor("dialer") in spec.descriptors:

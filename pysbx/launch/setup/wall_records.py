@@ -25,7 +25,7 @@ def wall_records(spec: LaunchSpec) -> list[Record]:
         records.append(("landlock", ruleset.handled, ruleset.scoped))
         records += [("grant", path, rights) for path, rights in ruleset.grants]
         records += [("grant-fd", spec.descriptors.index(name), to) for name, to in spec.grants]
-    if spec.filter_mode and spec.filter_mode.connector:
+    if spec.filter_mode and spec.filter_mode.reads_callers:
         records += _connector_records(spec)
     if spec.reports_calls:
         records.append(("report-denials",))
@@ -38,6 +38,11 @@ def _connector_records(spec: LaunchSpec) -> list[Record]:
     keeps_capability = "CAP_SYS_PTRACE" in spec.capabilities
     needs_capability = yama_scope() >= YAMA_WITH_CAPABILITY
     records: list[Record] = [("connector", int(keeps_capability), int(needs_capability))]
+    if redirect := spec.plan.network.redirect:
+        records.append(("redirect", redirect.port))
+        records += [("redirect-loopback", port) for port in redirect.loopback_ports]
+    if not (spec.filter_mode and spec.filter_mode.connector):
+        return [*records, ("only-redirect",)]
     records += [("grant-socket", path) for path in spec.plan.connector_grants]
     records += [("quiet-sockets", folder) for folder in _NAME_SERVICES]
     scoped = spec.plan.ruleset.scoped if spec.plan.ruleset else 0

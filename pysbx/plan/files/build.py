@@ -2,7 +2,6 @@
 
 import os
 
-from pysbx import _native
 from pysbx._errors import ProfileError
 from pysbx.paths.resolve import is_within
 from pysbx.plan.files import own_files, protections
@@ -109,9 +108,6 @@ def _show_what_the_network_needs(builder: PolicyBuilder) -> None:
     for path in network.allow_sockets:
         if path != ALL_SOCKETS:
             builder.show(path, "--allow-socket")
-    if network.mode == "proxy" and network.proxy_ports is None:
-        for path in _native.CLIENT_HELPERS:
-            builder.show(path, "pysbx's helpers for the proxy's clients")
     # Often a link into /run, which a view of the system folders lacks.
     if network.mode == "on" and builder.policy.access("/etc/resolv.conf") == "read":
         builder.show("/etc/resolv.conf", "--network on")

@@ -1,26 +1,15 @@
 """Plan the network. Every launch imports this, so what only `proxy` needs is in proxy.py."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from pysbx._errors import ProfileError
-from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.network import host_files
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
 from pysbx.policy.model import Network
 
 
-def plan_network(
-    network: Network,
-    environ: Mapping[str, str],
-    is_readable: Callable[[str], bool] = lambda path: True,
-    files: FilePolicy | None = None,
-) -> NetworkPlan:
-    """Plan the network from the profile and the launcher's environment.
-
-    `is_readable` says whether the command can read a host path. Node is told to preload a file
-    of this package only if it can, since Node does not start when a preload is missing.
-    Without `files`, the command is assumed to write anywhere.
-    """
+def plan_network(network: Network, environ: Mapping[str, str]) -> NetworkPlan:
+    """Plan the network from the profile and the launcher's environment."""
     plan = NetworkPlan((), (), {}, (), {}).substituting(host_files.ssh_files_of_root())
     if network.mode in ("off", "on"):
         return plan
@@ -44,12 +33,4 @@ def plan_network(
 
     from pysbx.plan.network.proxy import add_proxy
 
-    if files:
-        writable = [
-            table.host_path(path)
-            for table in {files, files.host}
-            for path, entry in table.entries.items()
-            if entry.access == "write"
-        ]
-        plan = plan._replace(writable=tuple(writable))
-    return add_proxy(plan, network, environ, is_readable)
+    return add_proxy(plan, network, environ)

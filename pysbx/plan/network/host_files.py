@@ -5,9 +5,10 @@ Every launch runs this, so it opens few files and imports nothing on the usual p
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 HOSTS = "/etc/hosts"
+RESOLVER = "/etc/resolv.conf"
 SYSTEM_SSH_CONFIGS = ("/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config")
 
 _MAX_HOSTS_BYTES = 2**24  # lists that block advertisers are long
@@ -48,12 +49,31 @@ def with_name_on_loopback(hosts: bytes, own_name: bytes) -> bytes | None:
     return b"\n".join([*kept, *[b"127.0.0.1 " + names for names in moved], b""]) if moved else None
 
 
-def system_ssh_config_with(addition: bytes) -> Substitutes:
-    """Return ssh's system-wide settings with more at the end, where all others win over it."""
-    for path in SYSTEM_SSH_CONFIGS:
-        if found := _read(path, _MAX_SSH_BYTES):
-            return {os.path.realpath(path): found[0] + b"\n" + addition}
-    return {}
+def for_the_proxys_names(hosts: bytes | None, is_allowed: Callable[[str], bool]) -> Substitutes:
+    """Return the files that send lookups to the proxy. `hosts` is what /etc/hosts shows so far.
+
+    The proxy reads the host's own /etc/hosts when it connects, so inside only the loopback's names
+    stay there, and of those only the ones that no rule leads outside.
+    """
+    # Without a domain of its own, the resolver would try each refused name in the machine's too.
+    substitutes = {os.path.realpath(RESOLVER): b"nameserver 127.0.0.1\nsearch .\n"}
+    if not os.path.isfile(RESOLVER):
+        substitutes.clear()  # a resolver's default is that address
+    if hosts is None:
+        hosts = (_read(HOSTS, _MAX_HOSTS_BYTES) or (b"",))[0]
+    own_name = os.uname().nodename.lower()
+    own = ("localhost", own_name, own_name.partition(".")[0])
+    given, kept = [], []
+    for line in hosts.lower().splitlines():
+        address, *names = os.fsdecode(line.partition(b"#")[0]).split() or [""]
+        given += names
+        if address.startswith(("127.", "ff0", "fe00")) or address == "::1":
+            names = [name for name in names if name in own or not is_allowed(name)]
+            kept += [(address, names)] if names else []
+    if given != [name for _, names in kept for name in names]:
+        lines = (f"{address} {' '.join(names)}\n" for address, names in kept)
+        substitutes[os.path.realpath(HOSTS)] = os.fsencode("".join(lines))
+    return substitutes
 
 
 def ssh_files_of_root() -> Substitutes:

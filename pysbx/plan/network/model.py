@@ -1,7 +1,10 @@
 """A network plan as data: the listeners inside the sandbox, and where each one leads."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from pysbx.plan.network.secrets import Secret
 
 LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")
 
@@ -15,12 +18,14 @@ class Endpoint(NamedTuple):
 
 
 class Listener(NamedTuple):
-    """A socket that stage two binds in the sandbox's namespace and hands out."""
+    """A socket that stage two makes in the sandbox's namespace and hands out."""
 
     host: str
     port: int
     optional: bool  # skipped if the namespace has no such address
     leads_to: Endpoint | None  # None is the built-in proxy
+    # The last two are UDP, and follow all others: for lookups, and for stage two's questions.
+    kind: Literal["tcp", "dns", "questions"] = "tcp"
 
 
 class Upstream(NamedTuple):
@@ -38,10 +43,24 @@ class ProxyPlan(NamedTuple):
     deny_domains: tuple[str, ...]
     allow_ports: tuple[int, ...]
     http_upstream: Upstream | None  # for plain HTTP
-    tunnel_upstream: Upstream | None  # for CONNECT and SOCKS5
+    tunnel_upstream: Upstream | None  # for all else
     no_proxy: str  # the hosts that skip the upstream
     on_connect: Callable[[str, int], object] | None = None  # decides what no rule covers
-    certificate_files: tuple[str, ...] = ()  # trusted besides the system's, for https:// URLs
+    certificate_files: tuple[str, ...] = ()  # trusted besides the system's, when it speaks TLS
+    allow_urls: tuple[str, ...] = ()
+    secrets: "tuple[Secret, ...]" = ()
+    defers: bool = False  # it has no rules, and leaves every decision to the upstream
+
+    @property
+    def inspects(self) -> bool:
+        return bool(self.allow_urls or self.secrets)
+
+
+class Redirect(NamedTuple):
+    """Stage two sends each TCP connection to the proxy, unless it is for the loopback."""
+
+    port: int  # the proxy's
+    loopback_ports: tuple[int, ...]  # these are redirected too, while nothing inside listens there
 
 
 class NetworkPlan(NamedTuple):
@@ -54,7 +73,11 @@ class NetworkPlan(NamedTuple):
     proxy: ProxyPlan | None = None
     # Real paths of the host's files that show other content inside, read-only and the user's own.
     substitutes: tuple[tuple[str, bytes], ...] = ()
-    writable: tuple[str, ...] = ("/",)  # the host paths where the command may write, at most
+    redirect: Redirect | None = None
+
+    @property
+    def secrets(self) -> "tuple[Secret, ...]":
+        return self.proxy.secrets if self.proxy else ()
 
     def substituting(self, more: Mapping[str, bytes]) -> "NetworkPlan":
         if not more:
@@ -68,6 +91,7 @@ class NetworkPlan(NamedTuple):
                 {
                     "host": listener.host,
                     "port": listener.port,
+                    "kind": listener.kind,
                     "optional": listener.optional,
                     "leads_to": f"port {listener.leads_to.port} of the host's loopback"
                     if listener.leads_to

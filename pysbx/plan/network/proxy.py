@@ -2,19 +2,21 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from pysbx._errors import ProfileError
-from pysbx.plan.network import clients
+from pysbx.plan.network import clients, host_files, trust
 from pysbx.plan.network.model import (
     LOOPBACK_ADDRESSES,
     Endpoint,
     Listener,
     NetworkPlan,
     ProxyPlan,
+    Redirect,
     Upstream,
 )
+from pysbx.policy.domains import Pattern, normalise_host, parse_pattern
 from pysbx.policy.model import Network
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ ATTRIBUTION_VARIABLE = "CODEX_NETWORK_PROXY_ATTRIBUTION"
 FIRST_INSIDE_PORT = 61000
 
 _ATTRIBUTION_MAGIC = b"\0CDXPXY1"
-_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+_DNS_PORT = 53
 _MAX_TOKEN_BYTES = 128
 _MAX_SOCKS_CREDENTIAL_BYTES = 255
 _DEFAULT_PORTS = {"https": 443, "socks4": 1080, "socks4a": 1080, "socks5": 1080, "socks5h": 1080}
@@ -37,39 +39,70 @@ class _ProxyUrl(NamedTuple):
     host: str
     port: int
 
-    @property
-    def http_port(self) -> int | None:
-        return self.port if self.parts.scheme in ("", "http") else None
-
     def moved_to(self, port: int) -> str:
         credentials, at, _ = self.parts.netloc.rpartition("@")
         moved = self.parts._replace(netloc=f"{credentials}{at}127.0.0.1:{port}")
         return moved.geturl().removeprefix("//")
 
 
-def add_proxy(
-    plan: NetworkPlan,
-    network: Network,
-    environ: Mapping[str, str],
-    is_readable: Callable[[str], bool],
-) -> NetworkPlan:
+def add_proxy(plan: NetworkPlan, network: Network, environ: Mapping[str, str]) -> NetworkPlan:
     if network.proxy_ports == ():
         note = "No proxy port is permitted, so nothing leads out."
         return plan._replace(unset_env=(ATTRIBUTION_VARIABLE,), notes=(note,))
     taken = {*network.allow_ports, *network.publish_ports}
     free_ports = (port for port in itertools.count(FIRST_INSIDE_PORT) if port not in taken)
-    if network.allow_domains or network.deny_domains or network.on_connect is not None:
-        port = next(free_ports)
-        plan = _add_built_in(plan, network, environ, port)
-        http_ports: dict[str, int | None] = {"all_proxy": port}
+    if network.has_rules:
+        plan = _add_built_in(plan, network, environ, next(free_ports))
     else:
         plan = _add_bridges(plan, network, environ, free_ports)
-        urls = {name: _parse_url(value) for name, value in plan.set_env.items()}
-        http_ports = {name: url.http_port for name, url in urls.items() if url}
-    plan = plan._replace(unset_env=(*plan.unset_env, ATTRIBUTION_VARIABLE))
-    if network.proxy_ports is not None:
-        return plan  # Codex's front end has set up the clients as it wants them
-    return clients.add_runtime_settings(plan, http_ports, environ, is_readable)
+        if network.proxy_ports is None:  # or else Codex's front end has set the clients up
+            plan = _add_way_to_the_callers(plan, environ, next(free_ports))
+    return plan._replace(unset_env=(*plan.unset_env, ATTRIBUTION_VARIABLE))
+
+
+def _with_listeners(plan: NetworkPlan, proxy: ProxyPlan, port: int) -> NetworkPlan:
+    """Add the built-in proxy, with what brings programs to it that know nothing of proxies."""
+    patterns = _allowed_patterns(proxy)
+    listeners = (
+        Listener("127.0.0.1", port, False, None),
+        Listener("127.0.0.1", _DNS_PORT, False, None, "dns"),
+        Listener("127.0.0.1", port, False, None, "questions"),
+    )
+    ports = {each.port for each in patterns if each.host in _LOOPBACK_HOSTS and each.port}
+    hosts = dict(plan.substitutes).get(os.path.realpath(host_files.HOSTS))
+    files = host_files.for_the_proxys_names(hosts, lambda x: any(p.covers(x) for p in patterns))
+    return plan.substituting(files)._replace(
+        listeners=(*plan.listeners, *listeners),
+        proxy=proxy,
+        redirect=Redirect(port, tuple(sorted(ports))),
+    )
+
+
+def _allowed_patterns(proxy: ProxyPlan) -> list[Pattern]:
+    texts = (*proxy.allow_domains, *(host for each in proxy.secrets for host in each.hosts))
+    patterns = [*map(parse_pattern, texts)]
+    if proxy.allow_urls:
+        from pysbx.policy.urls import parse_url_rule
+
+        patterns += [parse_url_rule(text).site for text in proxy.allow_urls]
+    return patterns
+
+
+def _add_way_to_the_callers(
+    plan: NetworkPlan, environ: Mapping[str, str], port: int
+) -> NetworkPlan:
+    """Pass the connections of programs that ignore the variables to the caller's proxy too."""
+    bridged = {
+        name: environ[name] for name in (*plan.set_env, ATTRIBUTION_VARIABLE) if name in environ
+    }
+    try:
+        http, tunnel = _upstream("http_proxy", bridged), _upstream("https_proxy", bridged)
+    except ProfileError:  # it is of a kind that only its own clients speak
+        return plan
+    if not (http or tunnel):
+        return plan
+    proxy = ProxyPlan((), (), (), http or tunnel, tunnel or http, "", defers=True)
+    return _with_listeners(plan, proxy, port)
 
 
 def _add_bridges(
@@ -109,8 +142,6 @@ def _add_bridges(
 def _add_built_in(
     plan: NetworkPlan, network: Network, environ: Mapping[str, str], port: int
 ) -> NetworkPlan:
-    from pysbx.policy.domains import parse_pattern
-
     proxy = ProxyPlan(
         network.allow_domains,
         network.deny_domains,
@@ -119,8 +150,13 @@ def _add_built_in(
         tunnel_upstream=_upstream("https_proxy", environ),
         no_proxy=environ.get("no_proxy") or environ.get("NO_PROXY", ""),
         on_connect=network.on_connect,
-        certificate_files=tuple(filter(None, map(environ.get, _CERTIFICATE_VARIABLES))),
+        certificate_files=tuple(filter(None, map(environ.get, trust.VARIABLES))),
+        allow_urls=network.allow_urls,
     )
+    if network.secrets:
+        from pysbx.plan.network.secrets import plan_secrets
+
+        proxy = proxy._replace(secrets=plan_secrets(network.secrets))
     notes = []
     if network.on_connect is not None:
         notes.append("A host that no rule covers is decided by on_connect.")
@@ -130,20 +166,20 @@ def _add_built_in(
             "names, so only names and literal addresses are checked."
         )
     # A loopback name can mean the sandbox or the host, not both. Allowing it chooses the host.
-    allowed = {parse_pattern(text).host for text in network.allow_domains}
+    allowed = {pattern.host for pattern in _allowed_patterns(proxy)}
     notes += [
         f"For clients that use the proxy, {host} is outside the sandbox, not its own loopback."
         for host in _LOOPBACK_HOSTS
         if host in allowed
     ]
     settings = clients.variables_for(port, [x for x in _LOOPBACK_HOSTS if x not in allowed])
-    return plan._replace(
-        listeners=(*plan.listeners, Listener("127.0.0.1", port, False, None)),
+    settings |= {each.name: each.stand_in.decode() for each in proxy.secrets}
+    plan = _with_listeners(plan, proxy, port)._replace(
         set_env=settings,
         unset_env=tuple(sorted(_revealing_variables(environ) - settings.keys())),
         notes=tuple(notes),
-        proxy=proxy,
     )
+    return trust.with_trust(plan) if proxy.inspects else plan
 
 
 def _revealing_variables(environ: Mapping[str, str]) -> set[str]:
@@ -157,8 +193,6 @@ def _revealing_variables(environ: Mapping[str, str]) -> set[str]:
 
 
 def _upstream(variable: str, environ: Mapping[str, str]) -> Upstream | None:
-    from pysbx.policy.domains import normalise_host
-
     names = (variable, variable.upper(), "all_proxy", "ALL_PROXY")
     name = next((name for name in names if environ.get(name, "").strip()), None)
     if name is None:

@@ -24,7 +24,8 @@ def choose_filter(plan: Plan, warm: bool, traits: Traits) -> tuple[FilterMode | 
             f"out takes {_lacking_for_a_connector(plan, traits)}.",
             fix="pass --allow-socket '*' to grant them all, and --deny those that must stay closed",
         )
-    mode = plan.filter._replace(cold=cold, connector=connector)
+    redirects = plan.filter.redirects and not _lacking_for_a_connector(plan, traits)
+    mode = plan.filter._replace(cold=cold, connector=connector, redirects=redirects)
     return mode, compile_filter(mode, plan.host.machine, reports_calls(plan, traits))
 
 
@@ -72,4 +73,6 @@ def filter_gaps(plan: Plan, traits: Traits) -> list[Gap]:
     gaps = [Gap(wall, code) for applies, wall, code in table if applies]
     if plan.filter and plan.filter.refuse_unix and (lack := _lacking_for_a_connector(plan, traits)):
         gaps.append(Gap("seccomp", "unix-sockets-refused", (lack,)))
+    if plan.network.redirect and (lack := _lacking_for_a_connector(plan, traits)):
+        gaps.append(Gap("network", "proxy-only", (lack,)))
     return gaps

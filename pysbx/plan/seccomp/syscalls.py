@@ -47,6 +47,11 @@ class FilterMode(NamedTuple):
     cold: bool = False  # with a PID namespace in which stage two is PID 1 alone
     fake_root: bool = False
     connector: bool = False  # stage two tells them apart instead, so only datagrams are refused
+    redirects: bool = False  # stage two sends connections to the proxy
+
+    @property
+    def reads_callers(self) -> bool:
+        return self.connector or self.redirects
 
 
 class Test(NamedTuple):
@@ -109,8 +114,9 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(not closed, ("socket", "socketpair"), REPORT, (Test(0, "in", (AF_VSOCK,)),)),
         rule(mode.refuse_unix, ("socket", "socketpair"), REPORT, (is_unix, is_datagram)),
         rule(mode.refuse_unix, ("socket",), NEEDS_CONNECTOR if connector else REPORT, (is_unix,)),
-        rule(connector, ("connect", "bind", "listen"), TO_LISTENER),
-        rule(connector, ("prctl",), TO_LISTENER, becomes_unreadable),
+        rule(connector, ("bind", "listen"), TO_LISTENER),
+        rule(mode.reads_callers, ("connect",), TO_LISTENER),
+        rule(mode.reads_callers, ("prctl",), TO_LISTENER, becomes_unreadable),
         # The listener thread has a pid of its own, which no filter can know.
         rule(True, ("prlimit64",), TO_LISTENER, (Test(0, "not in", (0,)),)),
     ]

@@ -5,6 +5,7 @@ import ipaddress
 import os
 
 from pysbx.policy.builtin import Base
+from pysbx.policy.domains import join_authority, parse_pattern
 from pysbx.policy.foreign.file_lists import LISTS, FileLists, Kind
 from pysbx.policy.foreign.translation import (
     Translation,
@@ -131,9 +132,42 @@ class SettingsReader:
             self.files.add("credential", entry["path"].to(str), self._folder, entry)
         for entry in table["envVars"].items():
             self.out.add("unset_env", entry["name"].to(str), entry)
-        for entry in (*table["files"].items(), *table["envVars"].items()):
             if entry["mode"].one_of("deny", "mask") == "mask":
-                self.out.note(entry, "is hidden and not masked: pysbx adds no secret to a request")
+                self._read_masked_variable(entry)
+        for entry in table["files"].items():
+            if entry["mode"].one_of("deny", "mask") == "mask":
+                self.out.note(entry, "is hidden and not masked: pysbx masks only variables")
+
+    def _read_masked_variable(self, entry: Node) -> None:
+        name, hosts = entry["name"].to(str), self._hosts_for(entry)
+        if entry["extract"].value is not None or entry["decode"].value is not None:
+            self.out.note(entry, "is hidden and not masked: pysbx masks only whole values")
+        elif not hosts:
+            self.out.note(entry, "is hidden and not masked: no allowed host may get it")
+        elif os.environ.get(name):
+            for host in hosts:
+                self.out.add("secrets", f"{name}@{host}", entry)
+
+    def _hosts_for(self, entry: Node) -> list[str]:
+        """Return a masked variable's hosts. A secret allows its host, so each must be allowed."""
+        if any(text == "*" for text, _ in self.denied):
+            return []
+        try:
+            allowed = [parse_pattern(text) for text, _ in self.allowed]
+            named = [parse_pattern(node.to(str)) for node in entry["injectHosts"].items()]
+        except ValueError as error:
+            raise entry.error(f"one of its hosts is not a domain pattern: {error}") from None
+        if entry["injectHosts"].value is None:
+            named = allowed
+        hosts = [
+            join_authority(narrow.host, one.port or other.port)
+            for one in named
+            for other in allowed
+            if None in (one.port, other.port) or one.port == other.port
+            for narrow, wide in ((one, other), (other, one))
+            if wide.covers(narrow.host) and narrow.host != "*"
+        ]
+        return list(dict.fromkeys(hosts))
 
     def _read_domains(self) -> None:
         for key in _OTHER_PROXIES:
@@ -141,7 +175,7 @@ class SettingsReader:
                 fix = "remove it, and name that proxy in https_proxy and http_proxy for pysbx"
                 raise cannot_enforce(self._network[key], "pysbx has a proxy of its own", fix)
         if (inspection := self._network["tlsTerminate"]).value is not None:
-            self.out.note(inspection, "has no effect: pysbx never looks inside HTTPS")
+            self.out.note(inspection, "has no effect: pysbx ends TLS only where a secret goes")
         for pattern, node in self.denied:
             if pattern == "*":
                 self.out.note(node, "denies every host, so none is allowed")

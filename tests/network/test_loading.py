@@ -7,14 +7,31 @@ import pytest
 from support.imports import watch_imports
 
 ASK = "curl -s http://é.example.org/"
+SERVING = {"asyncio", "dnslib", "h11", "idna", "ssl"}
 REFUSAL = "xn--9ca.example.org:80 is not on the allow-list"
 
 
 def test_the_proxy_is_loaded_at_the_first_connection(user_sbx):
     done, before, after = watch_imports(user_sbx, "--allow-domain", "example.org", script=ASK)
     assert REFUSAL in done.stdout
-    assert not before & {"h11", "idna", "ssl"}
-    assert after >= {"h11", "idna", "ssl"}
+    assert not before & SERVING
+    assert after >= SERVING
+
+
+def test_a_library_loads_nothing_early_and_nothing_from_its_workspace(user_sbx):
+    done = user_sbx.api(f"""
+        import sys
+        sys.path.insert(0, "")
+        with pysbx.Sandbox().start() as live:
+            live.run(["true"])
+        with pysbx.Sandbox(allow_domains=["example.org"]).start() as live:
+            live.run(["sh", "-c", "echo 'print(1)' | tee h11.py dnslib.py _winapi.py"], stdout=-3)
+            print(sys.modules.keys() & {{"asyncio", "h11", "cryptography"}}, flush=True)
+            live.run({ASK.split()})
+    """)
+    first, second = done.stdout.splitlines()
+    assert first == "set()"
+    assert REFUSAL in second
 
 
 @pytest.mark.parametrize("way", ["on the path", "below it", "symlink", "hard link", "one file"])

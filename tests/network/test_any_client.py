@@ -1,0 +1,230 @@
+"""Programs that know nothing of proxies reach an allowed host, and no other."""
+
+import base64
+import json
+import os
+import pwd
+import re
+import shutil
+import socket
+import subprocess
+
+import pytest
+from network.origin import behind_tls
+from network.servers import HttpProxy, echo, mirror, read_exactly, read_head
+from network.test_ssh import LOG_IN, sshd  # noqa: F401
+from network.world import ADDRESS
+from support.driver import SYSTEM_PYTHON
+
+SITE, OTHER = "site.example.org", "other.example.org"
+VALUE = "real-0123456789/abcdefghij+klmnopqrstuv"
+NO_VARIABLES = "unset $(env | grep -io '^[a-z_]*proxy'); "
+ALLOW = ("--allow-domain", SITE, "--allow-domain", ADDRESS)
+SOURCES = {
+    "Fetch.java": """class Fetch { public static void main(String[] words) throws Exception {
+        var request = java.net.URI.create(words[0]).toURL().openConnection();
+        request.setRequestProperty("Authorization", "Bearer " + System.getenv("TOKEN"));
+        request.getInputStream().transferTo(System.out); } }""",
+    "fetch.go": """package main
+        import ("io"; "net/http"; "os")
+        func main() {
+            request, _ := http.NewRequest("GET", os.Args[1], nil)
+            request.Header.Set("Authorization", "Bearer " + os.Getenv("TOKEN"))
+            answer, err := http.DefaultClient.Do(request)
+            if err != nil { println(err.Error()); os.Exit(1) }
+            io.Copy(os.Stdout, answer.Body) }""",
+}
+BUILD = {"java": "javac Fetch.java", "go": "CGO_ENABLED=0 go build -o fetch fetch.go"}
+# Each asks $URL, with $TOKEN in its Authorization.
+WEB_CLIENTS = {
+    "curl": 'curl -fsS -H "Authorization: Bearer $TOKEN" $URL',
+    "git": 'git ls-remote "${URL%%//*}//me:$TOKEN@${URL#*//}"',
+    "python": SYSTEM_PYTHON
+    + """ -c 'import os, urllib.request as r; e = os.environ
+print(r.urlopen(r.Request(e["URL"], None, {"Authorization": "Bearer " + e["TOKEN"]})).read())'""",
+    "node": """node -e 'const {URL, TOKEN} = process.env, web = require(URL.split(":")[0]);
+        web.get(URL, {agent: new web.Agent(), auth: "me:" + TOKEN},
+            r => r.pipe(process.stdout))'""",
+    "java": "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp $BUILT Fetch $URL",
+    "go": "$BUILT/fetch $URL",
+}
+
+
+@pytest.fixture
+def built(install, client):
+    """The folder of a client that has to be compiled."""
+    if not shutil.which(client.replace("python", "python3")):
+        pytest.skip(f"{client} is not installed")
+    folder = install.folder / f"client-{client}"
+    if client in BUILD and not folder.exists():
+        folder.mkdir()
+        for name, text in SOURCES.items():
+            (folder / name).write_text(text)
+        subprocess.run(BUILD[client], shell=True, cwd=folder, check=True)
+    return folder
+
+
+class Login:
+    """Asks for a login, and notes the requests that have one."""
+
+    def __init__(self):
+        self.logins = []
+
+    def __call__(self, connection):
+        while True:
+            login = re.findall(rb"(?im)^authorization: (.*)\r", read_head(connection))
+            self.logins += login
+            status = b"200 OK" if login else b"401 No\r\nWWW-Authenticate: Basic realm=x"
+            connection.sendall(b"HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n" % status)
+
+
+def run(sbx, script, *options, **environ):
+    report = sbx.root / "report.json"
+    environ = {"TOKEN": VALUE, **environ}
+    done = sbx.sh(NO_VARIABLES + script, "--report", report, *options, env=environ, timeout=110)
+    return done, json.loads(report.read_text())
+
+
+@pytest.mark.kernels("6.1")
+@pytest.mark.parametrize("client", WEB_CLIENTS)
+def test_a_web_client_reaches_the_allowed_host_and_no_other(world, user_sbx, serve, built, client):
+    server = serve(site := Login(), ADDRESS, 80)
+    script = f"""export TOKEN=t URL=http://{OTHER}/; {WEB_CLIENTS[client]} && exit 9
+        URL=http://{SITE}/; {WEB_CLIENTS[client]}"""
+    done, report = run(user_sbx, script, *ALLOW, BUILT=built)
+    assert done.returncode == 0, done.stderr
+    assert site.logins
+    assert report["connections"] == {f"{SITE}:80": len(server.connections)}
+    denial = next(each for each in report["denials"] if each["layer"] == "network")
+    assert (denial["target"], denial["hint"]) == (OTHER, f"--allow-domain {OTHER}")
+    assert world == {SITE}
+
+
+@pytest.mark.parametrize("client", WEB_CLIENTS)
+def test_a_web_client_uses_a_secret_with_no_option(world, user_sbx, serve, built, client):
+    serve(behind_tls(user_sbx.outside, site := Login(), [SITE]), ADDRESS, 443)
+    options = ("--secret", f"TOKEN@{SITE}", "--allow-domain", ADDRESS)
+    trust = {"SSL_CERT_FILE": user_sbx.outside / "cert.pem", "URL": f"https://{SITE}/"}
+    done, _ = run(user_sbx, WEB_CLIENTS[client], *options, BUILT=built, **trust)
+    assert done.returncode == 0, done.stderr
+    basic = "Basic " + base64.b64encode(f"me:{VALUE}".encode()).decode()
+    assert site.logins[0].decode() in (f"Bearer {VALUE}", basic)
+
+
+@pytest.mark.kernels("6.1")
+def test_psql_reaches_the_allowed_port_and_no_other(world, sbx, serve):
+    def database(connection):
+        read_exactly(connection, int.from_bytes(read_exactly(connection, 4)) - 4)
+        said = b"SFATAL\0Mgreetings from the database\0\0"
+        connection.sendall(b"E" + (len(said) + 4).to_bytes(4) + said)
+
+    servers = [serve(database, ADDRESS, port) for port in (5432, 5433)]
+    login = "sslmode=disable gssencmode=disable user=me"
+    script = f"psql '{login} host={SITE}'; psql '{login} host={SITE} port=5433'"
+    done, _ = run(
+        sbx, script, "--allow-domain", f"{SITE}:5432", "--allow-domain", f"{ADDRESS}:5432"
+    )
+    assert done.stderr.count("greetings from the database") == 1
+    assert f"blocked connect: {SITE}:5433; allow it with --allow-domain {SITE}" in done.stderr
+    assert [len(each.connections) for each in servers] == [1, 0]
+
+
+@pytest.mark.kernels("6.1")
+def test_ssh_reaches_a_host_that_also_has_a_secret(sshd, world, user_sbx, serve):  # noqa: F811
+    serve(sshd._handle, ADDRESS, 22)
+    user_sbx.write("key", (sshd.folder / "key").read_bytes()).chmod(0o600)
+    login = f"ssh {LOG_IN} {pwd.getpwuid(os.getuid()).pw_name}"
+    script = f"{login}@{OTHER} echo other; {login}@{SITE} echo site"
+    done, _ = run(user_sbx, script, "--secret", f"TOKEN@{SITE}", "--allow-domain", ADDRESS)
+    assert done.stdout == "site\n", done.stderr
+
+
+@pytest.mark.kernels("6.1")
+@pytest.mark.parametrize("profile", ["agent", "minimal", "full-access"])
+def test_a_refused_connect_fails_and_every_port_stays_free(world, sbx, serve, profile):
+    serve(echo, ADDRESS, 5432)
+    talk = "c = socket.create_connection(({!r}, {})); c.send(b'x'); assert c.recv(1) == b'x'".format
+    statements = {
+        "own = socket.create_server(('0.0.0.0', 5432))": "ok",
+        talk(SITE, 5432): "ok",
+        talk(ADDRESS, 5432): "ok",
+        "socket.create_connection(('127.0.0.1', 5432)); own.accept()": "ok",
+        "socket.create_connection(('127.0.0.1', 5433))": "ECONNREFUSED",
+        "socket.create_connection(('192.0.2.11', 5432))": "ENETUNREACH",
+        "socket.create_connection(('198.18.0.99', 5432))": "ENETUNREACH",
+    }
+    assert sbx.attempt([*statements], "-p", profile, *ALLOW) == [*statements.values()]
+
+
+def test_a_name_that_resolves_to_a_local_address_is_still_refused(world, user_sbx, serve):
+    server = serve(mirror, ADDRESS, 80)
+    done, report = run(user_sbx, f"curl -s http://{SITE}/", "--allow-domain", SITE)
+    assert (done.stdout, server.connections, report["connections"]) == ("", [], {})
+    assert f"--allow-domain {ADDRESS}:80" in done.stderr
+
+
+def test_the_rule_for_its_address_does_not_undo_a_hosts_url_rules(world, user_sbx, serve):
+    serve(mirror, ADDRESS, 80)
+    script = f"""for words in {SITE}/a {SITE}/b '-H Host:{SITE} {ADDRESS}/b'; do
+        curl -so /dev/null -w '%{{http_code}} ' $words; done"""
+    done, _ = run(user_sbx, script, "--allow-url", f"http://{SITE}/a", "--allow-domain", ADDRESS)
+    assert done.stdout == "200 403 000 "
+
+
+def test_a_bridged_proxy_gets_the_connections_too(world, user_sbx, serve):
+    environ = {"https_proxy": f"http://127.0.0.1:{serve(upstream := HttpProxy()).port}"}
+    talk = f"c = socket.create_connection(('{SITE}', 22)); c.send(b'x'); assert c.recv(1) == b'x'"
+    assert user_sbx.attempt(talk, "--network", "proxy", env=environ) == "ok"
+    assert upstream.heads[0].startswith(f"CONNECT {SITE}:22 ".encode())
+    assert not world
+
+
+def test_each_result_counts_its_own_connections(world, user_sbx, serve):
+    serve(mirror, ADDRESS, 80)
+    fetch = f"curl -so /dev/null --noproxy '*' {SITE}"
+    done = user_sbx.api(f"""
+        box = pysbx.Sandbox(allow_domains={[SITE, ADDRESS]})
+        print(box.run({fetch!r}, shell=True).connections)
+        with box.start() as live, live.shell() as shell:
+            print(live.run({f"{fetch}; {fetch}"!r}, shell=True).connections)
+            print(shell.run({fetch!r}).connections, live.run("true").connections)
+    """)
+    once, twice = ({f"{SITE}:80": count} for count in (1, 2))
+    assert done.stdout == f"{once}\n{twice}\n{once} {{}}\n"
+
+
+def test_500_connections_and_stalled_clients_leave_memory_bounded(world, user_sbx, serve):
+    def flood(connection):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**16)
+        connection.recv(2**16)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 8000000\r\n\r\n" + block)
+        connection.recv(1)
+
+    block = bytes(2**19)
+    serve(flood, ADDRESS, 80)
+    inside = f"""
+import socket, sys, time
+held = []
+for _ in range(500):
+    held.append(client := socket.socket())
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.connect(("{SITE}", 80))
+    client.send(b"GET / HTTP/1.1\\r\\nHost: {SITE}\\r\\n\\r\\n")
+print(sum(each.recv(12) == b"HTTP/1.1 200" for each in held))
+"""
+    done = user_sbx.api(
+        f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+        peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024
+        box = pysbx.Sandbox(secrets=["TOKEN@{SITE}"], allow_domains=["{ADDRESS}"])
+        box.run("true")
+        before = peak()
+        box.run([{SYSTEM_PYTHON!r}, "-c", {inside!r}], check=True)
+        print(peak() - before)
+        """,
+        env={"TOKEN": VALUE},
+    )
+    served, megabytes = map(int, done.stdout.split())
+    assert served == 500
+    assert megabytes < 250
