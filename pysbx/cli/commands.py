@@ -60,7 +60,7 @@ _OF_RUN = (
 _EXAMPLES = """\
 examples:
   pysbx run -- make test                      only this project and your tools; no network
-  pysbx run -r ~/data -w ../out -- pytest     and these too
+  pysbx run -r ~/data -d build -- pytest      show one more folder, and deny another
   pysbx run --allow-domain example.org -- curl https://example.org
   pysbx run -p read-only -- git log
   pysbx explain ~/.ssh/id_ed25519             what would a command be allowed?

@@ -121,7 +121,7 @@ def test_without_a_cgroup_each_limit_is_refused_with_the_fix(sbx):
         for limit in (dict(max_memory="1G"), dict(max_cpus=1), landlock):
             for start in (functools.partial(pysbx.run, ["touch", "ran"]), pysbx.confine):
                 try:
-                    start(**limit)
+                    start(profile="workspace", **limit)
                 except pysbx.SandboxError as error:
                     print(error.kind, "drop th" in error.fix)
     """)

@@ -46,7 +46,7 @@ from pysbx.cli.explain.command import explain
 def ask(question):
     if os.fork() == 0:
         try:
-            print(json.dumps(question(pysbx.Sandbox("workspace", **policy))))
+            print(json.dumps(question(pysbx.Sandbox(**policy))))
         except pysbx.SandboxError:
             print("null")
         sys.stdout.flush()

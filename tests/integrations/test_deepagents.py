@@ -96,7 +96,7 @@ def test_the_manuals_example(examples, scratch_parent):
 
 def test_it_takes_a_policy():
     here = os.getcwd()
-    with PysbxSandbox(pysbx.Sandbox(read=["kept"])) as sandbox:
+    with PysbxSandbox(pysbx.Sandbox("workspace", read=["kept"])) as sandbox:
         uploads = sandbox.upload_files([(f"{here}/{name}", b"") for name in ("made", "kept", "\0")])
     assert [each.error for each in uploads] == [None, "permission_denied", "invalid_path"]
     assert os.listdir() == ["made"]

@@ -264,7 +264,7 @@ async def test_resume_finds_a_workspace_that_was_not_deleted(scratch_parent):
 
 async def test_a_given_sandbox_is_worked_in_and_never_replaced(tmp_path):
     Path("notes").write_text("one\n")
-    client = PysbxSandboxClient(pysbx.Sandbox(draft="try"))
+    client = PysbxSandboxClient(pysbx.Sandbox("workspace", draft="try"))
     model = ScriptedModel([command("pwd; echo two >>notes"), patch("*** Add File: new\n+1"), DONE])
     agent = SandboxAgent(name="test", model=model)
     result = await Runner.run(agent, "go", run_config=config(client))
@@ -322,7 +322,7 @@ async def test_the_executor_s_default_workspace_is_its_own(scratch_parent):
 
 async def test_the_executor_tells_of_denials_and_cuts():
     Path(".env").write_text("hunter2")
-    with pysbx.Sandbox(deny=["**/.env"]).start() as live:
+    with pysbx.Sandbox("workspace", deny=["**/.env"]).start() as live:
         denied, long = await shell_outputs(
             PysbxShellExecutor(live), shell_call("cat .env", "seq 99999")
         )

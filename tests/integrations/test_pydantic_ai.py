@@ -97,7 +97,7 @@ async def test_a_reference_names_no_other_session():
 
 
 async def test_it_takes_a_policy(make_backend):
-    backend = make_backend(pysbx.Sandbox(deny=["secret"]))
+    backend = make_backend(pysbx.Sandbox("workspace", deny=["secret"]))
     await backend.write_bytes(f"{await backend.working_dir()}/made", b"")
     assert os.path.exists("made")
     with pytest.raises(PermissionError):
