@@ -91,7 +91,8 @@ tools: test-packages $(CODEX) $(SRT) $(OLD_BWRAP) $(WHEELHOUSE) $(PYTHONS)
 
 clean:
 	rm -rf build dist *.egg-info
-	rm -f pysbx/_native/*.so pysbx/_native/stage-two pysbx/_native/bwrap pysbx/_native/bwrap.*
+	rm -f pysbx/_native/*.so pysbx/_native/stage-two pysbx/_native/git-front
+	rm -f pysbx/_native/bwrap pysbx/_native/bwrap.*
 
 build-packages:
 	@bash .ci/install-packages $(BUILD_PACKAGES)

@@ -33,6 +33,7 @@ class BuildNative(build_ext):
         built.mkdir(parents=True, exist_ok=True)
         record.parent.mkdir(parents=True, exist_ok=True)
         executables.build_bundle(built, self.toolchain, force=bool(self.force))
+        executables.build_git_front(built, self.toolchain, force=bool(self.force))
         executables.build_stage_two(built, self.toolchain, force=bool(self.force))
         super().run()
         record.write_text(settings)

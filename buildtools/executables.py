@@ -14,7 +14,7 @@ from buildtools.toolchain import OWN_CODE_CFLAGS, Toolchain
 from buildtools.upstream import UPSTREAM_FILE, Upstream, read_upstream
 
 BUNDLE_FILES = ("bwrap", "bwrap.sha256", "bwrap.COPYING")
-ALL_FILES = ("stage-two", *BUNDLE_FILES)
+ALL_FILES = ("stage-two", "git-front", *BUNDLE_FILES)
 
 BWRAP_GLUE = Path("csrc/bwrap")
 
@@ -23,6 +23,12 @@ def build_stage_two(folder: Path, toolchain: Toolchain, *, force: bool) -> None:
     inputs = sorted([*Path("csrc/stage_two").glob("*.[ch]"), *Path("csrc/core").glob("*.[ch]")])
     if force or _is_stale(folder / "stage-two", inputs):
         toolchain.build_executable(folder / "stage-two", _c_files(inputs), OWN_CODE_CFLAGS)
+
+
+def build_git_front(folder: Path, toolchain: Toolchain, *, force: bool) -> None:
+    inputs = sorted(Path("csrc/git_front").glob("*.c"))
+    if force or _is_stale(folder / "git-front", inputs):
+        toolchain.build_executable(folder / "git-front", inputs, OWN_CODE_CFLAGS)
 
 
 def build_bundle(folder: Path, toolchain: Toolchain, *, force: bool) -> None:

@@ -42,8 +42,8 @@ class Alert(_Alert):
     `kind` is "set-aside" for work that was kept apart, with the command that brings it over in
     its message. It is "lapse" if the host knocked a rule off its path for a while, and "planted"
     if the command left something there that a program outside the sandbox may run.
-    --git-write has "dropped", "conflict", "waiting" and "remote", for what became of a change to
-    the git folder.
+    --git-write has "conflict" and "dropped" for a git command that failed, "recovered" for the
+    work of an earlier run, and "remote" for a new remote.
     """
 
     kind: str

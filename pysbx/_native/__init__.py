@@ -5,6 +5,7 @@ import os
 FOLDER = os.path.dirname(os.path.realpath(__file__))
 PACKAGE = os.path.dirname(FOLDER)
 STAGE_TWO = f"{FOLDER}/stage-two"
+GIT_FRONT = f"{FOLDER}/git-front"
 BWRAP = f"{FOLDER}/bwrap"
 BWRAP_DIGEST = f"{FOLDER}/bwrap.sha256"
 

@@ -10,7 +10,8 @@ from pysbx.api.log import log_launch
 from pysbx.api.request import Arguments
 from pysbx.api.result import Result
 from pysbx.api.runner import Runner
-from pysbx.launch.attempts import open_instance, preview
+from pysbx.gitwrite.launching import open_instance
+from pysbx.launch.attempts import preview
 from pysbx.launch.command.execution import Execution, cold_execution
 from pysbx.launch.command.steps import LAST_CHANCE, Call, Steps, run_async, run_blocking
 from pysbx.launch.command.streams import inherited_stream

@@ -14,7 +14,7 @@ from pysbx.cli.output import status_of_call
 from pysbx.cli.parser import Arguments, Reader
 from pysbx.cli.run import follow
 from pysbx.cli.session_choice import gives_a_policy, policy_key, session_name
-from pysbx.launch.attempts import open_instance
+from pysbx.gitwrite.launching import open_instance
 from pysbx.launch.command import limit_watch  # noqa: F401  # likewise
 from pysbx.launch.command.pool import Pool
 from pysbx.policy import domains  # noqa: F401  # likewise, for allow_domain

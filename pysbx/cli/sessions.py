@@ -6,8 +6,10 @@ from contextlib import closing, suppress
 from typing import Any
 
 from pysbx._errors import SandboxClosedError, SandboxError
+from pysbx._records import true_status
 from pysbx._text import printable
 from pysbx.cli.output import JSON_VERSION, say
+from pysbx.gitwrite.lease import untold_alerts
 from pysbx.server import registry
 from pysbx.server.client import connect, no_such_session
 
@@ -36,8 +38,11 @@ def stop_session(name: str) -> int:
     if not (client := connect(name)):
         raise no_such_session(name)
     with closing(client):
+        workspace = client.ask("describe")[0]["workspace"]
         client.stop()
-    return 0
+    alerts = untold_alerts(workspace)
+    say(*[f"warning: {alert.message}" for alert in alerts])
+    return true_status(0, alerts) or 0
 
 
 def _describe(name: str) -> list[dict[str, Any]]:

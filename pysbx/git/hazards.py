@@ -10,7 +10,7 @@ from pysbx.git.config import Setting, parse_config
 from pysbx.git.index import read_gitlinks
 from pysbx.git.layout import all_entries, common_folder, git_folder_of, has
 from pysbx.git.programs import HOOK_NAMES
-from pysbx.git.reading import Allowance, real_path
+from pysbx.git.reading import Allowance, read_pointer, real_path
 from pysbx.paths.resolve import resolve
 
 _MAX_CONFIG_BYTES = 2**16
@@ -75,6 +75,8 @@ def _in_git_folder(git_folder: str, checkout: str) -> tuple[list[Hazard], list[s
     hazards = [hazard for file in configs for hazard in _in_config(file, own, checkout)]
     hooks = [path for name in HOOK_NAMES if os.path.lexists(path := f"{common}/hooks/{name}")]
     hazards += [Hazard(path, "is a hook", _version_of(path)) for path in hooks]
+    if own != common and _is_worktree_of_one_above(own, common, checkout):
+        hazards = [each for each in hazards if each.path == configs[1]]
     optional = (f"{git_folder}/commondir", f"{git_folder}/index", *configs, f"{common}/hooks")
     parts = list(filter(os.path.lexists, optional))
     hazards += [
@@ -83,6 +85,16 @@ def _in_git_folder(git_folder: str, checkout: str) -> tuple[list[Hazard], list[s
         if _depends_on_the_reader(path)
     ]
     return hazards, [git_folder, common, *parts, *hooks]
+
+
+def _is_worktree_of_one_above(git_folder: str, common: str, checkout: str) -> bool:
+    """Say whether a checkout shares the hooks and settings of a repository that it lies in.
+
+    That repository is either protected, or is looked at by itself.
+    """
+    is_registered = read_pointer(f"{git_folder}/gitdir") == f"{checkout}/.git"
+    is_inside = common.endswith("/.git") and checkout.startswith(common.removesuffix(".git"))
+    return is_registered and is_inside and git_folder.startswith(f"{common}/worktrees/")
 
 
 def _submodules(git_folder: str, checkout: str, allowance: Allowance) -> list[str]:

@@ -1,186 +1,139 @@
-"""Merge the command's changes to the index into the real one. See gitformat-index(5).
+"""Have git list an index, and write it anew without what the command may have forged in it.
 
-The result is written afresh from checked entries. None of the command's extensions is kept, since
-they can make git see other entries, or commit another tree, than the ones that were checked.
+An index also holds caches. A forged cache of trees would make the host's next commit contain other
+files than the entries that were checked, so no cache of the command's is kept.
 """
 
+import os
 import re
-from bisect import bisect_left
-from operator import itemgetter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from pysbx.gitwrite import forms
-from pysbx.gitwrite.forms import GITLINK, TREE
-from pysbx.gitwrite.object_import import ObjectImport
-from pysbx.gitwrite.objects import RefusedError, checksum
+from pysbx.gitwrite.confined import SCRATCH, Gits
+from pysbx.gitwrite.errors import RefusedError
 
-_MODE_AT, _HASH_AT = 24, 40
-_EXTENDED = 0x40  # in the first byte of the flags
-_STAGE = 0x30  # there too
-_KNOWN_EXTENDED = 0x6000  # skip-worktree and intent-to-add
-_MAX_PATH = 4096
-_MAX_UNFOLDED = 2**29  # bytes in memory; in version 4, an entry of 64 can stand for 4,096
-_BYTES_PER_ENTRY = 200  # that Python adds
-_PADDING = [bytes(8 - length) for length in range(8)]
+GITLINK, LINK = "160000", "120000"
 
-Stages = tuple[bytes, ...]  # one path's entries, each as versions 2 and 3 store it
+_EMPTY_TREES = {
+    "sha1": "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
+    "sha256": "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
+}
+_ENTRY = rb"(?s)([HhSsMm]) (100644|100755|120000|160000) ([0-9a-f]+) ([0-3])\t(.+)"
+_FILE = {"GIT_INDEX_FILE": f"{SCRATCH}/git/index"}
+_MOST_REMEMBERED = 4
 
 
-class Index(NamedTuple):
-    entries: dict[bytes, Stages]
-    trees: bytes = b""  # the cache of trees
+class Entry(NamedTuple):
+    path: str
+    mode: str
+    name: str  # of its object
+    stage: int = 0
+    is_skipped: bool = False  # git leaves its working file alone
 
 
-def parse_index(content: bytes | None, hash_size: int) -> Index:
-    if content is None:
-        return Index({})
-    version, end = int.from_bytes(content[4:8]), len(content) - hash_size
-    malformed = RefusedError("it is malformed")
-    if not content.startswith(b"DIRC") or version not in (2, 3, 4):
-        raise malformed
-    entries: dict[bytes, Stages] = {}
-    start, flags_at, name = 12, _HASH_AT + hash_size, b""
-    room = _MAX_UNFOLDED
-    for _ in range(int.from_bytes(content[8:12])):
-        if (at := start + flags_at) + 4 > end:
-            raise malformed
-        at += 4 if content[at] & _EXTENDED else 2
-        name_at, kept = at, b""
-        if version == 4:  # the name is the previous one, less its last bytes, and then some more
-            dropped, at = content[at], at + 1
-            if dropped & 0x80:
-                dropped, at = ((dropped & 0x7F) + 1 << 7) + content[at], at + 1
-            kept = name[: max(len(name) - dropped, 0)]
-        if (stop := content.find(0, at, at + _MAX_PATH - len(kept))) < 0:
-            raise malformed
-        name = kept + content[at:stop]
-        entry = content[start:name_at] + name + _PADDING[name_at - start + len(name) & 7]
-        if (room := room - 2 * len(name) - _BYTES_PER_ENTRY) < 0:
-            raise RefusedError("it has too many entries")
-        entries[name] = (*entries[name][:3], entry) if name in entries else (entry,)
-        start = stop + 1 if version == 4 else start + len(entry)
-    trees = b""
-    while start + 8 <= end:
-        signature, at = content[start : start + 4], start + 8
-        start = at + int.from_bytes(content[at - 4 : at])
-        if signature == b"TREE":
-            trees = content[at:start]
-        elif not (signature[:1].isupper() or signature == b"sdir"):
-            raise RefusedError("it is split, or has another extension that pysbx cannot read")
-    return Index(entries, trees)
+class IndexFile(NamedTuple):
+    content: bytes | None
+    halves: dict[str, bytes]  # the shared files of a split index, by name
+    mtime: int | None = None
 
 
-def mode_and_object(entry: bytes, hash_size: int) -> tuple[int, bytes]:
-    return int.from_bytes(entry[_MODE_AT : _MODE_AT + 4]), entry[_HASH_AT : _HASH_AT + hash_size]
+def entries_of(lines: Iterable[bytes]) -> list[Entry]:
+    entries = []
+    for line in filter(None, lines):
+        if not (found := re.fullmatch(_ENTRY, line)):
+            raise RefusedError("the index is malformed")
+        tag, mode, name, stage, path = map(os.fsdecode, found.groups())
+        entries.append(Entry(path, mode, name, int(stage), tag in "Ss"))
+    return entries
 
 
-def _meaning(stages: Stages) -> list[bytes]:
-    """Return a path's entries without the times and sizes, which are only a cache."""
-    return [entry[_MODE_AT : _MODE_AT + 4] + entry[_HASH_AT:] for entry in stages]
+def entries_below(listing: bytes, paths: Iterable[str]) -> list[Entry]:
+    """Return the entries at or below some paths."""
+    lines = set()
+    for path in map(os.fsencode, paths):
+        for needle in (b"\t%s\0" % path, b"\t%s/" % path):
+            at = -1
+            while (at := listing.find(needle, at + 1)) >= 0:
+                line = listing[listing.rfind(b"\0", 0, at) + 1 : listing.find(b"\0", at)]
+                lines.update([line] * (line + b"\0")[line.find(b"\t") :].startswith(needle))
+    return entries_of(sorted(lines))
 
 
-def checked_changes(
-    base: Index, new: Index, importer: ObjectImport
-) -> tuple[dict[bytes, Stages], list[str]]:
-    """Return the entries that have changed and may come back, and why the others may not."""
-    changes, refusals = {}, []
-    touched = {path for path, _ in base.entries.items() ^ new.entries.items()}
-    for path in sorted(touched):
-        before, after = base.entries.get(path, ()), new.entries.get(path, ())
-        try:
-            if _meaning(before) != _meaning(after):
-                _check(path, before, after, importer)
-            changes[path] = after
-        except RefusedError as refusal:
-            refusals.append(refusal.why)
-    return changes, refusals
+def entries_with(listing: bytes, start: bytes) -> list[Entry]:
+    """Return the entries whose lines start with a pattern."""
+    return entries_of(re.findall(rb"\0(%s[^\0]*)" % start, b"\0" + listing))
 
 
-def _check(path: bytes, before: Stages, after: Stages, importer: ObjectImport) -> None:
-    size = importer.hash_size
-    was_gitlink, is_gitlink = (
-        any(mode_and_object(entry, size)[0] == GITLINK for entry in stages)
-        for stages in (before, after)
-    )
-    if was_gitlink and not is_gitlink:  # the next launch would no longer protect its .git
-        raise RefusedError("it removes a submodule")
-    flags = [int.from_bytes(entry[_HASH_AT + size :][:2]) for entry in after]
-    stages = [each >> 12 & 3 for each in flags]
-    has_its_length = all(each & 0xFFF == len(path) for each in flags)
-    if not has_its_length or stages != sorted(set(stages)) or (0 in stages and stages != [0]):
-        raise RefusedError("an entry is malformed")
-    for entry in after:
-        mode, name = mode_and_object(entry, size)
-        is_extended = entry[_HASH_AT + size] & _EXTENDED
-        if is_extended and int.from_bytes(entry[_HASH_AT + size + 2 :][:2]) & ~_KNOWN_EXTENDED:
-            raise RefusedError("an entry is malformed")
-        *folders, last = path.split(b"/")
-        for part in folders:
-            forms.check_name(part, TREE)
-        if mode == TREE and folders and not last:  # a folder that a sparse index has collapsed
-            old = [mode_and_object(each, size)[1] for each in before]
-            importer.take_tree(name, path, old, importer.hazards.check)
-        else:
-            forms.check_name(last, mode if mode != TREE else 0)
-            importer.take_entry(path, mode, name, importer.hazards.check)
+def difference(old: bytes, new: bytes) -> tuple[list[Entry], list[Entry]]:
+    """Return the entries that only the old listing has, and those that only the new one has."""
+    before, after = (set(each.split(b"\0")) if old != new else set() for each in (old, new))
+    return entries_of(sorted(before - after)), entries_of(sorted(after - before))
 
 
-def merge_index(
-    base: Index, real: Index, changes: dict[bytes, Stages], hash_size: int
-) -> tuple[bytes, list[bytes]]:
-    """Return the new real index, and the paths that both sides changed, where it keeps its own."""
-    entries, conflicts, changed = dict(real.entries), [], set()
-    for path, after in changes.items():
-        old, now, new = map(_meaning, (base.entries.get(path, ()), entries.get(path, ()), after))
-        if now in (old, new):
-            entries[path] = after
-            changed.update([path] * (now != new))
-        elif old != new:
-            conflicts.append(path)
-    paths = sorted(filter(entries.get, entries))
-    for path in filter(entries.get, changed):
-        _refuse_file_in_file(path, entries, paths, hash_size)
+class Indexes:
+    def __init__(self, gits: Gits) -> None:
+        self._gits = gits
+        self._listings: dict[bytes, bytes] = {}
+        self._loaded: IndexFile | None = None
 
-    pieces = [entry for path in paths for entry in entries[path]]
-    flags = set(map(itemgetter(_HASH_AT + hash_size), pieces))
-    version = 3 if any(each & _EXTENDED for each in flags) else 2
-    header = b"DIRC" + version.to_bytes(4) + len(pieces).to_bytes(4)
-    if trees := _without_stale_trees(real.trees, sorted(changed), hash_size):
-        pieces.append(b"TREE" + len(trees).to_bytes(4) + trees)
-    if b"/\0" in b"\0".join([*paths, b""]):
-        pieces.append(b"sdir" + bytes(4))
-    content = header + b"".join(pieces)
-    return content + checksum(hash_size, content), conflicts
+    def listing(self, file: IndexFile) -> bytes:
+        """Return a line for each entry, each ended by a NUL."""
+        if file.content is None:
+            return b""
+        if (known := self._listings.get(file.content)) is None:
+            self._load(file)
+            known = self._remember(
+                file.content, self._run(self._gits.unchecked, "ls-files", "-svz")
+            )
+        return known
 
+    def with_marks(self, file: IndexFile, paths: Iterable[str], is_skipped: bool) -> IndexFile:
+        """Return an index in which git leaves some working files alone, or no longer does."""
+        self._load(file)
+        option = "--skip-worktree" if is_skipped else "--no-skip-worktree"
+        given = os.fsencode("".join([f"{path}\0" for path in paths]))
+        self._change(self._gits.unchecked, "update-index", "-z", option, "--stdin", given=given)
+        return IndexFile(self._gits.get("git/index"), {}, file.mtime)
 
-def _folders_of(path: bytes) -> list[bytes]:
-    return [path[: slash.start()] for slash in re.finditer(b"/", path)]
+    def without_caches(self, file: IndexFile) -> bytes:
+        """Return an index with the same entries and times. Its objects must have been checked."""
+        listing, checked = self.listing(file), self._gits.checked
+        self._load(file)
+        unmerged = entries_with(listing, rb"[Mm] ")
+        if unmerged:  # read-tree takes none, and they have no times to keep
+            self._set(Entry(each.path, "0", self._gits.formats.zero) for each in unmerged)
+        # A two-way merge of nothing keeps each entry, and computes the cache of trees afresh.
+        empty = _EMPTY_TREES[self._gits.formats.hash_name]
+        self._change(checked, "read-tree", "-i", "-m", empty, empty)
+        if unmerged:
+            self._set(unmerged)
+        if self._run(checked, "ls-files", "-svz") != listing:
+            raise RefusedError("the index is malformed")
+        self._remember(content := self._gits.get("git/index"), listing)
+        return content
 
+    def _set(self, entries: Iterable[Entry]) -> None:
+        lines = [f"{each.mode} {each.name} {each.stage}\t{each.path}\0" for each in entries]
+        given = os.fsencode("".join(lines))
+        self._change(self._gits.checked, "update-index", "-z", "--index-info", given=given)
 
-def _refuse_file_in_file(
-    path: bytes, entries: dict[bytes, Stages], paths: list[bytes], hash_size: int
-) -> None:
-    """Refuse a path that is the folder of another, or lies below one. Only a conflict may."""
+    def _load(self, file: IndexFile) -> None:
+        if file != self._loaded:
+            self._gits.put("git/index.lock", None)
+            self._gits.put("git/index", file.content, file.mtime)
+            for name, content in file.halves.items():
+                self._gits.put(f"git/{name}", content)
+            self._loaded = file
 
-    def is_merged(other: bytes) -> bool:
-        return any(not entry[_HASH_AT + hash_size] & _STAGE for entry in entries.get(other, ()))
+    def _change(self, variables: dict[str, str], *words: str, given: bytes = b"") -> None:
+        self._loaded = None
+        self._run(variables, *words, given=given)
 
-    below = paths[bisect_left(paths, path + b"/") : bisect_left(paths, path + b"0")]
-    if is_merged(path) and any(map(is_merged, [*_folders_of(path), *below])):
-        raise RefusedError("it has a file where it also has a folder")
+    def _run(self, variables: dict[str, str], *words: str, given: bytes = b"") -> bytes:
+        return self._gits.checker.run(variables | _FILE, *words, given=given)
 
-
-def _without_stale_trees(trees: bytes, changed: list[bytes], hash_size: int) -> bytes:
-    """Return the real index's cache of trees, with the folders that have changed marked so."""
-    pieces, at = [], 0
-    pending = [b""]  # the path of the parent of each node that is still to come
-    node = re.compile(rb"([^\0]*)\0(-?[0-9]+) ([0-9]{1,7})\n")
-    while pending and (found := node.match(trees, at)):
-        path = (pending.pop() + b"/" + found[1]).lstrip(b"/")
-        end = found.end() + (0 if found[2].startswith(b"-") else hash_size)
-        first = bisect_left(changed, prefix := path + b"/" if path else b"")
-        is_stale = first < len(changed) and changed[first].startswith(prefix)
-        pieces.append(b"%s\0-1 %s\n" % (found[1], found[3]) if is_stale else trees[at:end])
-        pending += [path] * int(found[3])
-        at = end
-    return b"" if pending else b"".join(pieces)
+    def _remember(self, content: bytes, listing: bytes) -> bytes:
+        if len(self._listings) >= _MOST_REMEMBERED:
+            del self._listings[next(iter(self._listings))]
+        self._listings[content] = listing
+        return listing

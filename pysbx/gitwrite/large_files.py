@@ -4,35 +4,26 @@ import os
 import re
 from collections.abc import Iterator
 
-from pysbx.gitwrite.objects import RefusedError
+from pysbx.gitwrite.errors import RefusedError
 from pysbx.gitwrite.real import RealFolder
 from pysbx.store.fields import sha256
 from pysbx.store.tree import Tree
 
-_FOLDER = "lfs/objects"
 _CHUNK = 2**20
 _MAX_TOTAL = 2**34  # bytes
 
 
-def transfer_large_files(copy: Tree, real: RealFolder) -> int:
-    """Add the files that the real folder lacks. Return how many had to be left."""
-    left, room = 0, _MAX_TOTAL
-    paths = [_FOLDER]
-    for _ in range(3):
-        folders = [path for path in paths if (node := copy.node(path)) and node.is_folder]
-        paths = [f"{folder}/{name}" for folder in folders for name in copy.names(folder)]
-    for path in paths:
-        is_named = re.fullmatch(rf"{_FOLDER}/(..)/(..)/(?=\1\2)[0-9a-f]{{64}}", path)
-        node = copy.node(path)
-        if is_named and node and node.is_file and not os.path.lexists(f"{real.path}/{path}"):
-            try:
+def add_large_files(copy: str, paths: list[str], real: RealFolder) -> None:
+    """Add the files that the real folder lacks."""
+    room = _MAX_TOTAL
+    with Tree(copy, widens=True) as tree:
+        for path in paths:
+            is_named = re.fullmatch(r"lfs/objects/(..)/(..)/(?=\1\2)[0-9a-f]{64}", path)
+            if is_named and (node := tree.node(path)) and node.is_file:
                 if (room := room - node.size) < 0:
-                    raise RefusedError("the files come to more than 16 GiB")
-                with copy.open(path) as file:
-                    real.add(path, _checked_pieces(file.fd, node.size, path[-64:]))
-            except RefusedError:
-                left += 1
-    return left
+                    raise RefusedError("its Git LFS files come to more than 16 GiB")
+                with tree.open(path) as file:
+                    real.add([(path, _checked_pieces(file.fd, node.size, path[-64:]))])
 
 
 def _checked_pieces(fd: int, size: int, name: str) -> Iterator[bytes]:
@@ -41,4 +32,4 @@ def _checked_pieces(fd: int, size: int, name: str) -> Iterator[bytes]:
         state.update(piece := os.pread(fd, _CHUNK, at))
         yield piece
     if state.hexdigest() != name:
-        raise RefusedError("it does not have that hash")
+        raise RefusedError("a Git LFS file does not have its hash")

@@ -1,143 +1,199 @@
-"""Lend a launch a private copy of its git folder, and finish what killed launches have left.
+"""Lend a launch a private copy of its git folder.
 
 Each sandbox has a copy to itself, so none can make another's git run code. Copies are kept and
-used again, so a launch in which nothing has changed costs a few calls to stat.
+used again, so a launch in which nothing has changed costs a few dozen calls to stat.
 """
 
 import errno
 import os
-from _thread import allocate_lock
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
 from pysbx._errors import SHORTAGES, SandboxError
-from pysbx._records import Alert
-from pysbx._text import printable
+from pysbx._records import SET_ASIDE, Alert
+from pysbx.gitwrite import shelf
+from pysbx.gitwrite.copy_files import remove_any
+from pysbx.gitwrite.line import Line, prepare_line
 from pysbx.gitwrite.mirror import Mirror
-from pysbx.gitwrite.real import BusyError
-from pysbx.plan.files.policy import FilePolicy
-from pysbx.plan.files.repositories.writing import find_repository, guarded_paths
+from pysbx.gitwrite.shelf import IN_USE
+from pysbx.gitwrite.stamps import forget_stamps
+from pysbx.plan.files.repositories.writing import find_repository, submodules_of
+from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.git_write import GitCopy, NoGitCopy
 from pysbx.policy.model import Profile
 from pysbx.store.draft_folder import DraftFolder
-from pysbx.store.fields import digest, read_fields, remove_file, write_fields
-from pysbx.store.layout import Run, Store, is_still_at, new_name, try_lock, unlock
-from pysbx.store.tree import remove_tree
+from pysbx.store.fields import read_fields, remove_file, write_fields
+from pysbx.store.layout import Run, Store, new_name, unlock
 
-_UNTOLD = "untold"  # beside a copy: alerts that came after its sandbox's last command
+if TYPE_CHECKING:
+    from pysbx.gitwrite.transactions import Transactions
+
+_LASTING = ("copy", "base", "stamps", "rules", "about", "line", "submodules", "untold", IN_USE)
 
 
 class GitLease:
     """The copy of one sandbox. It lasts until `release`, or until no process holds `lock`.
 
-    In a draft, whose lease the caller holds, nothing is transferred until `apply`.
+    In a draft, whose lease the caller holds, nothing reaches the real repository until `apply`.
     """
 
     def __init__(self, profile: Profile, repository: GitCopy) -> None:
-        self._store, self._repository = Store(), repository
-        self._turn = allocate_lock()
+        self._store, self._top, self._workspace = Store(), repository, profile.workspace
         self._owner = os.getpid()
         self._owned = ExitStack()
         self._alerts: list[Alert] = []
-        self._transfers = not profile.view.has_draft
-        self._is_released = self._has_noted_alerts = False
+        self._is_draft = profile.view.has_draft
+        self._mirrors: dict[str, Mirror] = {}  # by their real folders
+        self._line: Line | None = None
+        self._transactions: Transactions | None = None
+        self._is_released = self._has_untold = False
         try:
-            self._mirror = self._take_kept() if self._transfers else self._take_for_a_draft(profile)
+            self._folder = self._take_for_a_draft(profile) if self._is_draft else self._take_kept()
+            os.close(os.open(f"{self._folder}/{IN_USE}", os.O_WRONLY | os.O_CREAT, 0o600))
+            prepare_line(f"{self._folder}/line")
+            is_plain = self._is_draft or repository.is_new
+            submodules = tuple(map(self._fill, [] if is_plain else submodules_of(repository)))
+            self.copy = self._fill(repository)._replace(submodules=submodules)
         except BaseException:
             self._owned.close()
             raise
-        self.copy = self._mirror.copy
 
-    def guard(self, policy: FilePolicy) -> None:
-        """Note the paths of the checkout that git takes code from. A draft keeps all its runs'."""
-        paths = guarded_paths(self._repository, policy)
-        noted = read_fields(file := f"{self._mirror.folder}/guarded")
-        if (wanted := sorted({*paths, *([] if self._transfers else noted)})) != noted:
-            write_fields(file, wanted)
+    def start(self, spec: LaunchSpec) -> None:
+        """Begin to serve the sandbox's git. Its command has not started, so imports still work."""
+        if not isinstance(git := spec.plan.git, GitCopy):
+            return
+        from pysbx.gitwrite import recovery  # noqa: F401
+        from pysbx.gitwrite.repository import Repository
+        from pysbx.gitwrite.rules import record_rules, rules_of
+        from pysbx.gitwrite.sides import Place
+        from pysbx.gitwrite.transactions import Transactions
+
+        repositories = []
+        for each in (git, *git.submodules):
+            mirror = self._mirrors[each.common]
+            rules = record_rules(mirror.folder, rules_of(spec, each), self._is_draft)
+            place = Place(mirror, each.own, each.checkout, rules)
+            place.is_draft = self._is_draft
+            repositories.append(Repository(place, self._workspace, spec.plan.profile))
+        self._transactions = served = Transactions(repositories, self._recover_others)
+        if self._is_draft:
+            served.before_command()
+        if git.fronted:
+            self._line = Line(f"{self._folder}/line", served.begin, served.end)
 
     def before_command(self) -> None:
-        """Let a warm sandbox see what the host has changed."""
-        with self._turn:
-            if not self._is_released and (not self._transfers or self._transfer(self._mirror)):
-                with suppress(OSError):  # the command then sees an older state, and loses nothing
-                    self._mirror.refresh(is_idle=False)
+        """Let a warm sandbox's programs that read git's files see what the host has changed."""
+        if self._transactions:
+            self._transactions.before_command()
 
     def new_alerts(self) -> list[Alert]:
-        """Transfer what the commands have changed, and return what could not come back."""
-        with self._turn:
-            if self._transfers and not self._is_released:
-                self._transfer(self._mirror)
-            if self._has_noted_alerts:
-                self._has_noted_alerts = False
-                with suppress(OSError):
-                    remove_file(f"{self._mirror.folder}/{_UNTOLD}")
-            alerts, self._alerts = self._alerts, []
-            return list(dict.fromkeys(alerts))
+        found = self._transactions.new_alerts() if self._transactions else []
+        alerts, self._alerts = self._alerts, []
+        if self._has_untold:
+            self._has_untold = False
+            with suppress(OSError):
+                shelf.take_untold(self._folder)
+        return list(dict.fromkeys(alerts + found))
 
     def release(self) -> None:
         """Give the copy back, once the sandbox's processes have ended."""
-        with self._turn:
-            if self._is_released or self._owner != os.getpid():
-                return
-            self._is_released = True
-            with suppress(OSError), self._owned:
-                if not self._transfers:
-                    return
-                if self._repository.is_new and not os.listdir(self.copy):
-                    remove_tree(self._mirror.folder)  # most such workspaces never get a repository
-                    os.rmdir(os.path.dirname(self._mirror.folder))
-                else:
-                    self._transfer(self._mirror)
-                    self._note_alerts()
+        if self._is_released or self._owner != os.getpid():
+            return
+        self._is_released = True
+        with suppress(OSError), self._owned:
+            if self._line:
+                self._line.close()
+            try:
+                if self._transactions:
+                    self._transactions.release()
+            finally:
+                self._alerts = self.new_alerts()
+            for mirror in self._mirrors.values():
+                mirror.save()
+                for name in set(os.listdir(mirror.folder)).difference(_LASTING, ["guarded"]):
+                    remove_any(f"{mirror.folder}/{name}")
+            remove_file(f"{self._folder}/{IN_USE}")
+            if self._alerts and not self._is_draft:  # in case nobody asks for them any more
+                shelf.leave_untold(self._folder, self._alerts)
+                self._has_untold = True
+            elif self._top.is_new and not self._is_draft and not os.listdir(self.copy.copy):
+                remove_any(self._folder)  # most such workspaces never get a repository
+                os.rmdir(os.path.dirname(self._folder))
 
-    def _note_alerts(self) -> None:
-        """Leave the next run what the user must hear of, in case nobody asks for it any more."""
-        if untold := [each for each in self._alerts if each.kind in ("remote", "conflict")]:
-            fields = [field for each in untold for field in (each.kind, each.path, each.message)]
-            write_fields(f"{self._mirror.folder}/{_UNTOLD}", fields)
-            self._has_noted_alerts = True
+    def _fill(self, repository: GitCopy) -> GitCopy:
+        mirror = shelf.mirror_in(self._folder, self._top, repository)
+        self._mirrors[repository.common] = mirror
+        if repository.is_new:
+            if mirror.is_filled and not self._is_draft:
+                mirror.empty()
+            return repository._replace(copy=mirror.copy)
+        if not (self._is_draft and os.listdir(mirror.copy)):
+            mirror.follow()
+        else:
+            mirror.list_real()
+        return repository._replace(copy=mirror.copy, shown=mirror.make_mount_points(repository.own))
 
-    def _take_kept(self) -> Mirror:
+    def _take_kept(self) -> str:
+        """Lock the first free copy, so that other tools' files in it last from run to run."""
         self._store.make_folders()
-        shelf, taken = shelf_of(self._store, self._repository), None
-        names = sorted(os.listdir(shelf)) if os.path.isdir(shelf) else []
-        while names or not taken:
-            folder = f"{shelf}/{names.pop() if names else new_name()}"
-            with ExitStack() as trial:
-                if (lock := _lock(folder)) is None:
-                    continue
-                trial.callback(unlock, lock)
-                mirror = self._mirror_in(folder)
-                if self._transfer(mirror) and not taken:
-                    taken, self.lock = mirror, lock
-                    self._owned.push(trial.pop_all())
-        _reset(taken)
+        place, taken = shelf.shelf_of(self._store, self._top), None
+        folders = shelf.folders_on(place)
+        while folders or not taken:
+            folder = folders.pop(0) if folders else f"{place}/{self._new_name()}"
+            if taken and not shelf.is_unfinished(folder):
+                self._alerts += shelf.take_untold(folder)
+            elif (lock := shelf.lock_folder(folder)) is not None:
+                with ExitStack() as trial:
+                    trial.callback(unlock, lock)
+                    self._alerts += shelf.take_untold(folder)
+                    if self._is_ready(folder) and not taken:
+                        taken, self.lock = folder, lock
+                        self._owned.push(trial.pop_all())
+        # Another run's loss must not change this one's exit status.
+        self._alerts = [each._replace(kind=_later(each.kind)) for each in self._alerts]
         return taken
 
-    def _take_for_a_draft(self, profile: Profile) -> Mirror:
+    def _new_name(self) -> str:
+        return f"{len(shelf.folders_on(shelf.shelf_of(self._store, self._top))):04}-{new_name()}"
+
+    def _is_ready(self, folder: str) -> bool:
+        if not shelf.is_unfinished(folder) or not os.listdir(f"{folder}/copy"):
+            return True
+        from pysbx.gitwrite.recovery import recover
+
+        return recover(folder, self._top, self._workspace, self._alerts)
+
+    def _recover_others(self) -> None:
+        for folder in shelf.folders_on(os.path.dirname(self._folder)):
+            if shelf.is_unfinished(folder) and (lock := shelf.lock_folder(folder)) is not None:
+                try:
+                    self._is_ready(folder)
+                finally:
+                    unlock(lock)
+
+    def _take_for_a_draft(self, profile: Profile) -> str:
         name = profile.view.draft
         folder = kept = name and f"{DraftFolder(self._store, profile.workspace, name).path}/git"
         if profile.view.ephemeral or not folder:
             folder = f"{self._owned.enter_context(Run(self._store)).folder}/git"
-            if kept and (mirror := _mirror_of_draft(kept)):
-                mirror.fork(folder)
-        if (lock := _lock(folder)) is None:
+            if kept:
+                shelf.fork_mirror(kept, folder)
+        if (lock := shelf.lock_folder(folder)) is None:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY), folder)
         self.lock = lock
         self._owned.callback(unlock, lock)
-        about = [self._repository.common, self._repository.own]
+        about = [self._top.common, self._top.own, self._top.checkout]
         if (noted := read_fields(f"{folder}/about")) != about:
-            if noted:
+            if noted and noted[:2] != about[:2]:
                 raise OSError(errno.ESTALE, "The draft began in another repository", noted[0])
             write_fields(f"{folder}/about", about)
-        (mirror := self._mirror_in(folder)).refresh(is_idle=True)
-        return mirror
+        if shelf.is_unfinished(folder):
+            forget_stamps(folder, self._top.common)
+        return folder
 
-    def _mirror_in(self, folder: str) -> Mirror:
-        return Mirror(folder, self._repository.common, self._repository.own)
 
-    def _transfer(self, mirror: Mirror) -> bool:
-        return _transfer(mirror, self._repository.common, self._alerts.append)
+def _later(kind: str) -> str:
+    return shelf.RECOVERED if kind == SET_ASIDE else kind
 
 
 def lend(profile: Profile) -> tuple[GitCopy | NoGitCopy, GitLease | None]:
@@ -154,90 +210,12 @@ def lend(profile: Profile) -> tuple[GitCopy | NoGitCopy, GitLease | None]:
         if error.errno in SHORTAGES:
             raise
         return NoGitCopy(f"no copy of the git folder can be made ({error.strerror})", fix), None
-    return found._replace(copy=lease.copy), lease
+    return lease.copy, lease
 
 
-def shelf_of(store: Store, repository: GitCopy) -> str:
-    return f"{store.path}/git/{digest(os.fsencode(f'{repository.common}/{repository.own}'))}"
-
-
-def _lock(folder: str) -> int | None:
-    """Make a mirror's folder if need be, and lock it. Return None if a sandbox has it."""
-    while True:
-        with suppress(FileNotFoundError):  # its last user has just removed it
-            if not os.path.isdir(f"{folder}/copy"):
-                os.makedirs(f"{folder}/copy", 0o755, exist_ok=True)
-            fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            if not try_lock(fd):
-                os.close(fd)
-                return None
-            if is_still_at(fd, folder) and os.path.isdir(f"{folder}/copy"):
-                return fd
-            unlock(fd)
-
-
-def _reset(mirror: Mirror) -> None:
-    try:
-        mirror.reset()
-    except OSError:  # a command may have left anything in it
-        mirror.empty()
-        mirror.reset()
-
-
-def _transfer(mirror: Mirror, common: str, tell: Callable[[Alert], object]) -> bool:
-    """Transfer a mirror's changes, and say whether none is still waiting."""
-    later = "They are kept, and the next run with --git-write brings them back."
-    try:
-        if untold := read_fields(file := f"{mirror.folder}/{_UNTOLD}"):
-            mirror.alerts += map(Alert, untold[::3], untold[1::3], untold[2::3])
-            remove_file(file)
-        mirror.transfer()
-    except BusyError as error:
-        message = f"{printable(error.lock)} holds up some changes to the repository. {later}"
-        tell(Alert("waiting", error.lock, f"{message} If no git is running, remove that file."))
-        return False
-    except OSError as error:
-        is_hopeless = error.errno == errno.E2BIG
-        message = f"cannot bring the changes to {printable(common)} back: {error.strerror}."
-        kind, ending = ("dropped", "") if is_hopeless else ("waiting", f" {later}")
-        tell(Alert(kind, common, message + ending))
-        return is_hopeless
-    finally:
-        while mirror.alerts:
-            tell(mirror.alerts.pop(0))
-    return True
-
-
-def _mirror_of_draft(folder: str) -> Mirror | None:
-    about = read_fields(f"{folder}/about")
-    return Mirror(folder, *about) if about else None
-
-
-def apply_to_repository(draft: DraftFolder, warn: Callable[[str], None]) -> None:
-    """Transfer what the runs of a draft have done to the repository. The caller holds its lease."""
-    if mirror := _mirror_of_draft(f"{draft.path}/git"):
-        common = read_fields(f"{mirror.folder}/about")[0]
-        if not os.listdir(mirror.copy) or _transfer(
-            mirror, common, lambda each: warn(each.message)
-        ):
-            draft.store.throw_away(mirror.folder)
-
-
-def fork_repository(source: DraftFolder, staged: str) -> None:
-    if mirror := _mirror_of_draft(f"{source.path}/git"):
-        mirror.fork(f"{staged}/git")
-
-
-def clean_git_copies(store: Store, workspace: str, warn: Callable[[str], None]) -> None:
-    """Remove the copies that no sandbox has, after saving what a killed run has left in them."""
+def untold_alerts(workspace: str) -> list[Alert]:
+    """Return what sandboxes that have ended had left to say of a workspace's repository."""
     if isinstance(repository := find_repository(workspace), NoGitCopy):
-        return
-    shelf = shelf_of(store, repository)
-    for name in os.listdir(shelf) if os.path.isdir(shelf) else []:
-        if (lock := _lock(folder := f"{shelf}/{name}")) is not None:
-            try:
-                mirror = Mirror(folder, repository.common, repository.own)
-                if _transfer(mirror, repository.common, lambda each: warn(each.message)):
-                    store.throw_away(folder)
-            finally:
-                unlock(lock)
+        return []
+    folders = shelf.folders_on(shelf.shelf_of(Store(), repository))
+    return [alert for folder in folders for alert in shelf.take_untold(folder)]

@@ -4,105 +4,127 @@ import errno
 import os
 import stat
 from contextlib import suppress
-from typing import NamedTuple
 
 from pysbx.git.reading import file_clock, is_since
+from pysbx.gitwrite.parts import HIDDEN_REFS, LISTED_FOLDERS, kind_of, split
 from pysbx.store.tree import Tree, join
 
-ALTERNATES = "objects/info/alternates"
+Stamp = str  # a file's mode, inode, size and times
+UNKNOWN: Stamp = ""  # no file has it
+FOLDER: Stamp = "folder"  # that is not looked into
 
-_COPIED_FOLDERS = ("refs", "logs", "info", "hooks", "rebase-merge", "rebase-apply", "sequencer")
-_OF_OTHERS = ("HEAD", "gitdir", "commondir", "locked", "config.worktree")  # worktrees
 _MAX_ENTRIES = 500_000
 _MAX_DEPTH = 64
 _MOST_WATCHED = 64  # files
-
-Stamp = tuple[int, int, int, int, int]  # the mode, inode, size, modification time and change time
-Watch = list[tuple[str, Stamp | None]]
-
-UNLISTED_FOLDER: Stamp = (stat.S_IFDIR, 0, 0, 0, 0)
+_OF_REFS = ("refs/", "logs/refs/")
+_ALSO_IN_A_COPY = ("objects", "hooks", "lfs")
 
 
-class Listing(NamedTuple):
-    files: dict[str, Stamp]  # with links, and with the folders that are not looked into
-    folders: dict[str, Stamp]
-    moment: int  # by the clock that stamps files, from before it was made
+class Listing:
+    """A copy's listing leaves out the private files."""
 
-    @property
-    def has_loose_objects(self) -> bool:
-        return any(path[:-2] == "objects/" for path in self.folders)
+    def __init__(self, files: dict[str, Stamp], folders: dict[str, Stamp]) -> None:
+        self.files, self.folders = files, folders
+        self.locks: list[str] = []
+        self.objects: list[str] = []  # the files below `objects`, but for the alternates
+        self._watched: list[tuple[str, Stamp]] | None = None
 
-    def watch(self) -> Watch:
-        """Return the paths of which one must change for the folder to, parents first.
+    def is_current(self, root: str) -> bool:
+        """Say whether a new listing would be the same.
 
         git changes a ref by renaming a file, so where there are many, their folders are enough.
         """
-        files = self.files
-        if len(files) > _MOST_WATCHED:
-            files = {path: files[path] for path in files if not path.startswith(("refs/", "logs/"))}
-        # What changed in this very tick of the clock can change again, and keep its stamp.
-        return [
-            (path, None if is_since(stamp[4], self.moment) else stamp)
-            for path, stamp in (self.folders | files).items()
-            if stamp != UNLISTED_FOLDER
-        ]
+        if self._watched is None:
+            skipped = _OF_REFS if len(self.files) > _MOST_WATCHED else ()
+            self._watched = [*self.folders.items()] + [
+                (path, stamp)
+                for path, stamp in self.files.items()
+                if stamp != FOLDER and not path.startswith(skipped)
+            ]
+        return bool(self.folders) and _have_stamps(root, self._watched)
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    times = f"{status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_mode} {status.st_ino} {status.st_size} {times}"
 
 
 def stamp_at(tree: Tree, path: str) -> Stamp | None:
-    node = tree.node(path)
-    return node and (node.mode, node.inode, node.size, node.mtime, node.ctime)
-
-
-def is_unchanged(folder: str, watch: Watch) -> bool:
     try:
-        return bool(watch) and all(
-            stamp_of(os.lstat(f"{folder}/{path}")) == stamp for path, stamp in watch
-        )
+        folder, name = tree.place(path)
+        return stamp_of(os.lstat(name, dir_fd=folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _have_stamps(root: str, stamps: list[tuple[str, Stamp]]) -> bool:
+    try:
+        for path, stamp in stamps:
+            if stamp_of(os.lstat(f"{root}/{path}")) != stamp:
+                return False
     except OSError:
         return False
+    return True
 
 
-def list_folder(tree: Tree, own: str, is_copy: bool) -> Listing:
-    """List the parts that a copy has. `own` leads to the files of the worktree that is in use."""
-    listing = Listing({}, {}, file_clock())
-    pending = [""]
-    for folder in pending:
-        with suppress(FileNotFoundError, NotADirectoryError):  # git is at work
-            listing.folders[folder] = stamp_of(os.fstat(tree.folder(folder)))
-            if not folder.startswith("objects/"):
-                pending += _list_one(tree, folder, own, is_copy, listing)
-        if len(pending) + len(listing.files) > _MAX_ENTRIES or folder.count("/") > _MAX_DEPTH:
-            raise OSError(errno.E2BIG, "It has too many entries, or they lie too deep")
-    # This comes last, so that a ref which git packs meanwhile is found in one place or the other.
-    for path in (ALTERNATES, "packed-refs") if is_copy else ("packed-refs",):
-        if stamp := stamp_at(tree, path):
-            listing.files[path] = stamp
+def list_folder(root: str, is_copy: bool, last: Listing) -> Listing:
+    """Return the listing of a git folder, which is `last` itself if nothing has changed."""
+    if last.is_current(root):
+        return last
+    listing, moment = Listing({}, {}), file_clock()
+    of_refs = [each for each in last.folders.items() if f"{each[0]}/".startswith(_OF_REFS)]
+    is_kept = len(last.files) > _MOST_WATCHED and bool(of_refs) and _have_stamps(root, of_refs)
+    if is_kept:
+        listing.files = {path: at for path, at in last.files.items() if path.startswith(_OF_REFS)}
+        listing.folders = dict(of_refs)
+        listing.locks = [path for path in last.locks if path.startswith(_OF_REFS)]
+    with Tree(root, widens=is_copy) as tree:
+        pending = [""]
+        for folder in pending:
+            if folder in listing.folders:
+                continue
+            with suppress(FileNotFoundError, NotADirectoryError):  # git is at work
+                listing.folders[folder] = _settled(os.fstat(tree.folder(folder)), moment)
+                pending += _list_one(tree, folder, is_copy, listing, moment)
+            count = len(pending) + len(listing.files) + len(listing.objects)
+            if count > _MAX_ENTRIES or folder.count("/") > _MAX_DEPTH:
+                raise OSError(errno.E2BIG, "It has too many entries, or they lie too deep")
+        # This comes last, so that a ref which git packs meanwhile is found in one of its places.
+        if stamp := stamp_at(tree, "packed-refs"):
+            listing.files["packed-refs"] = stamp
     return listing
 
 
-def _list_one(tree: Tree, folder: str, own: str, is_copy: bool, into: Listing) -> list[str]:
+def _settled(status: os.stat_result, moment: int) -> Stamp:
+    """What changed in this very tick of the clock can change again, and keep its stamp."""
+    return UNKNOWN if is_since(status.st_ctime_ns, moment) else stamp_of(status)
+
+
+def _list_one(tree: Tree, folder: str, is_copy: bool, into: Listing, moment: int) -> list[str]:
     """Note a folder's files, and return the folders to look into."""
     folders = []
-    is_of_another = folder.startswith("worktrees/") and not (own and f"{folder}/".startswith(own))
     with os.scandir(tree.handle(folder)) as entries:
         for _, entry in zip(range(_MAX_ENTRIES + 1), entries, strict=False):
             path = join(folder, entry.name)
-            is_sample = folder == "hooks" and path.endswith(".sample")
-            if not is_copy and (is_sample or (is_of_another and entry.name not in _OF_OTHERS)):
-                continue
-            top = path.removeprefix(own).partition("/")[0]
-            if not entry.is_dir(follow_symlinks=False):
-                if folder != "objects":
-                    with suppress(FileNotFoundError):
-                        into.files[path] = stamp_of(entry.stat(follow_symlinks=False))
-            elif top == "objects" and path.startswith("objects"):
-                folders += [path] * is_copy
-            elif top in _COPIED_FOLDERS or "worktrees" in (path, folder):
-                folders.append(path)
-            else:
-                into.files[path] = UNLISTED_FOLDER
+            if entry.is_dir(follow_symlinks=False):
+                top = split(path)[1].partition("/")[0]
+                if top in LISTED_FOLDERS or "worktrees" in (path, folder):
+                    folders += [path] * (path not in HIDDEN_REFS)
+                elif not is_copy:
+                    into.files[path] = FOLDER
+                elif path.partition("/")[0] in _ALSO_IN_A_COPY:
+                    folders.append(path)
+            elif folder.startswith("objects") and entry.name != "alternates":
+                into.objects.append(path)
+            elif (kind := kind_of(path)) == "lock":
+                into.locks.append(path)
+            elif not (is_copy and kind == "private"):
+                with suppress(FileNotFoundError):
+                    status = entry.stat(follow_symlinks=False)
+                    # pysbx gives each file in a copy an older time, so any write shows there.
+                    into.files[path] = stamp_of(status) if is_copy else _settled(status, moment)
     return folders
+
+
+def is_regular(stamp: Stamp) -> bool:
+    return stamp not in (UNKNOWN, FOLDER) and stat.S_ISREG(int(stamp.partition(" ")[0]))

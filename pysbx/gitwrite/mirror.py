@@ -1,200 +1,387 @@
-"""One private copy of a git folder, kept in step with the real one.
+"""One private copy of a git folder, and the record of what it was handed.
 
-The copy has git's small files. It borrows the objects from a read-only view of the real folder, as
-an alternate. A command may be at work in it at any moment, so it is reached only through a Tree.
+The copy has git's small files, and borrows the objects from a read-only view of the real folder.
+`base` has each file as it was handed in, so the difference is what the commands have done.
 """
 
 import errno
 import os
+import re
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 
-from pysbx._records import Alert
-from pysbx.gitwrite.from_copy import Changes, Transfer
-from pysbx.gitwrite.listing import (
-    ALTERNATES,
-    Listing,
-    Stamp,
-    Watch,
-    is_unchanged,
-    list_folder,
-    stamp_of,
-)
-from pysbx.gitwrite.memory import STALE, Memory, load, save
-from pysbx.gitwrite.to_copy import MAX_FILE, Giver, is_log, remove_any
-from pysbx.store.fields import read_fields, write_fields
+from pysbx.git.redaction import without_secrets
+from pysbx.gitwrite import copy_files
+from pysbx.gitwrite.copy_files import FOLDER_MODE, read_file, remove_any, write_file
+from pysbx.gitwrite.errors import RefusedError
+from pysbx.gitwrite.listing import FOLDER, UNKNOWN, Listing, Stamp, list_folder, stamp_at, stamp_of
+from pysbx.gitwrite.parts import ALTERNATES, HIDDEN_REFS, STARTS_EMPTY, kind_of, split
+from pysbx.gitwrite.real import RealFolder
+from pysbx.gitwrite.stamps import load_stamps, save_stamps
 from pysbx.store.layout import new_name
-from pysbx.store.tree import CHANGE, Tree
+from pysbx.store.tree import Tree, parent
 
-_NOTES = ("copy", "memory", "watch", "about", "guarded")
-_ATTEMPTS = 3
-_MAX_CHANGED = 2**30  # bytes, of all files but the objects
-# Bytes of one file. What is parsed from it takes many times as much.
-_MAX_SIZES = {"index": MAX_FILE, "packed-refs": 2**27}
-_MAX_SIZE = 2**25
-# The next command finds the real one of these, whatever has become of the last one's change.
-_ALWAYS_THE_REAL_ONE = ("HEAD", "refs", "packed-refs", "logs", "index", "config", "shallow")
+_SKELETON = ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks")
+_ATTEMPTS = 5
+_MOST_SHOWN = 32  # folders
+_MAX_CHANGED = 2**30  # bytes
+_START, _END = b"\n# pysbx adds these lines for now\n", b"# end of pysbx's lines\n"
+_NOT_COMPARED = ("private", "half")
+
+
+class Edits:
+    """The files of a copy that differ from what was handed in."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.contents: dict[str, bytes | None] = {}  # None stands for a removal
+        self.stamps: dict[str, Stamp | None] = {}  # also of files that only look changed
+        self.times: dict[str, int] = {}
+        self.odd: list[str] = []  # what is no regular file, or is too large
 
 
 class Mirror:
-    """`folder` holds the copy and the notes on it. The caller holds its lock."""
+    """`folder` holds the copy and the notes on it. A sandbox sees `common` at `shown_at`."""
 
-    def __init__(self, folder: str, common: str, own: str) -> None:
-        self.folder, self.copy = folder, f"{folder}/copy"
-        self.alerts: list[Alert] = []
-        self._common, self._own = common, own
-        self._objects_left = 0  # that an alert has spoken of already
-        self._copy_watch: Watch = []
-        self._real_watch: Watch = []
-        self._is_clean = False  # the copy has nothing of any command's
-        if saved := load(f"{folder}/watch"):
-            self._copy_watch, self._real_watch, self._is_clean, self._objects_left = saved
+    def __init__(self, folder: str, common: str, shown_at: str) -> None:
+        self.folder, self.common, self.shown_at = folder, common, shown_at
+        self.copy, self.base = f"{folder}/copy", RealFolder(f"{folder}/base")
+        # Files that stand for the real ones though they differ, for this sandbox only.
+        self.diverged: set[str] = set()
+        self._mount_points: tuple[str, ...] = ()
+        self._in_real, self._in_copy, real_folders, copy_folders = tables = load_stamps(folder)
+        self._real = Listing(dict(self._in_real), real_folders)
+        self._listed = self._first_listed = Listing(dict(self._in_copy), copy_folders)
+        self._saved = [dict(table) for table in tables]
+        self._followed = self._real if real_folders else None
+        self._accepted = self._listed if copy_folders else None
 
-    def has_news(self) -> bool:
-        """Say whether a command may have changed the copy since it was last transferred."""
-        return not is_unchanged(self.copy, self._copy_watch)
+    @property
+    def is_filled(self) -> bool:
+        return "HEAD" in self._in_copy
 
-    def transfer(self) -> None:
-        """Bring what has changed in the copy to the real folder."""
-        if not self.has_news():
+    @property
+    def was_used(self) -> bool:
+        return self._listed is not self._first_listed
+
+    @property
+    def linked_worktrees(self) -> list[str]:
+        """The way to each linked worktree that was handed in."""
+        with suppress(OSError):
+            ways = [f"worktrees/{name}/" for name in os.listdir(f"{self.base.path}/worktrees")]
+            return sorted(way for way in ways if f"{way}commondir" in self._in_copy)
+        return []
+
+    def make_mount_points(self, own: str) -> tuple[str, ...]:
+        """Return the real folders to show read-only in the copy, after making room for them."""
+        found = {path for path, stamp in self._real.files.items() if stamp == FOLDER}
+        found = {path for path in found if split(path)[0] in ("", own)}
+        shown = sorted(found - {"objects", *STARTS_EMPTY, *[own + name for name in STARTS_EMPTY]})
+        self._mount_points = tuple(sorted(shown, key=lambda path: path != "hooks")[:_MOST_SHOWN])
+        for path in self._mount_points:
+            if os.path.islink(whole := f"{self.copy}/{path}") or not os.path.isdir(whole):
+                with Tree(self.copy, widens=True) as copy:
+                    copy_files.remove(copy, path, self.folder)
+                    copy_files.make_folders(copy, path)
+        return self._mount_points
+
+    def list_copy(self) -> Listing:
+        self._listed = list_folder(self.copy, True, self._listed)
+        return self._listed
+
+    def list_real(self) -> Listing:
+        self._real = list_folder(self.common, False, self._real)
+        return self._real
+
+    def is_behind(self) -> bool:
+        return os.path.lexists(f"{self.common}/HEAD") and self.list_real() is not self._followed
+
+    def edits(self) -> Edits | None:
+        """Return what the commands have changed, or None if that is certainly nothing."""
+        if self.list_copy() is self._accepted:
+            return None
+        for _ in range(_ATTEMPTS):
+            edits = self._read_edits(self._listed)
+            # Another git may be at work, such as one that moves refs from file to file.
+            if not edits.stamps or self.list_copy().files == edits.listing.files:
+                return edits
+        raise RefusedError("the git folder keeps changing")
+
+    def accept(self, edits: Edits, except_for: Iterable[str] = ()) -> None:
+        """Count edits as seen to. The next `follow` puts the real files in their place."""
+        for path in edits.stamps.keys() - set(except_for):
+            self._note(path, edits.stamps[path])
+            if path in edits.contents or path in edits.odd:
+                self._set_base(path, edits.contents.get(path))
+                if kind_of(path) != "large":
+                    self._in_real[path], self._followed = UNKNOWN, None
+                    self.diverged.add(path)
+        self._accepted = edits.listing
+
+    def let_stand(self, path: str, base: bytes | None, real: Stamp | None) -> None:
+        """Leave an accepted file in the copy until the real one changes from this stamp."""
+        self._set_base(path, base)
+        self._in_real.pop(path, None)
+        if real:
+            self._in_real[path] = real
+
+    def hand_in_again(self, path: str) -> None:
+        self._in_real[path], self._followed = UNKNOWN, None
+        self.diverged.add(path)
+
+    def rewrite(self, path: str, content: bytes | None, status: os.stat_result | None) -> bool:
+        """Replace a file of the copy that still has `status`. That is no edit of a command's."""
+        old = status and stamp_of(status)
+        staged = None if content is None else self._stage(content, status)
+        with Tree(self.copy, widens=True) as copy:
+            if is_done := copy_files.replace(copy, path, staged, old, self.folder):
+                if old == self._in_copy.get(path):
+                    self._note(path, stamp_at(copy, path))
+                self.diverged.add(path)
+            elif staged:
+                os.unlink(staged)
+        return is_done
+
+    def add_lines(self, path: str, lines: bytes) -> bool:
+        """Put lines of ours in a file of the copy, in place of any earlier ones."""
+        old, status = b"", None
+        with Tree(self.copy, widens=True) as copy, suppress(FileNotFoundError):
+            old, status = read_file(copy, path)
+        new = _without_our_lines(old) + (lines and _START + lines + _END)
+        return new == old or self.rewrite(path, new or self.base.read(path), status)
+
+    def follow(self) -> None:
+        """Hand in what has changed in the real folder. A file that is in use stays as it is."""
+        if not self.is_behind():
             return
-        with Tree(self.copy, widens=True) as tree:
-            memory, listing = Memory(self.folder), list_folder(tree, self._own, is_copy=True)
-            changed = memory.changed(listing)
-            if changed or listing.has_loose_objects:
-                self._transfer(tree, memory, listing, changed)
-        self._copy_watch, self._is_clean = listing.watch(), False
-        self._save_watch()
+        due = self._stage_news()
+        is_done = True
+        with Tree(self.copy, widens=True) as copy:
+            for path in sorted(due, key=lambda path: _turn(path, path in self._real.files)):
+                is_done &= self._hand_in(copy, path, *due[path])
+            if due:
+                for folder in _SKELETON:
+                    if not {folder, parent(folder)} & self._in_copy.keys():
+                        with suppress(NotADirectoryError):
+                            copy_files.make_folders(copy, folder)
+        self._followed = self._real if is_done else None
 
-    def refresh(self, is_idle: bool) -> None:
-        """Bring what has changed in the real folder to the copy, except over a command's change.
+    def discard_edits(self) -> None:
+        """Give up all that the commands have done since the last `accept`."""
+        try:
+            listing = self.list_copy()
+        except OSError as error:
+            if error.errno != errno.E2BIG:
+                raise
+            self.empty()
+            return
+        with Tree(self.copy, widens=True) as copy:
+            for path in self._changed(listing):
+                if path not in self._in_copy or not self.base.read(path):
+                    copy_files.remove(copy, path, self.folder)
+                    copy_files.prune(copy, parent(path))
+                self._note(path, stamp_at(copy, path))
+                self.hand_in_again(path)
 
-        `is_idle` says that no sandbox has the copy.
+    def tidy(self, keeps: Iterable[str]) -> None:
+        """Rid a copy that no sandbox has of all but the real folder's files and the private ones.
+
+        `keeps` are the ways to the worktrees that only sandboxes have.
         """
-        if not is_unchanged(self._common, self._real_watch):
-            self._give(is_idle, resets=False)
-
-    def reset(self) -> None:
-        """Make the copy equal to the real folder. It holds nothing new, and no sandbox has it."""
-        self._objects_left = 0
-        if not os.path.lexists(f"{self._common}/HEAD"):
-            if os.listdir(self.folder) != ["copy"] or os.listdir(self.copy):
-                self.empty()
-        elif not (self._is_clean and is_unchanged(self._common, self._real_watch)):
-            for name in set(os.listdir(self.folder)).difference(_NOTES):
-                remove_any(f"{self.folder}/{name}")
-            self._give(is_idle=True, resets=True)
+        listing, kept = self.list_copy(), tuple(keeps)
+        with Tree(self.copy, widens=True) as copy:
+            halves = [path for path in listing.files if kind_of(path) == "half"]
+            for path in (*listing.locks, *listing.objects, *halves):
+                if path not in self._in_real and not path.startswith(kept):
+                    copy_files.remove(copy, path, self.folder)
+            for folder in sorted(listing.folders, reverse=True):
+                if (node := copy.node(folder)) and stat.S_IMODE(node.mode) != FOLDER_MODE:
+                    copy.set_folder_mode(folder, FOLDER_MODE)
+                is_needed = folder in _SKELETON or self._in_real.get(folder) == FOLDER
+                if not (is_needed or f"{folder}/".startswith(kept)):
+                    copy_files.prune(copy, folder)
+        for path in {*self.diverged, ALTERNATES}:
+            if not path.startswith("rebase-apply/") or path in self._in_real:
+                self._in_real[path], self._followed = UNKNOWN, None
+        self.follow()
 
     def empty(self) -> None:
-        """Start again. The copy goes first: notes without one cannot pass for changes."""
-        os.rename(self.copy, f"{self.folder}/{new_name()}")
-        os.mkdir(self.copy, CHANGE)
-        for name in set(os.listdir(self.folder)) - {"copy"}:
-            remove_any(f"{self.folder}/{name}")
-        self._copy_watch, self._real_watch, self._is_clean = [], [], False
+        """Remove all but the private files, so that the next `follow` starts afresh."""
+        with Tree(self.copy, widens=True) as copy:
+            for name in copy.names(""):
+                # Removing a mount point would take the mount from a sandbox that has it.
+                if name not in self._mount_points and kind_of(name) != "private":
+                    copy_files.remove(copy, name, self.folder)
+        remove_any(self.base.path)
+        self._in_real, self._in_copy, self._followed = {}, {}, None
+        self._listed = Listing({}, {})
 
-    def fork(self, folder: str) -> None:
-        """Make another mirror in a new folder, with the same changes waiting in it."""
-        from pysbx.store.copying import copy_layer
+    def save(self) -> None:
+        """Write the notes for the copy's next user. Call it once no sandbox has the copy."""
+        listed = self._listed
+        is_whole = listed.files == self._in_copy and not (listed.objects or listed.locks)
+        tables = [
+            self._in_real,
+            self._in_copy,
+            self._real.folders if self._followed is self._real and not self._real.locks else {},
+            listed.folders if is_whole else {},
+        ]
+        if tables != self._saved:
+            save_stamps(self.folder, tables)
+            self._saved = [dict(table) for table in tables]
 
-        os.mkdir(folder, CHANGE)
-        memory = Memory(self.folder)
-        with Tree(self.copy, widens=True) as ours:
-            changed = memory.changed(list_folder(ours, self._own, is_copy=True))
-            copy_layer(ours, f"{folder}/copy")
-        with Tree(f"{folder}/copy", widens=True) as theirs:
-            stamps = list_folder(theirs, self._own, is_copy=True).files
-        memory.in_copy = {
-            path: STALE if path in changed else stamps.get(path, STALE) for path in memory.in_copy
-        }
-        memory.save(folder)
-        for name in ("about", "guarded"):
-            write_fields(f"{folder}/{name}", read_fields(f"{self.folder}/{name}"))
+    def _changed(self, listing: Listing) -> list[str]:
+        paths = {path for path, _ in listing.files.items() ^ self._in_copy.items()}
+        return sorted(path for path in paths if kind_of(path) not in _NOT_COMPARED)
 
-    def _give(self, is_idle: bool, resets: bool) -> None:
-        if not os.path.lexists(f"{self._common}/HEAD"):
-            return
-        memory = Memory(self.folder)
-        with Tree(self.copy, widens=True) as copy, Tree(self._common) as real:
-            wanted = list_folder(real, self._own, is_copy=False)
-            found = list_folder(copy, self._own, is_copy=True)
-            giver = Giver(self.folder, real, copy, self._own, memory, is_idle)
-            giver.give(wanted, found, resets)
-        if giver.has_given:
-            memory.save(self.folder)
-        self._real_watch = wanted.watch() if giver.is_done else []
-        if resets:
-            self._copy_watch, self._is_clean = found.watch(), giver.is_done
-        self._save_watch()
+    def _read_edits(self, listing: Listing) -> Edits:
+        edits, room = Edits(listing), _MAX_CHANGED
+        if not (changed := self._changed(listing)):
+            return edits
+        with Tree(self.copy, widens=True) as copy:
+            for path in changed:
+                content = None
+                if (stamp := listing.files.get(path)) and kind_of(path) == "large":
+                    content = b""  # it is read when it is checked
+                elif stamp:
+                    try:
+                        content, status = read_file(copy, path)
+                        stamp, edits.times[path] = stamp_of(status), status.st_mtime_ns
+                    except FileNotFoundError:
+                        stamp = None
+                    except OSError:
+                        edits.odd.append(path)
+                if (room := room - len(content or b"")) < 0:
+                    raise RefusedError("the changed files come to more than 1 GiB")
+                edits.stamps[path] = stamp
+                if content and kind_of(path) == "progress" and _START in content:
+                    content = _without_our_lines(content) or (self.base.read(path) and b"")
+                is_gone = not stamp and path in self._in_copy
+                if path not in edits.odd and (content != self.base.read(path) or is_gone):
+                    edits.contents[path] = content
+        return edits
 
-    def _packs(self) -> list[Stamp]:
-        folders = filter(os.path.lexists, [f"{e}/objects/pack" for e in (self._common, self.copy)])
-        return [stamp_of(os.lstat(folder)) for folder in folders]
-
-    def _save_watch(self) -> None:
-        watches = [self._copy_watch, self._real_watch]
-        save(f"{self.folder}/watch", [*watches, self._is_clean, self._objects_left])
-
-    def _transfer(self, tree: Tree, memory: Memory, listing: Listing, changed: set[str]) -> None:
-        if os.path.realpath(self._common) != self._common:  # a draft can wait for a long time
-            raise OSError(errno.ELOOP, "A symlink has taken its place")
-        # The notes of a warm sandbox also hold what its earlier commands have written.
-        held = sum(len(memory.base.get(path, b"")) for path in memory.doubtful - changed)
-        contents, odd = _read_changes(tree, listing, changed, self._own, _MAX_CHANGED - held)
-        new = {path: each for path, each in contents.items() if each != memory.base.get(path)}
-        if "packed-refs" in odd:  # a loose ref that has gone may have moved into it
-            new = {path: each for path, each in new.items() if each or "refs/" not in path}
-        log, stamp = "logs/refs/stash", None
-        with suppress(OSError):
-            stamp = stamp_of(os.lstat(f"{self._common}/{log}"))
-        index_time = listing.files.get(f"{self._own}index", STALE)[3]
-        changes = Changes(memory.base, new, odd, index_time, stamp == memory.in_real.get(log))
-        guarded = read_fields(f"{self.folder}/guarded")
-        # Otherwise `rm -rf .git` would count as the removal of every branch.
-        vital = {ALTERNATES, "HEAD", "config"} & memory.in_copy.keys()
-        is_whole = not vital or (vital <= listing.files.keys() and "refs" in listing.folders)
-        for _ in range(_ATTEMPTS):
-            transfer, packs = Transfer(self._common, self._own, guarded, changes), self._packs()
-            if not is_whole:
-                transfer.drop("", "the command has removed parts that every repository has")
-                self.alerts += transfer.alerts
-                return
-            try:
-                transfer.run(tree, self._objects_left)
-            finally:
-                self.alerts += [each for each in transfer.alerts if each.kind != "dropped"]
-            # While git repacks, an object can be missed both where it was and where it goes.
-            if not transfer.alerts or packs == self._packs():
-                break
-        self.alerts += [each for each in transfer.alerts if each.kind == "dropped"]
-        self._objects_left = transfer.objects_left
-        for path in [*contents, *odd]:
-            base = contents[path] if path in contents else memory.base.get(path)
-            memory.note(path, listing.files.get(path), None if is_log(path, self._own) else base)
-            memory.doubtful.add(path)
-            memory.cleaned.pop(path, None)
-            if path.removeprefix(self._own).partition("/")[0] in _ALWAYS_THE_REAL_ONE:
-                memory.in_real[path] = STALE
-        memory.cleaned |= transfer.cleaned
-        memory.save(self.folder)
-        self._real_watch = []
-
-
-def _read_changes(
-    tree: Tree, listing: Listing, changed: set[str], own: str, room: int
-) -> tuple[dict[str, bytes | None], list[str]]:
-    """Return the content of each changed file, and the paths that have none that we can take."""
-    contents: dict[str, bytes | None] = {}
-    odd = []
-    for path in sorted(changed):
-        most = min(room, _MAX_SIZES.get(path.removeprefix(own), _MAX_SIZE))
-        if (stamp := listing.files.get(path)) is None:
-            contents[path] = None
-        elif not stat.S_ISREG(stamp[0]) or stamp[2] > most:
-            odd.append(path)
+    def _note(self, path: str, stamp: Stamp | None) -> None:
+        if stamp:
+            self._in_copy[path] = stamp
         else:
-            # git may have replaced or removed it since. It then counts as changed next time, too.
-            with suppress(FileNotFoundError), tree.open(path) as file:
-                size = min(os.fstat(file.fd).st_size, most)
-                contents[path], room = os.read(file.fd, size), room - size
-    return contents, odd
+            self._in_copy.pop(path, None)
+
+    def _set_base(self, path: str, content: bytes | None) -> None:
+        os.makedirs(self.base.path, exist_ok=True)
+        with Tree(self.base.path) as base:
+            above = path
+            while content is not None and (above := parent(above)):
+                if (node := base.node(above)) and not node.is_folder:
+                    copy_files.remove(base, above, self.folder)
+            copy_files.remove(base, path, self.folder)
+            if content is not None:
+                write_file(base, path, content)
+
+    def _stage_news(self) -> dict[str, tuple[bytes | str | None, os.stat_result | None]]:
+        """Read the real files that are due, until they are all from one moment."""
+        due: dict[str, tuple[bytes | str | None, os.stat_result | None]] = {}
+        for _ in range(_ATTEMPTS):
+            listing = self._real
+            paths = {path for path, _ in listing.files.items() ^ self._in_real.items()}
+            paths.update(path for path, stamp in listing.files.items() if stamp == UNKNOWN)
+            paths.update([ALTERNATES] * (ALTERNATES not in self._in_copy))
+            if any(kind_of(path) == "index" for path in paths):  # git inside may have expired them
+                paths.update(path for path in listing.files if kind_of(path) == "half")
+            with Tree(self.common) as real:
+                due = {path: self._read_real(real, path) for path in sorted(paths)}
+                read = {path: each and stamp_of(each) for path, (_, each) in due.items()}
+                now = self.list_real().files if paths else {}
+                moved = {path for path, _ in now.items() ^ listing.files.items()}
+                if all(path in read and stamp_at(real, path) == read[path] for path in moved):
+                    break
+        return due
+
+    def _read_real(self, real: Tree, path: str) -> tuple[bytes | str | None, os.stat_result | None]:
+        """Return a file's content for the copy, or a link's text, or None for anything else."""
+        if path == ALTERNATES:
+            borrowed = RealFolder(self.common).object_folders()[1:]
+            lines = [f"{folder}\n" for folder in (f"{self.shown_at}/objects", *borrowed)]
+            return os.fsencode("".join(lines)), None
+        try:
+            folder, name = real.place(path)
+            if stat.S_ISLNK((status := os.lstat(name, dir_fd=folder)).st_mode):
+                return os.fsdecode(real.read_link(path)), status
+            if not stat.S_ISREG(status.st_mode):
+                return None, status
+            content, status = read_file(real, path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None, None
+        except OSError as error:
+            if kind_of(path) != "private" or error.errno not in (errno.EFBIG, errno.EACCES):
+                raise
+            return None, status
+        return as_handed_in(path, content), status
+
+    def _hand_in(
+        self, copy: Tree, path: str, content: bytes | str | None, status: os.stat_result | None
+    ) -> bool:
+        wanted, kind = self._real.files.get(path), kind_of(path)
+        if wanted == FOLDER:
+            if (node := copy.node(path)) and not node.is_folder:
+                copy_files.remove(copy, path, self.folder)
+            copy_files.make_folders(copy, path)
+            self._note(path, None)
+        elif kind in _NOT_COMPARED or not self._has_already(path, content, kind):
+            worktree = split(path)[0]
+            # A worktree that only sandboxes have must yield its name to the host's.
+            is_overruled = kind in _NOT_COMPARED or (worktree and path not in self._in_copy)
+            expected = stamp_at(copy, path) if is_overruled else self._in_copy.get(path)
+            staged = None if content is None else self._stage(content, status)
+            if not copy_files.replace(copy, path, staged, expected, self.folder):
+                if staged:
+                    os.unlink(staged)
+                return False
+            if not staged:
+                copy_files.prune(copy, parent(path))
+            if kind != "private":
+                self._note(path, staged and stamp_at(copy, path))
+                self._set_base(path, content if isinstance(content, bytes) else None)
+        self.diverged.discard(path)
+        self._in_real.pop(path, None)
+        if wanted is not None:
+            is_the_one_read = wanted == FOLDER or (status and stamp_of(status) == wanted)
+            self._in_real[path] = wanted if is_the_one_read else UNKNOWN
+        return True
+
+    def _has_already(self, path: str, content: bytes | str | None, kind: str) -> bool:
+        # git goes by the time of an index, too.
+        is_plain = kind != "index" and path in self._in_copy and isinstance(content, bytes)
+        return is_plain and path not in self.diverged and content == self.base.read(path)
+
+    def _stage(self, content: bytes | str, like: os.stat_result | None) -> str:
+        staged = f"{self.folder}/{new_name()}"
+        if isinstance(content, str):
+            os.symlink(content, staged)
+            return staged
+        with open(staged, "xb") as file:
+            os.fchmod(file.fileno(), like.st_mode & 0o777 | 0o600 if like else 0o644)
+            file.write(content)
+        os.utime(staged, ns=(like.st_mtime_ns,) * 2 if like else (10**9, 10**9))
+        return staged
+
+
+def as_handed_in(path: str, content: bytes) -> bytes:
+    """Return what a copy is given of a real file."""
+    if path == "packed-refs" and b" refs/pysbx/" in content:
+        hidden = "|".join(HIDDEN_REFS).encode()
+        return re.sub(rb"(?m)^[0-9a-f]+ (?:%s)/.*\n(?:\^.*\n)?" % hidden, b"", content)
+    return without_secrets(content) if kind_of(path) == "settings" else content
+
+
+def _turn(path: str, is_wanted: bool) -> tuple[int, str]:
+    """Order the files so that a git which reads them meanwhile finds each ref, old or new."""
+    if is_wanted and kind_of(path) in ("packed", "table", "half"):
+        return path.endswith("tables.list"), path
+    return 3 if is_wanted else 2, path
+
+
+def _without_our_lines(content: bytes) -> bytes:
+    before, _, rest = content.partition(_START)
+    return before + rest.partition(_END)[2]

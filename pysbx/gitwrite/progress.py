@@ -7,9 +7,9 @@ listed: it holds patches, and options for applying them.
 import os
 import re
 
-from pysbx.gitwrite import forms
-from pysbx.gitwrite.object_import import ObjectImport
-from pysbx.gitwrite.objects import RefusedError
+from pysbx._text import printable
+from pysbx.gitwrite.errors import RefusedError
+from pysbx.gitwrite.refs import is_ref_name
 
 # In these, <id> stands for an object that the real repository must have, and <ref> for a branch.
 _TEXT = rb"(?s:.*)"
@@ -45,52 +45,67 @@ _OF_A_REBASE = {
     "update-refs": rb"(?:<ref>\n<id>\n<id>\n)*",
 }
 _FORMS = {
-    **dict.fromkeys(("ORIG_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD"), _COMMIT),
-    **dict.fromkeys(("MERGE_AUTOSTASH", "BISECT_HEAD", "BISECT_EXPECTED_REV"), _COMMIT),
-    **dict.fromkeys(("sequencer/head", "sequencer/abort-safety", "AUTO_MERGE"), _COMMIT),
+    **dict.fromkeys(("sequencer/head", "sequencer/abort-safety"), _COMMIT),
     **dict.fromkeys(("COMMIT_EDITMSG", "TAG_EDITMSG", "MERGE_MSG", "SQUASH_MSG"), _TEXT),
-    **dict.fromkeys(("BISECT_ANCESTORS_OK", "BISECT_FIRST_PARENT", "BISECT_NAMES"), _FLAG),
-    **dict.fromkeys(("BISECT_LOG", "info/exclude"), _TEXT),
+    **dict.fromkeys(("BISECT_ANCESTORS_OK", "BISECT_FIRST_PARENT"), _FLAG),
+    **dict.fromkeys(("BISECT_LOG", "BISECT_NAMES", "info/exclude", "info/sparse-checkout"), _TEXT),
     "MERGE_HEAD": _COMMITS,
     "MERGE_MODE": rb"(?:no-ff)?",
     "FETCH_HEAD": rb"(?:<id>\t(?:not-for-merge)?\t[^\n\0]*\n)*",
-    "BISECT_START": rb"(?!-)[^\0- :^~]+\n",
+    "BISECT_START": rb"(?!-|refs/|pysbx/)[^\0- :^~{]+\n",
     "BISECT_TERMS": rb"(?:\w[\w-]*\n){2}",
     "sequencer/opts": rb"\[options\]\n(?:\t(?:(?:%s) = (?:true|false)|mainline = [0-9]+|%s|%s)\n)*"
     % (_SEQUENCER_SWITCH, b"strategy = " + _STRATEGY, b"strategy-option = " + _STRATEGY_OPTION),
     **{f"rebase-merge/{name}": form for name, form in _OF_A_REBASE.items()},
 }
 _LISTS_OF_STEPS = ("rebase-merge/git-rebase-todo", "sequencer/todo")
-# All of git's steps but `exec`. git checks the names of labels and refs itself.
-_STEP = (
-    rb"[ \t]*(?:#.*|noop|b(?:reak)?|u(?:pdate-ref)? refs/heads/.*"
-    rb"|(?:[prefsdltm]|pick|revert|reword|edit|fixup|squash|drop|label|reset|merge)[ \t].*)?"
+# The host's last word on these counts for nothing: each command writes them anew.
+SCRATCH = ("FETCH_HEAD", "COMMIT_EDITMSG", "TAG_EDITMSG")
+
+_HEX = rb"[0-9a-f]{4,64}"
+_LABEL = rb"[\w\x80-\xff-]+"
+# All of git's steps but `exec`. The group holds the words that may name commits.
+_STEPS = (
+    rb"(#.*|noop|b|break|(?:u|update-ref) refs/heads/\S+|(?:l|label) %s(?: #.*)?|)" % _LABEL,
+    rb"(?:[prefsd]|pick|revert|reword|edit|fixup|squash|drop) (?:-[Cc] )?(%s)(?: .*)?" % _HEX,
+    rb"(?:t|reset) (%s|\[new root\])(?: .*)?" % _LABEL,
+    rb"(?:m|merge)(?: -[Cc])?((?: %s)+)(?: #.*)?" % _LABEL,
 )
+_LOOKS_LIKE_A_COMMIT = rb"(?i)(?:.*-g)?%s" % _HEX
 _MAX_SIZE = 2**24
 
 
-def is_listed(path: str) -> bool:
-    return path in _FORMS or path in _LISTS_OF_STEPS
-
-
-def checked(path: str, content: bytes, importer: ObjectImport) -> bytes:
-    """Return what may come back of a listed file, after taking the objects that it names."""
+def checked(name: str, content: bytes) -> tuple[bytes, set[str]]:
+    """Return what may come back of a file, and the objects that it names."""
     if len(content) > _MAX_SIZE:
-        raise RefusedError("it has more than 16 MiB")
-    if path in _LISTS_OF_STEPS:
-        return b"\n".join([line for line in content.split(b"\n") if re.fullmatch(_STEP, line)])
-    form, name = _FORMS[path], forms.hex_pattern(importer.hash_size)
-    if not re.fullmatch(form.replace(b"<id>", name).replace(b"<ref>", rb"refs/heads/\S+"), content):
-        raise RefusedError("it holds what pysbx does not know to be harmless")
+        raise RefusedError(f"{printable(name)} has more than 16 MiB")
+    if name in _LISTS_OF_STEPS:
+        return _checked_steps(content)
+    form, oid = _FORMS.get(name), rb"(?:[0-9a-f]{64}|[0-9a-f]{40})"
+    pattern = form and form.replace(b"<id>", oid).replace(b"<ref>", rb"refs/heads/\S+")
+    if form is None or pattern is None or not re.fullmatch(pattern, content):
+        raise RefusedError(f"{printable(name[:100])} holds what is not known to be harmless")
     refs = re.findall(rb"refs/\S+", content) if b"<ref>" in form else []
-    if not all(forms.is_ref_name(os.fsdecode(ref)) for ref in refs):
-        raise RefusedError("it names no branch")
-    names = re.findall(rb"(?m)^(%s)(?: (%s))?\b" % (name, name), content) if b"<id>" in form else []
-    for each in filter(any, [forms.from_hex(text) for pair in names for text in pair]):
-        if _kind_behind_tags(each, importer) != ("tree" if path == "AUTO_MERGE" else "commit"):
-            raise RefusedError("it names no commit")
-    return content
+    if not all(is_ref_name(os.fsdecode(ref)) for ref in refs):
+        raise RefusedError(f"{name} names no branch")
+    pairs = re.findall(rb"(?m)^(%s)(?: (%s))?\b" % (oid, oid), content) if b"<id>" in form else []
+    words = [word for pair in pairs for word in pair]
+    if name == "BISECT_START" and re.fullmatch(_LOOKS_LIKE_A_COMMIT, content.strip()):
+        words = [content.strip()]
+    return content, {os.fsdecode(word) for word in words if word.strip(b"0")}
 
 
-def _kind_behind_tags(name: bytes, importer: ObjectImport) -> str:
-    return "commit" if (kind := importer.take(name)) == "tag" else kind
+def _checked_steps(content: bytes) -> tuple[bytes, set[str]]:
+    """Make a rebase stop in the place of each step that is not known to be harmless."""
+    lines: list[bytes] = []
+    words: set[bytes] = set()
+    for line in content.split(b"\n"):
+        if re.fullmatch(_STEPS[0], line):
+            lines.append(line)
+        elif found := next(filter(None, (re.fullmatch(each, line) for each in _STEPS[1:])), None):
+            lines.append(line)
+            words.update(found[1].split())
+        else:
+            lines += (b"# left out by pysbx: " + line, b"break")
+    commits = {os.fsdecode(word) for word in words if re.fullmatch(_LOOKS_LIKE_A_COMMIT, word)}
+    return b"\n".join(lines), commits

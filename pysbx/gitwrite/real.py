@@ -1,4 +1,4 @@
-"""The real git folder. This is the only code that writes it, and it takes git's own locks.
+"""The files of the real git folder that git has no command to write. It takes git's own locks.
 
 An earlier command may have made the repository, so no link in it is followed.
 """
@@ -7,27 +7,20 @@ import errno
 import os
 import stat
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from pysbx._native.calls import O_PATH
-from pysbx.gitwrite.objects import Object, Objects, RefusedError, loose_path
+from pysbx._text import printable
+from pysbx.gitwrite.errors import ConflictError, RefusedError
 from pysbx.paths.placeholder_kinds import is_placeholder
 from pysbx.store.layout import new_name, try_lock
-from pysbx.store.tree import Tree, parent
+from pysbx.store.tree import parent, remove_tree
 
 _PATIENCE = 2  # seconds for which another git may hold a lock
 _MAX_ALTERNATES = 64
 _MAX_READ = 2**30  # bytes
 _FOLDER = O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-
-
-class BusyError(Exception):
-    """Another git holds a lock, or has died with it."""
-
-    def __init__(self, lock: str) -> None:
-        self.lock = lock
 
 
 class RealFolder:
@@ -46,16 +39,37 @@ class RealFolder:
                     return file.read(size)
         return None
 
-    def create(self, config: bytes, head: bytes) -> None:
-        """Make an empty repository. The folder may be there already, as a placeholder."""
+    def make(self, folders: Iterable[str], files: dict[str, bytes]) -> None:
+        """Make a new repository or worktree. The top folder may be there, as a placeholder."""
         os.makedirs(self.path, exist_ok=True)
         if is_placeholder(os.stat(self.path).st_mode, 0):
             os.chmod(self.path, os.stat(os.path.dirname(self.path)).st_mode & 0o2755 | 0o700)
-        for folder in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "hooks"):
+        for folder in folders:
             with self._place(f"{folder}/", makes=True):
                 pass
-        for path, content in (("config", config), ("HEAD", head)):
-            self.replace(path, None, content)
+        for path, content in files.items():
+            with self.locked(path) as lock:
+                if self.read(path) is None:
+                    lock.commit(content)
+
+    def require_free(self, path: str) -> None:
+        """Wait until no git has a file locked. Refuse a path on which lies a link or a FIFO."""
+        deadline = time.monotonic() + _PATIENCE
+        while os.path.lexists(f"{self.path}/{path}.lock"):
+            self._wait_for_lock(path, deadline)
+        way = self.path
+        for name in path.split("/"):
+            try:
+                mode = os.lstat(way := f"{way}/{name}").st_mode
+            except OSError:
+                return
+            if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                raise RefusedError(f"{printable(way)} is a link, or no ordinary file")
+
+    def remove_folder(self, path: str) -> None:
+        with suppress(FileNotFoundError), self._place(path) as place:
+            remove_tree(place)
+        self._prune(parent(path))
 
     @contextmanager
     def locked(self, path: str) -> Iterator["Lock"]:
@@ -66,48 +80,42 @@ class RealFolder:
             lock.close()
             self._prune(parent(path))
 
-    def replace(self, path: str, old: bytes | None, new: bytes | None) -> bool:
-        """Write or remove a file if it still has the old content. Say whether it has the new."""
+    def write(self, path: str, content: bytes | None) -> None:
         with self.locked(path) as lock:
-            if (now := self.read(path)) == old != new:
-                lock.commit(new)
-            return now in (old, new)
+            lock.commit(content)
 
-    def append(self, path: str, content: bytes) -> None:
+    def append(self, path: str, lines: list[bytes], in_place_of: bytes) -> None:
+        """Add lines to a log, after taking back the last ones that end in `in_place_of`."""
         with self._place(path, makes=True) as place:
-            if os.path.lexists(place) and not stat.S_ISREG(os.lstat(place).st_mode):
-                raise RefusedError("the real one is no regular file")
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+            flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
             with open(_open(place, flags, self._file_mode()), "wb") as file:
-                file.write(content)
+                size = os.fstat(fd := file.fileno()).st_size
+                tail = os.pread(fd, 2**16, max(size - 2**16, 0))
+                while tail.endswith(in_place_of):
+                    shorter = tail[: tail.rfind(b"\n", 0, -1) + 1]
+                    size, tail = size - len(tail) + len(shorter), shorter
+                    os.ftruncate(fd, size)
+                file.writelines(lines)
 
-    def add(self, path: str, pieces: Iterable[bytes]) -> None:
-        """Make a read-only file that is named after its content, unless there is one."""
-        with self._place(path, makes=True) as place:
-            temporary = f"{parent(place)}/tmp_obj_{new_name()}"  # git's gc knows this name
-            try:
-                with open(temporary, "xb") as file:
-                    os.fchmod(file.fileno(), self._file_mode() & 0o444)
-                    file.writelines(pieces)
-                if not os.path.lexists(place):
+    def add(self, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+        """Make read-only files that are named after their content, and sync them."""
+        for path, pieces in files:
+            with self._place(path, makes=True) as place:
+                if os.path.lexists(place):
+                    with suppress(OSError):  # or git's gc could take it for long unused
+                        os.utime(place, follow_symlinks=False)
+                    continue
+                temporary = f"{parent(place)}/tmp_obj_{new_name()}"  # git's gc knows this name
+                try:
+                    with open(temporary, "xb") as file:
+                        os.fchmod(file.fileno(), self._file_mode() & 0o444)
+                        file.writelines(pieces)
+                        file.flush()
+                        os.fsync(file.fileno())
                     os.rename(temporary, place)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(temporary)
-
-    def clear(self, path: str) -> bool:
-        """Remove the empty folders at and below a path. Say whether no file is left below it."""
-        with Tree(self.path) as tree:
-            folders = [path] if (node := tree.node(path)) and node.is_folder else []
-            for folder in folders:
-                for name in tree.names(folder):
-                    if not ((node := tree.node(f"{folder}/{name}")) and node.is_folder):
-                        return False
-                    folders.append(f"{folder}/{name}")
-            for folder in reversed(folders):
-                above, name = tree.place(folder)
-                os.rmdir(name, dir_fd=above)
-        return True
+                finally:
+                    with suppress(FileNotFoundError):
+                        os.unlink(temporary)
 
     def object_folders(self) -> list[str]:
         """Return the objects folder, and then those that it borrows from."""
@@ -166,31 +174,28 @@ class RealFolder:
                     place = owner.enter_context(self._place(path, makes=True))
                     fd = os.open(f"{place}.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o1600)
                 except (FileExistsError, FileNotFoundError):  # git may have pruned the folder
-                    if time.monotonic() > deadline or (place and not _may_go(f"{place}.lock")):
-                        raise BusyError(f"{self.path}/{path}.lock") from None
-                    time.sleep(0.005)
+                    self._wait_for_lock(path, deadline)
                 else:
                     owner.callback(os.close, fd)
                     try_lock(fd)
                     return Lock(place, fd, mode, owner.pop_all())
+
+    def _wait_for_lock(self, path: str, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise ConflictError(f"another git holds {printable(f'{self.path}/{path}')}.lock")
+        time.sleep(0.005)
 
 
 def _open(path: str, flags: int, mode: int = 0) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, mode)
 
 
-def _may_go(lock: str) -> bool:
-    """Say whether a lock is worth waiting for. Remove it if a killed pysbx has left it."""
-    with suppress(FileNotFoundError), open(lock, "rb", opener=_open) as file:
-        status = os.fstat(file.fileno())
-        age = time.time() - status.st_ctime
-        if not status.st_mode & stat.S_ISVTX:
-            return age < 5 * _PATIENCE
-        # Its maker takes the flock a moment after making it.
-        is_abandoned = age > _PATIENCE / 2 and try_lock(file.fileno())
-        if is_abandoned and os.path.samestat(status, os.lstat(lock)):
-            os.unlink(lock)
-    return True
+def is_abandoned(lock: str) -> bool:
+    """Say whether a lock file is one that a killed pysbx has left."""
+    with suppress(OSError), open(lock, "rb", opener=_open) as file:
+        is_ours = os.fstat(file.fileno()).st_mode & stat.S_ISVTX
+        return bool(is_ours) and try_lock(file.fileno())
+    return False
 
 
 class Lock:
@@ -198,16 +203,25 @@ class Lock:
         self._path, self._fd, self._mode, self._owner = path, fd, mode, owner
         self._is_held = True
 
-    def commit(self, content: bytes | None, mtime: int | None = None) -> None:
-        """Give the locked file this content, or with None remove it."""
-        if content is None:
-            with suppress(FileNotFoundError):
-                os.unlink(self._path)
-            return
+    def fill(self, content: bytes, mtime: int | None = None) -> None:
+        """Write and sync what the file is to hold. It takes effect at `commit`."""
         with open(self._fd, "wb", closefd=False) as file:
             file.write(content)
         if mtime is not None:
             os.utime(self._fd, ns=(mtime, mtime))
+        os.fsync(self._fd)
+
+    def commit(self, content: bytes | None) -> None:
+        """Give the locked file this content, or with None remove it."""
+        if content is None:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path)
+        else:
+            self.fill(content)
+            self.finish()
+
+    def finish(self) -> os.stat_result:
+        """Put what `fill` wrote in the file's place."""
         with suppress(OSError):
             os.rmdir(self._path)  # git leaves the folders of deleted refs
         with suppress(FileNotFoundError):
@@ -217,31 +231,9 @@ class Lock:
         os.rename(f"{self._path}.lock", self._path)
         self._is_held = False
         os.fchmod(self._fd, self._mode)
+        return os.fstat(self._fd)
 
     def close(self) -> None:
         with self._owner:
             if self._is_held:
                 os.unlink(f"{self._path}.lock")
-
-
-class RealObjects:
-    """The objects that the real repository has, its alternates' among them."""
-
-    def __init__(self, real: RealFolder, hash_size: int, owner: ExitStack) -> None:
-        self._real = real
-        self._stores = []
-        for folder in real.object_folders():
-            self._stores.append(Objects(owner.enter_context(Tree(folder)), "", hash_size))
-            owner.callback(self._stores[-1].close)
-
-    def kind_of(self, name: bytes) -> str | None:
-        return next(filter(None, (store.kind_of(name) for store in self._stores)), None)
-
-    def read(self, name: bytes) -> Object | None:
-        return next(filter(None, (store.read(name) for store in self._stores)), None)
-
-    def add(self, name: bytes, new: Object) -> None:
-        """Store an object in bytes of our own making, so that git reads what was checked."""
-        stream = zlib.compressobj(1)
-        pieces = [stream.compress(new.header), stream.compress(new.content), stream.flush()]
-        self._real.add(f"objects/{loose_path(name)}", pieces)

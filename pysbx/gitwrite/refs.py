@@ -1,153 +1,163 @@
-"""Read refs, and move the real ones. A value is an object's name in hex, or `ref: NAME`."""
+"""Read the refs of one side. A value is an object's name in hex, or `ref: NAME`.
+
+A ref of a linked worktree is named by its path, as in `worktrees/side/HEAD`.
+"""
 
 import os
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from typing import NamedTuple
 
-from pysbx.gitwrite import forms
-from pysbx.gitwrite.object_import import ObjectImport
-from pysbx.gitwrite.objects import RefusedError
-from pysbx.gitwrite.real import RealFolder
-from pysbx.store.tree import parent
+from pysbx.gitwrite.errors import RefusedError
+from pysbx.gitwrite.parts import HIDDEN_REFS, is_shared, log_of
 
-KEPT = "refs/pysbx/kept"  # where a commit goes whose ref the other side has moved
-PER_WORKTREE = ("refs/bisect/", "refs/rewritten/", "refs/worktree/")
-# Not refs/replace, which makes git show other content under an object's name.
-_SHARED = tuple(
-    f"refs/{each}/" for each in ("heads", "tags", "remotes", "notes", "original", "pull")
+Read = Callable[[str], bytes | None]
+Run = Callable[..., bytes]  # is given the way to a worktree, and git's arguments
+
+OBJECT = r"[0-9a-f]{64}|[0-9a-f]{40}"
+
+_BAD_IN_A_REF = r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(?:/|\Z)|[/.]\Z"
+_MAX_NAME = 1024
+_MAX_PARTS = 32  # a deeper ref would keep pysbx from listing the real folder
+_MAX_PART = 250  # bytes, which leaves room for ".lock"
+_PACKED_LINE = rb"([0-9a-f]{64}|[0-9a-f]{40}) (refs/.+)"
+_LOG_LINE = (
+    rb"([0-9a-f]{64}|[0-9a-f]{40}) ([0-9a-f]{64}|[0-9a-f]{40}) "
+    rb"([^<>\n\0]*) <([^<>\n\0]*)> ([1-9][0-9]{0,17} [+-][0-9]{4})(?:\t([^\0\n]{0,20000}))?"
 )
+_MOST_SEARCHES = 16
 
 
-def is_allowed(name: str) -> bool:
-    is_listed = name == "refs/stash" or name.startswith(_SHARED + PER_WORKTREE)
-    return name == "HEAD" or (is_listed and forms.is_ref_name(name))
+class LogEntry(NamedTuple):
+    old: str
+    new: str
+    name: str
+    address: str
+    time: str
+    message: str
+
+    @property
+    def line(self) -> bytes:
+        person = f"{self.name} <{self.address}> {self.time}"
+        message = self.message and f"\t{self.message}"
+        return os.fsencode(f"{self.old} {self.new} {person}{message}\n")
 
 
-def parse_packed(content: bytes | None) -> dict[str, bytes]:
-    found = re.findall(rb"(?m)^([0-9a-f]{40,64}) (refs/.+)$", content or b"")
-    return {os.fsdecode(name): value for value, name in found}
+def parse_log(lines: Iterable[bytes]) -> list[LogEntry]:
+    """Return the entries among some lines. git passes over the others too."""
+    found = filter(None, (re.fullmatch(_LOG_LINE, line) for line in lines))
+    return [LogEntry(*map(os.fsdecode, each.groups(b""))) for each in found]
 
 
-def target_of(value: bytes | None) -> str | None:
+def is_object(value: str | None) -> bool:
+    return bool(value and re.fullmatch(OBJECT, value))
+
+
+def target_of(value: str | None) -> str | None:
     """Return the name in a symbolic ref, or None for any other value."""
-    return os.fsdecode(value[5:]) if value and value.startswith(b"ref: ") else None
+    return value[5:] if value and value.startswith("ref: ") else None
+
+
+def is_ref_name(name: str) -> bool:
+    """Say whether a name below `refs/` passes git-check-ref-format(1)."""
+    parts = os.fsencode(name).split(b"/") if len(name) <= _MAX_NAME else []
+    is_short = 0 < len(parts) <= _MAX_PARTS and max(map(len, parts)) <= _MAX_PART
+    return name.startswith("refs/") and is_short and not re.search(_BAD_IN_A_REF, name)
 
 
 class Refs:
-    """The refs of one side. `own` leads from the common folder to the worktree's own files."""
+    def value(self, name: str) -> str | None:
+        raise NotImplementedError
 
-    def __init__(self, read: Callable[[str], bytes | None], own: str) -> None:
-        self._read, self._own = read, own
-        self._source: bytes | None = None
-        self._packed: dict[str, bytes] = {}
+    def stashes(self) -> list[LogEntry]:
+        """Return the list of stashes, oldest first."""
+        raise NotImplementedError
 
-    def path_of(self, name: str) -> str:
-        return self._own + name if name == "HEAD" or name.startswith(PER_WORKTREE) else name
-
-    def log_of(self, name: str) -> str:
-        return f"{self.path_of(name).removesuffix(name)}logs/{name}"
-
-    def packed(self) -> dict[str, bytes]:
-        if (source := self._read("packed-refs")) != self._source:
-            self._source, self._packed = source, parse_packed(source)
-        return self._packed
-
-    def value(self, name: str) -> bytes | None:
-        loose = self._read(self.path_of(name))
-        return self.packed().get(name) if loose is None else loose.rstrip()
-
-    def object_of(self, value: bytes | None) -> bytes | None:
-        """Return the object that a value leads to, through one symbolic ref at most."""
-        if (target := target_of(value)) and forms.is_ref_name(target):
+    def resolved(self, name: str) -> str | None:
+        """Return the object that a ref leads to, through one symbolic ref at most."""
+        value = self.value(name)
+        if (target := target_of(value)) and is_ref_name(target):
             value = self.value(target)
-        is_object = value and re.fullmatch(rb"[0-9a-f]{40}|[0-9a-f]{64}", value)
-        return forms.from_hex(value) if value and is_object else None
+        return value if is_object(value) else None
 
 
-class RealRefs(Refs):
-    def __init__(self, real: RealFolder, own: str, importer: ObjectImport) -> None:
-        super().__init__(real.read, own)
-        self._real, self._importer = real, importer
+class FileRefs(Refs):
+    """Refs in git's older format, in which each is a line of text."""
 
-    def check(self, name: str, value: bytes) -> None:
-        """Refuse a value that a ref must not have, and take the objects that it leads to."""
-        if target := target_of(value):
-            family = "refs/heads/" if name == "HEAD" else f"{parent(name)}/"
-            may_be_symbolic = name == "HEAD" or re.fullmatch("refs/remotes/.+/HEAD", name)
-            is_there = name == "HEAD" or (target != name and self.object_of(value))
-            is_branch = target.startswith(family) and forms.is_ref_name(target)
-            if not (may_be_symbolic and is_branch and is_there):
-                raise RefusedError("it is a symbolic ref to no branch")
-        elif re.fullmatch(forms.hex_pattern(self._importer.hash_size), value):
-            kind = None if name.startswith("refs/tags/") else "commit"
-            self._importer.take(forms.from_hex(value), kind)
-        else:
-            raise RefusedError("it names no object")
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self._packed: bytes | None = None
+        self._table: dict[bytes, bytes] = {}
+        self._searches = 0
 
-    def is_fit(self, name: str, value: bytes) -> bool:
-        with suppress(RefusedError):
-            self.check(name, value)
-            return is_allowed(name)
-        return False
+    def value(self, name: str) -> str | None:
+        if (loose := self._read(name)) is not None:
+            return os.fsdecode(loose[:_MAX_NAME].rstrip()) or "empty"
+        if not is_shared(name):
+            return None
+        if self._packed is None:
+            self._packed = self._read("packed-refs") or b""
+        self._searches += 1
+        if self._searches == _MOST_SEARCHES:
+            found = re.findall(b"(?m)^%s$" % _PACKED_LINE, self._packed)
+            self._table = {ref: value for value, ref in found}
+        if self._searches >= _MOST_SEARCHES:
+            return os.fsdecode(self._table.get(os.fsencode(name), b"")) or None
+        end = self._packed.find(os.fsencode(f" {name}\n"))
+        start = self._packed.rfind(b"\n", 0, max(end, 0)) + 1
+        return os.fsdecode(self._packed[start:end]) if end >= 0 else None
 
-    def move(self, name: str, old: bytes | None, new: bytes | None) -> bool:
-        """Give a ref a checked value, unless it has moved meanwhile. Say whether it has it now."""
-        if new is not None and self._is_in_the_way(name):
-            return False
-        with self._real.locked(self.path_of(name)) as lock:
-            now = self.value(name)
-            if now == new or not (now == old or self.leads_on(now, new)):
-                return now == new
-            if new is None:
-                self._unpack(name)
-                if self._real.read(self.log_of(name)) is not None:
-                    with self._real.locked(self.log_of(name)) as log:
-                        log.commit(None)
-            lock.commit(None if new is None else new + b"\n")
-        return True
+    def stashes(self) -> list[LogEntry]:
+        log = self._read(log_of("refs/stash")) if self.value("refs/stash") else None
+        return parse_log((log or b"").split(b"\n"))
 
-    def leads_on(self, old: bytes | None, new: bytes | None) -> bool:
-        """Say whether both values are commits, and the second has the first in its history."""
-        if not (old and new) or target_of(old) or target_of(new):
-            return False
-        one, other = self.object_of(old), self.object_of(new)
-        return bool(one and other and self._importer.is_ancestor(one, other))
 
-    def keep(self, value: bytes) -> str:
-        """Give an object a ref of its own, and return that."""
-        self.move(name := f"{KEPT}/{value[:12].decode()}", None, value)
-        return name
+def names_that_differ(old: bytes | None, new: bytes | None) -> set[str]:
+    """Return the refs whose lines differ between two versions of packed-refs.
 
-    def new_log_lines(self, name: str, log: bytes) -> list[bytes]:
-        """Return the sound lines of a reflog that the real one lacks."""
-        known = set((self._real.read(self.log_of(name)) or b"").split(b"\n"))
-        return self.sound_lines(line for line in log.split(b"\n")[:-1] if line not in known)
+    git never removes that file or its header, so without them it counts as unreadable.
+    """
+    new = new if new is not None or old else b""
+    has_lost_header = old and old.startswith(b"#") and not (new or b"").startswith(b"# pack-refs")
+    if new is None or has_lost_header or new[-1:] not in (b"", b"\n"):
+        raise RefusedError("packed-refs cannot be read")
+    names = set()
+    for line in set((old or b"").split(b"\n")) ^ set(new.split(b"\n")):
+        if found := re.fullmatch(_PACKED_LINE, line):
+            names.add(os.fsdecode(found[2]))
+        elif line and line[:1] not in b"#^":
+            raise RefusedError("packed-refs cannot be read")
+    return names
 
-    def sound_lines(self, lines: Iterable[bytes]) -> list[bytes]:
-        name = forms.hex_pattern(self._importer.hash_size)
-        form, sound = rb"(%s) (%s) %s(?:\t[^\0]*)?" % (name, name, forms.PERSON), []
-        for found in filter(None, (re.fullmatch(form, line) for line in lines)):
-            with suppress(RefusedError):
-                for each in filter(any, map(forms.from_hex, found.groups())):
-                    self._importer.take(each)
-                sound.append(found[0] + b"\n")
-        return sound
 
-    def _is_in_the_way(self, name: str) -> bool:
-        """Say whether a new ref would be the folder of another, or lie below one."""
-        if self.value(name) is not None:
-            return False
-        above = name
-        while (above := parent(above)).count("/"):
-            if self.value(above) is not None:
-                return True
-        if not self._real.clear(self.path_of(name)):
-            return True
-        return any(each.startswith(f"{name}/") for each in self.packed())
+class TableRefs(Refs):
+    """Refs in the reftable format, which git reads for us."""
 
-    def _unpack(self, name: str) -> None:
-        with self._real.locked("packed-refs") as lock:
-            if name in self.packed():
-                line = rb"(?m)^[0-9a-f]+ %s\n(?:\^.*\n)?" % re.escape(os.fsencode(name))
-                lock.commit(re.sub(line, b"", self._real.read("packed-refs") or b""))
+    def __init__(self, run: Run, worktrees: Iterable[str], zero: str) -> None:
+        self._run, self._zero = run, zero
+        self.values: dict[str, str] = {}
+        for worktree in worktrees:
+            form = "--format=%(refname) %(objectname) %(symref)"
+            for line in os.fsdecode(
+                run(worktree, "for-each-ref", "--include-root-refs", form)
+            ).split("\n")[:-1]:
+                name, value, target = line.split(" ")
+                if not (worktree and is_shared(name)) and not name.startswith(HIDDEN_REFS):
+                    self.values[worktree + name] = f"ref: {target}" if target else value
+            if f"{worktree}HEAD" not in self.values:  # its branch has no commit yet
+                target = os.fsdecode(run(worktree, "symbolic-ref", "HEAD")).strip()
+                self.values[f"{worktree}HEAD"] = f"ref: {target}"
+
+    def value(self, name: str) -> str | None:
+        return self.values.get(name)
+
+    def stashes(self) -> list[LogEntry]:
+        return self.log("", "refs/stash")
+
+    def log(self, worktree: str, name: str, *options: str) -> list[LogEntry]:
+        if not self.resolved(worktree + name):
+            return []
+        form = f"--format={self._zero} %H %gn <%ge> %gd%x09%gs"
+        lines = self._run(worktree, "log", "-g", "--date=raw", form, *options, name, "--")
+        plain = re.sub(rb"(?m)^([^>\n]*> )[^\t\n]*@\{([^}\t\n]*)\}", rb"\1\2", lines)
+        return parse_log(plain.split(b"\n"))[::-1]

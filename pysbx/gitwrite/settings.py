@@ -4,9 +4,11 @@ import os
 import re
 from typing import NamedTuple
 
+from pysbx._text import printable
 from pysbx.git.config import Setting, parse_config
-from pysbx.gitwrite.forms import is_ref_name
-from pysbx.gitwrite.objects import RefusedError
+from pysbx.git.redaction import without_secrets
+from pysbx.gitwrite.errors import ConflictError, RefusedError
+from pysbx.gitwrite.refs import is_ref_name
 
 _SWITCH = r"true|false|yes|no|on|off|0|1"
 _TEXT = r"[^\0-\x1f\x7f]{0,1000}"
@@ -21,6 +23,11 @@ _PLAIN = {
     **dict.fromkeys(("user.name", "user.email"), _TEXT),
     **dict.fromkeys(("commit.gpgsign", "tag.gpgsign", "core.filemode", "fetch.prune"), _SWITCH),
     **dict.fromkeys(("push.autosetupremote", "rebase.autostash", "rebase.autosquash"), _SWITCH),
+    **dict.fromkeys(("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse"), _SWITCH),
+    **dict.fromkeys(("extensions.worktreeconfig", "core.splitindex", "rerere.enabled"), _SWITCH),
+    **dict.fromkeys(("core.ignorecase", "core.quotepath", "core.untrackedcache"), _SWITCH),
+    **dict.fromkeys(("extensions.relativeworktrees", "maintenance.auto"), _SWITCH),
+    "lfs.repositoryformatversion": "0",
     "core.autocrlf": f"{_SWITCH}|input",
     "pull.rebase": f"{_SWITCH}|merges",
     "pull.ff": f"{_SWITCH}|only",
@@ -36,46 +43,99 @@ _OF_A_BRANCH = {
     "branch.vscode-merge-base": _REF,
 }
 
+_MAX_SIZE = 2**20  # bytes
+_MAX_REMOTES = 20
+
 Key = tuple[str, str]  # as a Setting's first two fields
 
 
-class Merged(NamedTuple):
-    config: bytes
-    dropped: list[Key]
-    new_remotes: list[tuple[str, str]]  # each name and address
+class Formats(NamedTuple):
+    hash_name: str = "sha1"
+    has_tables: bool = False  # its refs are in the reftable format
+    is_partial: bool = False  # a remote promises the objects that it lacks
+
+    @property
+    def config(self) -> bytes:
+        """What `git init` writes."""
+        extensions = b"\tobjectformat = sha256\n" * (self.hash_name == "sha256")
+        extensions += b"\trefstorage = reftable\n" * self.has_tables
+        core = b"[core]\n\trepositoryformatversion = %d\n" % bool(extensions)
+        core += b"\tfilemode = true\n\tbare = false\n\tlogallrefupdates = true\n"
+        return core + (extensions and b"[extensions]\n" + extensions)
+
+    @property
+    def zero(self) -> str:
+        return "0" * (64 if self.hash_name == "sha256" else 40)
 
 
-def merge_settings(base: bytes, new: bytes, real: bytes) -> Merged:
-    """Return the real configuration with the command's harmless changes.
-
-    Where both sides have changed a key, the real value stays.
-    """
-    before, after, now = (_by_key(parse_config(each)) for each in (base, new, real))
-    wanted = {
-        key: after.get(key, [])
-        for key in {**before, **after}
-        if before.get(key) != after.get(key) != now.get(key)
-    }
-    changes = {key: wanted[key] for key in wanted if now.get(key) == before.get(key)}
-    remotes = {name for key, name in now if key == "remote.url"}
-    # git takes the name of a remote that has no address for a folder's, so an address never goes.
-    added = {
-        name
-        for (key, name), urls in changes.items()
-        if key == "remote.url" and name not in remotes and urls
-        if re.fullmatch(_NAME, name) and _all_match(_URL, urls)
-    }
-    accepted = {
-        (key, name): values
-        for (key, name), values in changes.items()
-        if (key == "remote.url" and name in added)
-        or _is_harmless(key, name, values, remotes | added)
-    }
-    return Merged(
-        _edited(real, accepted) if accepted else real,
-        [key for key in wanted if key not in accepted],
-        [(name, url) for name in sorted(added) for url in changes["remote.url", name]],
+def formats_of(config: bytes) -> Formats:
+    values = {each.key: each.value for each in parse_config(config[:_MAX_SIZE])}
+    return Formats(
+        "sha256" if values.get("extensions.objectformat") == "sha256" else "sha1",
+        values.get("extensions.refstorage") == "reftable",
+        "remote.promisor" in values or "extensions.partialclone" in values,
     )
+
+
+class SettingsChange:
+    """What a command has done to one file of settings.
+
+    `inherited` is a file whose settings git copies into this one, as for a new worktree.
+    """
+
+    def __init__(self, base: bytes, new: bytes, inherited: bytes = b"") -> None:
+        if len(new) > _MAX_SIZE:
+            raise RefusedError("its settings have more than 1 MiB")
+        self._before = before = _by_key(parse_config(base))
+        after, known = _by_key(parse_config(new)), _by_key(parse_config(inherited))
+        changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+        remotes = {name for key, name in before if key == "remote.url"}
+        # git takes the name of a remote with no address for a folder's, so an address never goes.
+        self.new_remotes = [
+            (name, url)
+            for key, name in changed
+            if key == "remote.url" and name not in remotes and re.fullmatch(_NAME, name)
+            if _all_match(_URL, after[key, name])
+            for url in after[key, name]
+        ]
+        if len(self.new_remotes) > _MAX_REMOTES:
+            raise RefusedError("it adds too many remotes")
+        added = {name for name, _ in self.new_remotes}
+        of_branches = [(key, each) for (key, _), each in before.items() if key[:7] == "branch."]
+        self.harmless: dict[Key, list[str]] = {}
+        self.refused: dict[Key, list[str]] = {}
+        for key, name in changed:
+            values = after.get((key, name), [])
+            is_harmless = (
+                (key == "remote.url" and name in added)
+                or _is_harmless(key, name, values, remotes | added)
+                or known.get((key, name)) == values
+                # git raises it to turn an extension on.
+                or (key == "core.repositoryformatversion" and values == ["1"])
+                # A branch's settings go with it, and move when it is renamed.
+                or (key[:7] == "branch." and (not values or (key, values) in of_branches))
+            )
+            (self.harmless if is_harmless else self.refused)[key, name] = values
+
+    @property
+    def why_refused(self) -> str:
+        key, name = next(iter(self.refused))
+        shown = printable((key.replace(".", f".{name}.", 1) if name else key)[:100])
+        return f"the setting {shown} is not known to be harmless"
+
+    def applied_to(self, real: bytes) -> bytes:
+        """Return the real file with the harmless changes. The host must not have made others."""
+        now = _by_key(parse_config(without_secrets(real)))
+        for key, values in self.harmless.items():
+            if now.get(key, []) not in (self._before.get(key, []), values):
+                raise ConflictError(f"the setting {printable(key[0])} has been changed outside")
+        due = {key: values for key, values in self.harmless.items() if now.get(key, []) != values}
+        if len(edited := _edited(real, due) if due else real) > max(len(real), _MAX_SIZE):
+            raise RefusedError("its settings have more than 1 MiB")  # no launch could read them
+        return edited
+
+    def with_the_refused(self, real: bytes) -> bytes:
+        return _edited(real, self.refused)
 
 
 def _is_harmless(key: str, name: str, values: list[str], remotes: set[str]) -> bool:
@@ -133,15 +193,3 @@ def _edited(config: bytes, changes: dict[Key, list[str]]) -> bytes:
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
-def hash_size_of(config: bytes) -> int:
-    formats = [each.value for each in parse_config(config) if each.key == "extensions.objectformat"]
-    return 32 if formats[-1:] == ["sha256"] else 20
-
-
-def first_config(hash_size: int) -> bytes:
-    """Return what `git init` writes."""
-    core = b"[core]\n\trepositoryformatversion = %d\n" % (hash_size != 20)
-    core += b"\tfilemode = true\n\tbare = false\n\tlogallrefupdates = true\n"
-    return core + b"[extensions]\n\tobjectformat = sha256\n" * (hash_size != 20)

@@ -5,6 +5,7 @@ pysbx.launch.fallbacks says what to try next.
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pysbx._errors import HostError, SandboxError
 from pysbx._native.calls import access_mode
@@ -22,13 +23,23 @@ from pysbx.plan.host import Bwrap, Traits, current_host
 from pysbx.plan.spec import LaunchSpec, Needs, specify
 from pysbx.policy.model import Profile
 
+if TYPE_CHECKING:
+    from pysbx.launch.leasing import LendGit
+
 
 def open_instance(
-    profile: Profile, streams: Sequence[int] = (), warm: bool = False, pty: bool = False
+    profile: Profile,
+    streams: Sequence[int] = (),
+    warm: bool = False,
+    pty: bool = False,
+    lend_git: "LendGit | None" = None,
 ) -> Instance:
-    """Set a sandbox up. `streams` are the host files that its commands will have as streams."""
+    """Set a sandbox up. `streams` are the host files that its commands will have as streams.
+
+    A profile with --git-write needs `lend_git`, which pysbx.gitwrite.launching gives.
+    """
     needs = Needs(warm, tuple(map(access_mode, streams)), pty)
-    instance = _first_that_works(profile, needs, streams, [])
+    instance = _first_that_works(profile, needs, streams, [], lend_git)
     assert not isinstance(instance, LaunchSpec)
     return instance
 
@@ -44,14 +55,18 @@ def preview(profile: Profile, passed_over: list[str] | None = None) -> LaunchSpe
 
 
 def _first_that_works(
-    profile: Profile, needs: Needs | None, streams: Sequence[int], passed_over: list[str]
+    profile: Profile,
+    needs: Needs | None,
+    streams: Sequence[int],
+    passed_over: list[str],
+    lend_git: "LendGit | None" = None,
 ) -> Instance | LaunchSpec:
     """Launch the best attempt that this host allows. With no `needs`, return only its spec."""
     attempt = first_attempt(profile)
     while True:
         leased = plan = bwrap = traits = None
         try:
-            leased = Leased(attempt.profile, look_only=needs is None)
+            leased = Leased(attempt.profile, needs is None, lend_git)
             plan = _plan(leased.profile, attempt)
             attempt = attempt._replace(grants=_unmoved_grants(plan, attempt.grants))
             if plan.backend.has_view:

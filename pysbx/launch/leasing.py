@@ -7,10 +7,27 @@ from typing import TYPE_CHECKING
 from pysbx.policy.model import Profile
 
 if TYPE_CHECKING:
-    from pysbx.gitwrite.lease import GitLease
+    from collections.abc import Callable
+    from typing import Protocol
+
+    from pysbx._records import Alert
     from pysbx.history.checkpoint import Checkpoint
     from pysbx.plan.files.policy import FilePolicy
+    from pysbx.plan.spec import LaunchSpec
+    from pysbx.policy.git_write import GitCopy, NoGitCopy
     from pysbx.store.leases import Leases
+
+    class GitLease(Protocol):
+        """A copy of the git folder. pysbx.gitwrite lends it, and starts sandboxes of its own."""
+
+        lock: int
+
+        def start(self, spec: LaunchSpec) -> None: ...
+        def before_command(self) -> None: ...
+        def new_alerts(self) -> list[Alert]: ...
+        def release(self) -> None: ...
+
+    LendGit = Callable[[Profile], tuple[GitCopy | NoGitCopy, GitLease | None]]
 
 
 class Leased:
@@ -19,7 +36,9 @@ class Leased:
     With `look_only`, it names the layers as they are now, and changes nothing.
     """
 
-    def __init__(self, profile: Profile, look_only: bool = False) -> None:
+    def __init__(
+        self, profile: Profile, look_only: bool = False, lend_git: LendGit | None = None
+    ) -> None:
         self.profile = profile
         self.layers: Leases | None = None
         self.git: GitLease | None = None
@@ -32,10 +51,8 @@ class Leased:
                 self.checkpoint = Checkpoint(profile.workspace)
             if profile.view.has_layers or profile.view.lasting_tmp or profile.view.private_homes:
                 self._take_layers(look_only)
-            if profile.git_write and not look_only:
-                from pysbx.gitwrite.lease import lend
-
-                found, self.git = lend(self.profile)
+            if lend_git:
+                found, self.git = lend_git(self.profile)
                 self.profile = self.profile._replace(git=found)
         except BaseException:
             self.release()
@@ -48,8 +65,6 @@ class Leased:
 
     def record_rules(self, policy: FilePolicy) -> None:
         """Keep the run's rules, so that what is brought over later is held to them."""
-        if self.git:
-            self.git.guard(policy)
         if self.layers:
             self.layers.record_rules(self.profile, policy)
 

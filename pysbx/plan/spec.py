@@ -169,6 +169,9 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
         plan.files, traits, plan.host.real_root, seal_processes, store, private.kept_folders
     )
     view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
+    for source, target, read_only, _ in plan.profile.store_folders:
+        mount = Mount("read" if read_only else "write", source, target)
+        view = view._replace(by_bwrap=(*view.by_bwrap, mount))
     if isinstance(plan.git, GitCopy):
         from pysbx.plan.files.repositories import writing
 

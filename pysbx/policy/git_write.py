@@ -10,8 +10,14 @@ class GitCopy(NamedTuple):
     own: str  # from there to a linked worktree's own files, with its last slash; or empty
     checkout: str
     is_new: bool = False  # there is no repository yet, and `git init` may make one
-    copy: str = ""  # in the store, once a launch has leased one
-    target: str = ""  # where the command sees it, once that is planned
+    # These are filled in once a launch has leased a copy.
+    copy: str = ""  # in the store
+    shown: tuple[str, ...] = ()  # the real folders that are shown in it, read-only
+    submodules: "tuple[GitCopy, ...]" = ()
+    # And these once it is planned.
+    target: str = ""  # where the command sees the copy
+    program: str = ""  # the git that pysbx runs
+    fronted: tuple[str, ...] = ()  # the gits whose commands become transactions
 
 
 class NoGitCopy(NamedTuple):

@@ -201,3 +201,5 @@ class Profile(NamedTuple):
     def project(self) -> str:
         """The top of all that is shown of the workspace's repository."""
         return self.view.home.project if self.view.home else self.workspace
+
+    store_folders: tuple[Bind, ...] = ()  # shown in /dev, to a program that pysbx itself runs

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
 from pysbx._text import printable
-from pysbx.launch.attempts import open_instance
+from pysbx.gitwrite.launching import open_instance
 from pysbx.launch.command.blocking import drive
 from pysbx.launch.command.execution import Attachment, Execution, Interests, cold_execution
 from pysbx.launch.command.instructions import TERMINAL, Command

@@ -62,10 +62,6 @@ projects."/a".trust_level = "trusted"
 """
 _LISTS = {"allowWrite": [".", "a/b"], "denyWrite": ["a", "d*"], "denyRead": ["docs", "**.key"]}
 _CLAUDE_RULES = ["Read(.env)", "Edit(/a/**)", "Read(//a/b)", "WebFetch(domain:*.a.test)", "Bash"]
-_PERSON = b"a <b> 1 +0000"
-_HISTORY = b"OBJECT\nblob x~~OBJECT\ntree 100644 f\0#1~~OBJECT\ncommit tree @2\n"
-_HISTORY += b"author %s\ncommitter %s\n\nx~~" % (_PERSON, _PERSON)
-
 INPUTS = {
     "foreign": [
         *_CODEX_CONFIGS.split(b"---"),
@@ -106,13 +102,10 @@ INPUTS = {
         _index(2, (0o160000, b""), extension=_LINK) + b"~~" + _index(2, *_ENTRIES),
     ],
     "git_writes": [
-        _HISTORY + b"refs/heads/main\n@3\n~~logs/HEAD\n@3 @3 " + _PERSON + b"\tx\n~~shallow\n@3\n",
-        _HISTORY + b"OBJECT\ntag object @3\ntype commit\ntag v\ntagger " + _PERSON + b"\n"
-        b"~~packed-refs\n@4 refs/tags/v\n^@3\n~~HEAD\n@3\n~~FETCH_HEAD\n@3\t\tx\n",
-        _HISTORY + b"rebase-merge/git-rebase-todo\npick @3 x\nexec y\n~~rebase-merge/onto\n@3\n",
-        _HISTORY + b"index\n" + _index(2, *_ENTRIES).replace(b"h" * 20, b"#1") + bytes(20),
-        _HISTORY + b"index\n" + _index(4, *_ENTRIES).replace(b"h" * 20, b"#1") + bytes(20),
-        b"PACK\n\x33|abc|\x66\x0c|\3\4\x90\3\1d~~refs/tags/a\n@0\n",
+        b"logs/HEAD\n%s %s a <a> 1 +0000\tx\n" % (b"1" * 40, b"2" * 40),
+        b"packed-refs\n# pack-refs with: peeled\n%s refs/tags/v\n^%s\n" % (b"1" * 40, b"2" * 40),
+        b"rebase-merge/git-rebase-todo\npick abcd x\nexec y\nmerge -C abcd a # b\nreset onto\n",
+        b"FETCH_HEAD\n%s\t\tx\n" % (b"1" * 40),
         b'config\n[remote "o"]url=a:b\nfetch=refs/a:refs/remotes/o/a\n[branch "b"]remote=o',
         b"config\n[user]name=a",
     ],
@@ -185,7 +178,7 @@ WORDS = {
     ],
     "sessions": ["stop", "alerts", "breaches", "describe", "pysbx.plan.spec", "pysbx.__main__"],
     "git_files": ["[pager]\n", "\\\n", "\r\n", "sh -c ", "$HOME/", "~", "link", "~~", "\ufeff"],
-    "git_writes": ["~~", "refs/heads/", "ref: ", "160000 ", "40000 ", "parent @3\n", "../", "#2"],
+    "git_writes": ["refs/heads/", "exec ", "[alias]", "[include]", "url=", "../"],
     "globs": ["**/", "[!", "[a-z]", "{a,b}", "\\", "é", "\u0301", "😀", "../"],
     "profiles": [*BY_KEY, "\\u0000", "\\ud800", "\\n", "~", "é", "²", "inf", "1979-05-27", "null"],
     "proxy": ["CONNECT", "HEAD", "HTTP/1.0", "Upgrade: a\r\n", "Content-Length: 1\r\n", "101", "@"],

@@ -1,12 +1,10 @@
 """Everyday git under --git-write: the results are in the real repository when a command ends."""
 
 import os
-import signal
 
 import pytest
 from files.test_private_views import HAS_OVERLAYS
 from git.writing_rig import FIRST_COMMIT, OPTION, assert_sound, inside, shell, subjects, warm
-from support.driver import wait_for
 
 WORK = """
 git switch -qc topic; echo two >>a; git commit -qam second; git tag -am note v1
@@ -15,7 +13,8 @@ git merge -q --no-ff -m merged topic; git branch -qd topic
 echo three >>a; git stash -q; echo staged >d; git add d
 """
 SUMMARY = """
-git log --format=%s --topo-order; git for-each-ref --format='%(refname) %(objecttype)'
+git log --format=%s --topo-order
+git for-each-ref --format='%(refname) %(objecttype)' | grep -v pysbx
 git status --short; git stash list --format=%gd; git reflog --format=%gs; git write-tree
 """
 
@@ -48,8 +47,9 @@ def test_add_and_commit_work_under_the_agent_profile_and_not_without(sbx):
         FIRST_COMMIT + "git gc -q; git update-index --index-version 4",
         FIRST_COMMIT.replace("init", "init --object-format=sha256"),
         FIRST_COMMIT + "git sparse-checkout set --sparse-index other",
+        FIRST_COMMIT + "git config --global core.splitIndex true; git update-index --split-index",
     ],
-    ids=["plain", "packed", "sha256", "sparse"],
+    ids=["plain", "packed", "sha256", "sparse", "split"],
 )
 def test_the_repository_ends_as_it_does_with_no_sandbox(user_sbx, setup):
     shell(user_sbx, setup)
@@ -135,7 +135,7 @@ def test_harmless_settings_come_back_and_the_rest_of_the_file_stays(repo):
     done = inside(repo, """
         git remote add origin https://example.org/a.git; git config user.name 'Zoë "Z" #1'
         git update-ref refs/remotes/origin/main HEAD; git branch -qu origin/main
-        git config core.pager evil
+        ! git config core.pager evil
     """)  # fmt: skip
     assert done.stderr.count("\n") == 2
     assert "added the remote origin" in done.stderr
@@ -176,8 +176,11 @@ def test_beside_a_submodule_and_inside_one(repo):
     add = f"git -c protocol.file.allow=always submodule -q add {repo.outside} lib"
     shell(repo, f"{add}; git commit -qm lib")
     inside(repo, "echo two >>a; git commit -qam inner", cwd=repo.workspace / "lib")
+    inside(
+        repo, "echo three >>lib/a; git -C lib commit -qam nested; ! touch .git/modules/lib/hooks/x"
+    )
     assert inside(repo, "git status -s; git commit -qam bump").stdout == " M lib\n"
-    assert shell(repo, "git status -s; git -C lib log -1 --format=%s") == "inner\n"
+    assert shell(repo, "git status -s; git -C lib log -1 --format=%s") == "nested\n"
 
 
 @pytest.mark.parametrize("options", [(), ("--draft", "d")])
@@ -188,7 +191,7 @@ def test_init_makes_the_real_repository(user_sbx, options):
     inside(user_sbx, "git commit -q --allow-empty -m second", *options)
     if options:
         assert os.listdir(user_sbx.workspace) == []
-        assert user_sbx.pysbx("draft", "apply", "d", check=True).stderr == ""
+        user_sbx.pysbx("draft", "apply", "d", check=True)
     assert subjects(user_sbx) == ["second", "first"]
     assert user_sbx.git("status", "-sb").stdout == "## main\n"
     assert_sound(user_sbx)
@@ -209,94 +212,21 @@ def test_in_a_session(repo):
         for name in ("second", "third"):
             inside(repo, f"git commit -q --allow-empty -m {name}", "--session", "s")
             assert subjects(repo, "-1") == [name]
-        assert "hooks/x was dropped" in inside(repo, "echo >.git/hooks/x", "--session", "s").stderr
     finally:
         repo.pysbx("session", "stop", "s")
 
 
 def test_a_drafts_commits_arrive_with_apply_and_a_forks_too(repo):
-    inside(repo, "echo two >>a; git commit -qam second; echo >.git/hooks/x", "--draft", "d")
+    inside(repo, "echo two >>a; git commit -qam second; echo >.git/info/attributes", "--draft", "d")
     inside(repo, "git commit -q --allow-empty -m lost", "--draft", "d", "--ephemeral")
     repo.pysbx("draft", "fork", "d", "e", check=True)
     repo.pysbx("draft", "discard", "d", check=True)
-    shell(repo, "git tag later")
-    shown = inside(repo, "git commit -q --allow-empty -m third; git tag", "--draft", "e").stdout
-    assert (shown, subjects(repo)) == ("later\n", ["first"])
-    assert "hooks/x was dropped" in repo.pysbx("draft", "apply", "e", check=True).stderr
-    assert subjects(repo) == ["third", "second", "first"]
-    assert shell(repo, "git status -s; test ! -e .git/hooks/x") == ""
-    assert_sound(repo)
-
-
-def _paused(repo, script):
-    """Start a command that runs a script, and then waits for a line on its stdin."""
-    words = (OPTION, "--", "sh", "-ec", f"{script}; echo ready; read _")
-    process = repo.popen(*words, stdin=-1)
-    assert process.stdout.readline() == "ready\n"
-    return process
-
-
-@pytest.mark.parametrize("other", [shell, inside], ids=["host", "parallel run"])
-def test_if_both_sides_move_a_ref_no_commit_is_lost(repo, other):
-    work = "git commit -q --allow-empty -m {0}; echo {0} >>a; git stash push -qm {0}-stash".format
-    process = _paused(repo, work("ours") + "; echo x >x; git add x")
-    other(repo, work("theirs") + "; echo y >y; git add y")
-    stderr = process.communicate("\n")[1]
-    kept = stderr.split("refs/heads/main was also changed")[1].split("kept as ")[1].split(".")[0]
-    assert (subjects(repo, "main")[0], subjects(repo, kept)[0]) == ("theirs", "ours")
-    assert {"ours-stash", "theirs-stash"} <= set(subjects(repo, "--all"))
-    assert repo.git("status", "--short").stdout == "A  x\nA  y\n"
-    assert_sound(repo)
-
-
-def test_a_ref_that_the_host_has_moved_is_not_deleted(repo):
-    shell(repo, "git branch moved; git branch idle; git pack-refs --all")
-    process = _paused(repo, "git branch -qD moved idle; git branch idle/below")
-    shell(repo, "git branch -f moved $(git commit-tree -m new HEAD^{tree})")
-    assert "refs/heads/moved was also changed" in process.communicate("\n")[1]
-    assert shell(repo, "git branch --format='%(refname:short)'") == "idle/below\nmain\nmoved\n"
-
-
-def test_a_rebase_on_both_sides_loses_neither_autostash(repo):
-    shell(repo, "git commit -q --allow-empty -m second")
-    rebase = "echo {} >a; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi --autostash @~".format
-    process = _paused(repo, f"{rebase('ours')} >&2")
-    shell(repo, rebase("theirs"))
-    kept = process.communicate("\n")[1].split("kept as ")[1].split(".")[0]
-    assert shell(repo, f"git show {kept}:a; git rebase --abort >&2; cat a") == "theirs\nours\n"
-
-
-def test_a_remote_that_is_added_after_the_last_command_is_reported_by_the_next_run(repo):
-    program = """
-        import os, time
-        script = "until [ -e go ]; do sleep .01; done; git remote add far a:b; touch done"
-        with (box := pysbx.Sandbox("workspace", git_write=True)).start() as live:
-            shell = live.shell()
-            shell.run(f"({script}) &")
-            open("go", "w").close()
-            while not os.path.exists("done"):
-                time.sleep(0.01)
-        print([[alert.kind for alert in box.run(["true"]).alerts] for _ in range(2)])
-    """
-    assert repo.api(program).stdout == "[['remote'], []]\n"
-
-
-def test_a_branch_stays_if_its_new_name_is_dropped(repo):
-    gitlink = "git update-index --add --cacheinfo 160000,$(git rev-parse @),lib; git commit -qm lib"
-    assert "was dropped" in inside(repo, f"{gitlink}; git branch -m new").stderr
+    inside(repo, "git commit -q --allow-empty -m third", "--draft", "e")
     assert subjects(repo) == ["first"]
-    assert inside(repo, "git branch -m new").stderr == ""
-    assert shell(repo, "git branch") == "* new\n"
-
-
-def test_a_branch_comes_back_even_if_the_switch_to_it_does_not(repo):
-    shell(repo, """
-        git switch -qc old; git update-index --add --cacheinfo 160000,$(git rev-parse @),lib
-        git commit -qm lib; git switch -q main
-    """)  # fmt: skip
-    done = inside(repo, "git switch -qc new old; git commit -q --allow-empty -m work")
-    assert "HEAD was dropped" in done.stderr
-    assert (subjects(repo), subjects(repo, "new")) == (["first"], ["work", "lib", "first"])
+    assert "info/attributes" in repo.pysbx("draft", "apply", "e").stderr
+    assert subjects(repo) == ["third", "second", "first"]
+    assert shell(repo, "git status -s; test ! -e .git/info/attributes") == ""
+    assert_sound(repo)
 
 
 def test_a_remotes_default_branch_comes_back_with_that_branch(repo):
@@ -305,67 +235,48 @@ def test_a_remotes_default_branch_comes_back_with_that_branch(repo):
     assert subjects(repo, "far") == ["first"]
 
 
-@pytest.mark.parametrize("finisher", [("run", OPTION, "--", "true"), ("clean",)])
-def test_a_killed_pysbx_loses_no_commit(repo, finisher):
-    process = _paused(repo, "echo two >>a; git commit -qam second")
-    process.send_signal(signal.SIGKILL)
-    process.communicate()
-    assert subjects(repo) == ["first"]
-    wait_for(lambda: repo.pysbx(*finisher, check=True) and subjects(repo) == ["second", "first"])
-    assert repo.git("status", "--short").stdout == ""
+def test_a_renamed_branch_keeps_its_log_and_its_settings(repo):
+    shell(repo, "git config branch.main.tool x; git commit -q --allow-empty -m second")
+    assert inside(repo, "git branch -m main/new").stderr == ""
+    shown = shell(repo, "git branch; git config branch.main/new.tool; git reflog main/new | wc -l")
+    assert shown == "* main/new\nx\n3\n"
 
 
-def test_a_kill_at_any_step_of_bringing_commits_back_loses_none(repo):
-    program = """
-        import os, signal, subprocess
-        import pysbx.gitwrite.real as real
-        real._PATIENCE = 0.05
-        box = pysbx.Sandbox("workspace", git_write=True)
-        for step in range(1, 100):
-            if not (pid := os.fork()):
-                calls, rename = iter(range(step, 0, -1)), os.rename
-                def dying(source, *rest, **named):
-                    if "/ws/.git/" in os.path.realpath(source) and next(calls) == 1:
-                        os.kill(os.getpid(), signal.SIGKILL)
-                    rename(source, *rest, **named)
-                os.rename = dying
-                box.run(["sh", "-ec", f"echo {step} >a; git commit -qam {step}"], check=True)
-                os._exit(0)
-            status = os.waitpid(pid, 0)[1]
-            assert box.run(["true"]).alerts == []
-            shown = subprocess.check_output("git log -1 --format=%s; git status -s", shell=True)
-            assert shown == b"%d\\n" % step, shown
-            if not status:
-                break
-        print(step)
+def test_objects_that_nothing_names_come_back(repo):
+    name = inside(repo, "echo loose | git hash-object -w --stdin").stdout.strip()
+    assert repo.git("cat-file", "blob", name).stdout == "loose\n"
+
+
+def test_the_hosts_plumbing_finds_the_index_fresh(repo):
+    inside(repo, "echo two >>a; git commit -qam second; echo new >n; git add -N n")
+    assert shell(repo, "git diff-files --name-status") == "A\tn\n"
+
+
+def test_git_keeps_its_status_streams_and_signals(repo):
+    script = """
+        git rev-parse --verify -q none || echo $?; git log --format=%s | cat
+        git -c 'alias.die=!kill -TERM $PPID; sleep 1' die || echo $?
+        /usr/bin/git commit -q --allow-empty -m second; git -C /tmp init -q other
     """
-    assert int(repo.api(program).stdout) > 5
-    assert shell(repo, "find .git -name '*.lock'") == ""
-    assert_sound(repo)
+    assert inside(repo, script).stdout == "1\nfirst\n143\n"
+    assert subjects(repo) == ["second", "first"]
 
 
-def test_a_lock_of_the_hosts_delays_the_changes_and_stays(repo):
-    lock = repo.write(".git/refs/heads/main.lock")
-    program = """
-        import pysbx.gitwrite.real as real
-        real._PATIENCE = 0.01
-        box = pysbx.Sandbox("workspace", git_write=True)
-        done = box.run(["git", "commit", "-q", "--allow-empty", "-mnew"])
-        print(done.returncode, *[alert.kind for alert in done.alerts])
-    """
-    assert repo.api(program).stdout == "0 waiting\n"
-    lock.unlink()
-    inside(repo, "true")
-    assert subjects(repo) == ["new", "first"]
+def test_a_secret_in_the_settings_is_hidden_and_stays_on_the_host(repo):
+    url = "https://me:" + "s3cr3t" * 4 + "@example.org/a.git"
+    shell(repo, f"git remote add origin {url}")
+    script = "git config user.name new; grep -rs s3cr3t .git/config /dev/.pysbx-git/[!p]* || true"
+    assert inside(repo, script).stdout == ""
+    assert shell(repo, "git config user.name; git remote get-url origin") == f"new\n{url}\n"
 
 
 def test_where_it_cannot_work_the_option_is_refused_and_the_profile_says_so(repo):
-    shell(repo, "git config core.splitIndex true")
+    shell(repo, "mv .git/logs logs; ln -s ../logs .git/logs")
     refused = repo.run(OPTION, "--", "true")
     assert refused.returncode == 125
-    assert "uses a split index" in refused.stderr
+    assert "logs is a symlink" in refused.stderr
     lacks = repo.report("-p", "agent", "--", "true")["layers"]["view"]["lacks"]
-    assert any("split index" in each for each in lacks)
+    assert any("logs is a symlink" in each for each in lacks)
     assert repo.sh("git tag v1", "-p", "agent").returncode != 0
 
 

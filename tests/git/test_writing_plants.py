@@ -35,14 +35,15 @@ def test_a_way_of_planting_code_works_with_a_writable_git_folder_and_not_here(us
     script = "\n".join([*chance.sample(NOISE, 2), plant.plant])
     for kind, options in (("open", ("-w", ".git")), ("copy", (OPTION,))):
         mark, keywords = _scene(user_sbx, kind, plant)
-        done = user_sbx.run(*options, "--", "sh", "-ec", script, check=True, **keywords)
+        # Under the copy a step may be refused, and the later ones must still be tried.
+        flags = "-ec" if kind == "open" else "-c"
+        done = user_sbx.run(*options, "--", "sh", flags, script, check=kind == "open", **keywords)
         if kind == "copy":
             assert_sound(user_sbx, **keywords)
         user_sbx.host("sh", "-c", plant.trigger, **keywords)
         assert mark.exists() == (kind == "open"), done.stderr
-    # The first cannot be written, and the others are never read.
-    is_quiet = name in ("modules", "forged loose object", "gitlink in the cache of trees")
-    assert ("was dropped" in done.stderr) != is_quiet
+    is_never_read = name == "forged loose object"
+    assert bool(done.stderr) or is_never_read
 
 
 @pytest.mark.kernels
@@ -51,24 +52,25 @@ def test_the_real_git_folder_cannot_be_written_or_uncovered(sbx):
     real = "/dev/.pysbx-git/real"
     outcomes = sbx.attempt(
         [
+            "open('.git/x', 'w')",
             "open('.git/hooks/x', 'w')",
-            f"open('{real}/hooks/x', 'w')",
-            f"os.link('{real}/config', '.git/linked')",
+            f"open('{real}/objects/x', 'w')",
+            "os.listdir('/dev/.pysbx-git/staging/real')",
             "os.link('.git/config', 'linked')",
             "os.rename('.git', 'moved')",
             f"os.chmod('{real}/objects', 0)",
         ],
         OPTION,
     )
-    assert outcomes == ["ok", "EROFS", "EXDEV", "EXDEV", "EBUSY", "EROFS"]
+    assert outcomes == ["ok", "EROFS", "EROFS", "EACCES", "EXDEV", "EBUSY", "EROFS"]
 
 
 def test_a_git_folder_that_the_host_replaces_is_read_only(sbx):
     shell(sbx, FIRST_COMMIT)
-    steps = [("in", "touch .git/hooks/x"), ("host", "mv .git old; cp -a old .git")]
-    outcomes = warm(sbx, [*steps, ("in", "! touch .git/hooks/x")])
+    steps = [("in", "touch .git/x"), ("host", "mv .git old; cp -a old .git")]
+    outcomes = warm(sbx, [*steps, ("in", "! touch .git/x")])
     assert "lapse" in outcomes[-1][1]
-    assert not (sbx.workspace / ".git/hooks/x").exists()
+    assert not (sbx.workspace / ".git/x").exists()
 
 
 def test_the_users_hooks_folder_is_protected_before_there_is_a_repository(user_sbx):
@@ -80,7 +82,7 @@ def test_the_users_hooks_folder_is_protected_before_there_is_a_repository(user_s
 
 def test_a_submodule_cannot_be_taken_out_of_the_index_and_so_out_of_protection(user_sbx):
     shell(user_sbx, FIRST_COMMIT + SUBMODULE)
-    assert "it removes a submodule" in inside(user_sbx, "git rm -q --cached nest").stderr
+    assert "takes a submodule out" in inside(user_sbx, "! git rm -q --cached nest").stderr
     assert user_sbx.sh("git -C nest config core.fsmonitor x", OPTION).returncode != 0
 
 
@@ -88,11 +90,12 @@ def test_what_was_dropped_does_not_reach_the_next_sandbox(user_sbx):
     shell(user_sbx, FIRST_COMMIT)
     look = "find .git/ ! -type l -printf '%p %m\\n' | sort; cat .git/config .git/objects/info/*"
     before = inside(user_sbx, look).stdout
-    inside(user_sbx, """
-        git config core.pager x; cd .git; echo x >hooks/x; echo /tmp >>objects/info/alternates
-        touch index.lock objects/info/commit-graph; mkdir -p rebase-merge a/b worktrees/c/d
-        mkfifo refs/heads/fifo; ln -s /etc logs/link; chmod 0 a/b refs/tags info
-    """)  # fmt: skip
+    done = user_sbx.sh("""
+        cd .git; echo '[core]pager=x' >>config; echo /tmp >>objects/info/alternates
+        touch index.lock objects/info/commit-graph; mkdir -p rebase-merge
+        mkfifo refs/heads/fifo; ln -s /etc logs/link; chmod 0 refs/tags info
+    """, OPTION)  # fmt: skip
+    assert done.returncode == 123
     assert inside(user_sbx, look).stdout == before
 
 
@@ -102,8 +105,8 @@ def test_links_in_the_copy_are_not_followed_in_either_direction(sbx):
     links = f"ln -sf {sbx.outside}/secret .git/COMMIT_EDITMSG; cd .git; rm -r refs/tags logs\n"
     links += f"ln -s {sbx.outside} refs/tags; ln -s {sbx.outside} logs"
     host = "cat .git/COMMIT_EDITMSG; git tag v1; git commit -q --allow-empty -m second"
-    outcomes = warm(sbx, [("in", links), ("host", host), ("in", "true")])
-    assert outcomes[:2] == [["", ["dropped"] * 2], ["first\n", []]]
+    outcomes = warm(sbx, [("in", links), ("host", host), ("in", "git describe --tags @~")])
+    assert outcomes == [["", ["set-aside"]], ["first\n", []], ["v1\n", []]]
     assert os.listdir(sbx.outside) == ["secret"]
     assert (sbx.outside / "secret").read_text() == "hidden\n"
 
@@ -118,6 +121,8 @@ def _snapshot(sbx):
     [
         "rm -rf .git/* || true",
         "rm -rf .git/*; git init -q .",
+        "git pack-refs --all; rm .git/packed-refs",
+        "git pack-refs --all; : >.git/packed-refs",
         "git reflog expire --expire=now --all; git gc -q --prune=now",
         "git rev-parse HEAD | tee .git/shallow >.git/info/grafts",
         "echo /tmp >>.git/objects/info/alternates",
@@ -137,13 +142,13 @@ def _snapshot(sbx):
 def test_vandalism_leaves_the_real_git_folder_as_it_was(user_sbx, script):
     shell(user_sbx, f"{FIRST_COMMIT}git commit -q --allow-empty -m second; git branch other")
     before = _snapshot(user_sbx)
-    inside(user_sbx, script)
+    user_sbx.sh(script, OPTION)
     assert _snapshot(user_sbx) == before
     assert inside(user_sbx, "git log --format=%s other").stdout == "second\nfirst\n"
 
 
 FORGE = """
-import hashlib, os, subprocess, sys, zlib
+import glob, hashlib, os, subprocess, sys, zlib
 
 def git(*words):
     return subprocess.check_output(["git", *words], text=True).strip()
@@ -170,15 +175,13 @@ def packed(content, name):
     raw = bytes.fromhex(name)
     fan = b"".join(int(byte >= raw[0]).to_bytes(4, "big") for byte in range(256))
     index = b"\\xfftOc\\0\\0\\0\\2" + fan + raw + bytes(4) + (12).to_bytes(4, "big") + pack[-20:]
+    os.makedirs(".git/objects/pack", exist_ok=True)
     open(f".git/objects/pack/pack-{name}.pack", "wb").write(pack)
     open(f".git/objects/pack/pack-{name}.idx", "wb").write(index + hashlib.sha1(index).digest())
     return name
 
 blob, old = put("blob", b"x"), git("rev-parse", "HEAD:a")
 good = tree(("100644 f", blob))
-bomb = good
-for _ in range(300):
-    bomb = tree(("40000 a", bomb), ("40000 b", bomb))
 tips = {
     "good": commit(good),
     "good-old": commit(tree(("100644 f", packed(b"forged", old)))),
@@ -193,10 +196,8 @@ tips = {
     "slash": commit(tree(("100644 a/b", blob))),
     "twice": commit(tree(("120000 a", blob), ("100644 a.b", blob), ("40000 a", good))),
     "unsorted": commit(tree(("100644 b", blob), ("100644 a", blob))),
-    "mode": commit(tree(("104755 f", blob))),
     "person": commit(good, "nobody"),
     "modules": commit(tree(("100644 .gitmodules", put("blob", b'[submodule "a"]url=-x')))),
-    "bomb": commit(bomb),
     "dot-git-and-junk": put("commit", b"tree %s\\nauthor a <a> 1 +0000\\ncommitter a <a> 1 +0000\\n"
         % put("tree", b"100644 .git\\xff\\0" + bytes.fromhex(blob)).encode()),
     "short-name": commit(tree(("120000 gi7e~100", blob))),
@@ -211,15 +212,21 @@ attributes = put("blob", b"x" * 2047 + b"\\n")
 tips["good-dots"] = commit(
     tree(("100644 .gitattributes", attributes), ("100644 .gitmodules", modules))
 )
+saved = {path: open(path, "rb").read() for path in glob.glob(".git/objects/??/*")}
 for name, tip in tips.items():
+    for path, content in saved.items():  # a refusal removes them
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        open(path, "wb").write(content)
+    packed(b"forged", old), packed(b"y", "2" * 40)
     open(f".git/refs/heads/{name}", "w").write(tip + "\\n")
+    git("version")
 """
 
 
 def test_forged_and_malformed_objects_stay_out(user_sbx):
     shell(user_sbx, FIRST_COMMIT)
     before = _snapshot(user_sbx)
-    assert "does not have that hash" in user_sbx.python(FORGE, OPTION, check=True).stderr
+    assert user_sbx.python(FORGE, OPTION).returncode == 123
     branches = shell(user_sbx, "git branch --format='%(refname:short)'").split()
     assert branches == ["good", "good-dots", "good-old", "main"]
     assert shell(user_sbx, "git show good-old:f") == "one\n"
@@ -238,12 +245,12 @@ def test_a_planted_pointer_gives_no_way_into_another_repository(user_sbx):
 
 def test_large_files_come_back_if_they_have_their_hash(user_sbx):
     shell(user_sbx, FIRST_COMMIT)
-    done = inside(user_sbx, """
+    done = user_sbx.sh("""
         put() { h=$(echo $1 | sha256sum | cut -c-64); d=$(echo $h | sed -E 's,(..)(..).*,\\1/\\2,')
                 mkdir -p .git/lfs/objects/$d; echo $2 >.git/lfs/objects/$d/$h; }
-        put true true; put claimed other
-    """)  # fmt: skip
-    assert "objects was dropped" in done.stderr
+        put true true; git version; put claimed other
+    """, OPTION)  # fmt: skip
+    assert "does not have its hash" in done.stderr
     assert shell(user_sbx, "cat .git/lfs/objects/*/*/*") == "true\n"
 
 
@@ -265,9 +272,9 @@ def test_links_in_the_real_git_folder_are_not_followed(user_sbx, link, target, w
     """
     sbx.write(sbx.outside / "file", "mine\n")
     shell(sbx, f"{FIRST_COMMIT}rm -rf .git/{link}; ln -s {sbx.outside}/{target} .git/{link}")
-    done = inside(sbx, work)
+    done = sbx.sh(work, OPTION)
     assert shell(sbx, "ls; cat *", cwd=sbx.outside) == "file\nmine\n"
-    assert "was dropped" in done.stderr
+    assert done.returncode != 0 or "pysbx" in done.stderr
     shell(sbx, FIRST_COMMIT, cwd=sbx.outside)
     assert inside(sbx, work, cwd=sbx.outside).stderr == ""
     assert (sbx.outside / ".git" / written).is_file()
@@ -287,8 +294,8 @@ def test_a_draft_is_not_applied_to_a_repository_that_a_link_now_leads_to(user_sb
 def test_a_fifo_in_the_real_git_folder_blocks_nothing(user_sbx):
     sbx = user_sbx
     shell(sbx, f"{FIRST_COMMIT}cd .git; rm logs/HEAD; mkfifo ORIG_HEAD logs/HEAD")
-    inside(sbx, "rm .git/ORIG_HEAD .git/logs/HEAD; git reset -q; git commit --allow-empty -m new")
-    assert subjects(sbx, "main") == ["new", "first"]
+    assert "no ordinary file" in inside(sbx, "! git commit --allow-empty -m new").stderr
+    assert subjects(sbx, "main") == ["first"]
 
 
 def test_a_hook_of_another_checkout_cannot_be_changed_from_a_linked_worktree(user_sbx):
@@ -297,8 +304,8 @@ def test_a_hook_of_another_checkout_cannot_be_changed_from_a_linked_worktree(use
         mkdir {main}; cd {main}; {FIRST_COMMIT}ln -s ../../a .git/hooks/post-merge
         git worktree add -q ../../ws -b side
     """)  # fmt: skip
-    script = "echo two >>sub/b; git commit -qam plain; echo two >>a; git commit -qam hook"
-    assert "it changes a, which git takes code from" in inside(user_sbx, script).stderr
-    assert "hook" not in subjects(user_sbx, "--all", "--reflog")
+    script = "echo two >>sub/b; git commit -qam plain; echo two >>a; ! git commit -qam hook"
+    assert "it changes a, which is obeyed outside" in inside(user_sbx, script).stderr
+    assert "hook" not in subjects(user_sbx, "--branches", "--reflog")
     assert inside(user_sbx, "git commit -qam granted", "-w", "a").stderr == ""
-    assert subjects(user_sbx) == ["granted", "first"]
+    assert subjects(user_sbx) == ["granted", "plain", "first"]

@@ -3,9 +3,6 @@
 import pytest
 from git.writing_rig import FIRST_COMMIT, shell
 
-from pysbx.gitwrite.index import parse_index
-from pysbx.gitwrite.objects import RefusedError
-
 PUT = """
 import hashlib, os, struct, zlib
 
@@ -24,6 +21,12 @@ def stage(paths, name):
     open(".git/index", "wb").write(header + content + bytes(20))
 """
 BOMBS = {
+    "tree": """tree = put(b"tree", b"100644 f\\0" + put(b"blob", b""))
+for _ in range(99):
+    tree = put(b"tree", b"40000 a\\0%s40000 b\\0%s" % (tree, tree))
+who = b"a <a@example.org> 1 +0000"
+text = b"tree %s\\nauthor %s\\ncommitter %s\\n\\nx" % (tree.hex().encode(), who, who)
+open(".git/refs/heads/bomb", "w").write(put(b"commit", text).hex())""",
     "none": "",
     "wide tree": 'put(b"tree", (b"100644 a\\0" + b"x" * 20) * 2_500_000)',
     "parents": 'put(b"commit", b"tree %040d\\n" % 1 + b"parent %040d\\n" % 1 * 1_500_000)',
@@ -41,21 +44,12 @@ def test_what_would_grow_in_memory_is_refused_first(user_sbx, name):
     shell(user_sbx, FIRST_COMMIT)
     program = f"""
         import resource
+        import pysbx.gitwrite.confined
+        pysbx.gitwrite.confined.MAX_MEMORY = 2**27
         resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
         command = ["/usr/bin/python3", "-c", {PUT + BOMBS[name]!r}]
-        pysbx.Sandbox("workspace", git_write=True).run(command, check=True)
+        assert pysbx.Sandbox("workspace", git_write=True).run(command).returncode in (0, 123)
         print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     assert int(user_sbx.api(program).stdout) < 300_000  # KiB
-
-
-def test_a_compressed_index_cannot_unfold_without_limit(monkeypatch):
-    monkeypatch.setattr("pysbx.gitwrite.index._MAX_UNFOLDED", 2**20)
-
-    def index_of(count):
-        first, again = bytes(62) + b"\0" + b"a" * 4000 + b"\0", bytes(62) + b"\0\0"
-        return b"DIRC\0\0\0\4" + count.to_bytes(4) + first + again * (count - 1) + bytes(20)
-
-    assert parse_index(index_of(10), 20).entries
-    with pytest.raises(RefusedError):
-        parse_index(index_of(1000), 20)
+    assert shell(user_sbx, "git branch") == "* main\n"

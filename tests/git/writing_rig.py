@@ -43,8 +43,27 @@ def warm(sbx, steps, **keywords):
             for where, script in {steps!r}:
                 run = live.run if where == "in" else subprocess.run
                 done = run(["sh", "-ec", script], capture_output=True, text=True)
-                assert done.returncode == 0, (script, done.stdout, done.stderr)
+                assert done.returncode in (0, 123), (script, done.stdout, done.stderr)
                 outcomes.append([done.stdout, [each.kind for each in getattr(done, "alerts", [])]])
         print(json.dumps(outcomes))
     """
     return json.loads(sbx.api(program, **keywords).stdout)
+
+
+def paused(sbx, before, after="true", *options):
+    """Start a command that runs one script, waits for a line on its stdin, and runs another."""
+    script = f"{before}\necho ready; read _\n{after}"
+    process = sbx.popen(OPTION, *options, "--", "sh", "-ec", script, stdin=-1)
+    assert process.stdout.readline() == "ready\n", process.communicate()
+    return process
+
+
+def resumed(process, status=0):
+    """Let a paused command go on to its end, and return its two outputs."""
+    stdout, stderr = process.communicate("\n", timeout=60)
+    assert process.returncode == status, stderr
+    return stdout, stderr
+
+
+def refs_below(sbx, folder):
+    return shell(sbx, f"git for-each-ref --format='%(refname)' refs/pysbx/{folder}").split()

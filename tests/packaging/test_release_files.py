@@ -41,6 +41,7 @@ def test_the_wheel_holds_the_package_its_data_and_nothing_else(release, wheel):
         "_core.abi3.so",
         "_glob.abi3.so",
         "stage-two",
+        "git-front",
         "bwrap",
         "bwrap.sha256",
         "bwrap.COPYING",

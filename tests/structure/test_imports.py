@@ -7,10 +7,10 @@ import re
 from support.install import REPOSITORY
 
 # A package may import only from those before it. Names that start with _ come before all of them.
-ORDER = ["paths", "policy", "git", "plan", "report", "store", "history", "net", "gitwrite"]
+ORDER = ["paths", "policy", "git", "plan", "report", "store", "history", "net"]
 ORDER += ["launch.events", "launch.channel", "launch.failures", "launch.leasing", "launch.setup"]
 ORDER += ["launch.command", "launch.host", "launch.fallbacks", "launch.attempts"]
-ORDER += ["relay", "server", "api", "integrations", "cli"]
+ORDER += ["gitwrite", "relay", "server", "api", "integrations", "cli"]
 
 
 def import_graph():

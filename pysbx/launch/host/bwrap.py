@@ -18,7 +18,7 @@ from pysbx.plan.host import Bwrap
 
 def candidates(choice: str, plan: Plan, passed_over: list[str]) -> Iterator[Bwrap]:
     """Yield each bwrap to try, and note in `passed_over` why others are not worth trying."""
-    system = _find_system(plan, passed_over) if choice != "bundled" else None
+    system = _find_system(choice, plan, passed_over) if choice != "bundled" else None
     waits = system is not None and system.is_old and choice == "auto"
     if waits and system:
         passed_over.append(f"{system.path} is version {system.version}, older than 0.12")
@@ -33,9 +33,10 @@ def candidates(choice: str, plan: Plan, passed_over: list[str]) -> Iterator[Bwra
         yield from _if_capable(system, passed_over)
 
 
-def _find_system(plan: Plan, passed_over: list[str]) -> Bwrap | None:
-    for folder in os.environ.get("PATH", os.defpath).split(":"):
-        named = f"{folder or '.'}/bwrap"
+def _find_system(choice: str, plan: Plan, passed_over: list[str]) -> Bwrap | None:
+    """Search PATH, unless `choice` is the path that a sandbox with a wider policy has chosen."""
+    on_path = [f"{each or '.'}/bwrap" for each in os.environ.get("PATH", os.defpath).split(":")]
+    for named in [choice] if choice.startswith("/") else on_path:
         if stall_checks and named.startswith("/"):
             with suppress(ProfileError):
                 resolve(named)  # it raises where the next line would hang

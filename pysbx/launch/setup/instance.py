@@ -195,6 +195,8 @@ class Instance:
             from pysbx.launch.setup.newcomers import Newcomers
 
             self._newcomers = Newcomers(spec, self.mount_watcher)
+        if self._git:
+            self._git.start(spec)
         finish_imports()
         self._finish_setup(first)
 

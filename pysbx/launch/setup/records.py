@@ -24,20 +24,16 @@ def encode_setup(spec: LaunchSpec, sources: Mapping[Mount, os.stat_result]) -> b
     if spec.view:
         mounts = view_records(spec, spec.view, sources)
         git = spec.plan.git
-        records += (
-            _around_a_copy(spec, mounts, git, sources) if isinstance(git, GitCopy) else mounts
-        )
+        records += _around_a_copy(spec, mounts, git) if isinstance(git, GitCopy) else mounts
     records += wall_records(spec)
     if spec.needs.warm:
         records.append(("warm",))
     return os.fsencode("".join([f"{field}\0" for record in records for field in record]))
 
 
-def _around_a_copy(
-    spec: LaunchSpec, records: list[Record], git: GitCopy, sources: Mapping[Mount, os.stat_result]
-) -> list[Record]:
+def _around_a_copy(spec: LaunchSpec, records: list[Record], git: GitCopy) -> list[Record]:
     """Let the git folder's private copy cover its protection. No symlink needs a rule there."""
-    copy = next(status for mount, status in sources.items() if mount.source == git.copy)
+    copy = os.stat(git.copy)
     aliases = spec.plan.files.aliases
     kept: list[Record] = []
     for record in records:

@@ -146,6 +146,9 @@ class _Walk:
         if "worktrees" in entries:
             for git_folder, checkout in layout.linked_worktrees(common):
                 self._follow(checkout, "a linked worktree's .git is protected", is_open)
+                if guard.builder.profile.git_write and not is_within(self._workspace, checkout):
+                    # `git worktree remove` must not leave a placeholder in its place.
+                    guard.policy.may_vanish.add(f"{real_path(checkout)}/.git")
                 self._pending.append(Repository(git_folder, real_path(checkout)))
             if os.path.basename(common) == ".git":
                 self._pending.append(Repository(common, os.path.dirname(common)))

@@ -6,6 +6,7 @@ mount off, the usual protection is what comes back. pysbx.gitwrite keeps the cop
 
 import os
 
+from pysbx import _native
 from pysbx._errors import ProfileError
 from pysbx._text import as_option, printable
 from pysbx.git import layout
@@ -13,14 +14,15 @@ from pysbx.git.config import is_on, parse_config
 from pysbx.git.reading import entries_of, read_pointer, read_start, real_path
 from pysbx.paths.resolve import is_placeholder_at, is_within, parent_of
 from pysbx.paths.state import store_folder
-from pysbx.plan.files.mounts import Mount, View
+from pysbx.plan.files.mounts import Mount, MountKind, View
 from pysbx.plan.files.policy import FilePolicy, rebase
 from pysbx.policy.git_write import GitCopy, NoGitCopy
 from pysbx.policy.model import Profile
 
-# Where a command sees the real git folder, read-only, and where its copy waits to be mounted.
-REAL_FOLDER = "/dev/.pysbx-git/real"
-COPY_FOLDER = "/dev/.pysbx-git/copy"
+# csrc/git_front/main.c knows these places too.
+_TOP = "/dev/.pysbx-git"
+REAL_FOLDER = f"{_TOP}/real"  # has the real objects, read-only
+_LINE, _PROGRAMS, _STAGING = f"{_TOP}/line", f"{_TOP}/programs", f"{_TOP}/staging"
 
 NO_CAPABILITY = NoGitCopy(
     "this bwrap leaves stage two no capability to mount a copy of the git folder",
@@ -28,6 +30,8 @@ NO_CAPABILITY = NoGitCopy(
 )
 
 _MAX_CONFIG = 2**22
+_MOST_SUBMODULES = 16  # that get a copy
+_BESIDE_BIN = ("lib", "lib64", "libexec", "share", "etc", "ssl")
 _MAIN_PARTS = ("objects", "lfs", "refs", "logs", "config", "packed-refs")
 
 
@@ -66,7 +70,44 @@ def _plan(profile: Profile, files: FilePolicy, has_view: bool) -> GitCopy | NoGi
             return NoGitCopy(f"{printable(path)} has a rule of its own", "drop that rule")
     if found.is_new and os.path.islink(common):
         return NoGitCopy(f"another sandbox keeps {shown} from being made", "wait for its end")
-    return found._replace(target=target)
+    gits = gits_on_path()
+    own = [each for each in gits if not files.worst_case.can_replace(each)]
+    if not (own := [each for each in own if files.worst_case.access(each) != "write"]):
+        lack = NoGitCopy("no git is installed where the command cannot write", "install git")
+        return None if found.is_new and "git_write" in profile.optional else lack
+    fronted = [each for each in gits if files.access(each) == "read" and not files.is_layered(each)]
+    return found._replace(
+        target=target,
+        program=own[0],
+        fronted=tuple(each for each in fronted if files.host_path(each) == each),
+        submodules=tuple(
+            each._replace(program=own[0])
+            for each in found.submodules
+            if host.access(each.checkout) == "write"
+        ),
+    )
+
+
+def gits_on_path() -> list[str]:
+    """Return the real path of each git executable on PATH, and then the system's."""
+    folders = dict.fromkeys([*os.environ.get("PATH", "").split(":"), "/usr/bin"])
+    named = [f"{folder}/git" for folder in folders if folder.startswith("/")]
+    found = dict.fromkeys(real_path(each) for each in named if os.access(each, os.X_OK))
+    return [each for each in found if read_start(each, 4)[:4] == b"\x7fELF"]
+
+
+def submodules_of(git: GitCopy) -> list[GitCopy]:
+    """Return the submodules whose git folders lie in a repository's, and that are checked out."""
+    found = []
+    for folder in layout.module_folders(f"{git.common}/{git.own}".rstrip("/")):
+        for each in parse_config(read_start(f"{folder}/config", _MAX_CONFIG)):
+            checkout = real_path(os.path.join(folder, each.value)) * (each.key == "core.worktree")
+            is_inside = checkout and is_within(checkout, git.checkout)
+            if is_inside and real_path(layout.git_folder_of(checkout)) == folder:
+                found.append(_examine(checkout, folder))
+        if len(found) >= _MOST_SUBMODULES:
+            break
+    return [each for each in found if isinstance(each, GitCopy)]
 
 
 def guarded_paths(git: GitCopy, host: FilePolicy) -> list[str]:
@@ -146,34 +187,52 @@ def _examine(checkout: str, git_folder: str) -> GitCopy | NoGitCopy:
     for name in (*_MAIN_PARTS, f"{own}HEAD", f"{own}index"):
         if os.path.islink(f"{common}/{name}"):
             return NoGitCopy(f"{shown}/{printable(name)} is a symlink")
-    if what := unsupported_format(config):
-        return NoGitCopy(f"the repository uses {what}")
+    if b"compat" in config.lower() and is_on(parse_config(config), "extensions.compatobjectformat"):
+        return NoGitCopy("the repository uses two hashes")
     return GitCopy(common, own, checkout)
 
 
-def unsupported_format(config: bytes) -> str | None:
-    """Return the name of a format that a repository uses and pysbx cannot read, if any."""
-    if not any(word in config.lower() for word in (b"refstorage", b"splitindex", b"compatobject")):
-        return None
-    settings = parse_config(config)
-    if any(each.key == "extensions.refstorage" and each.value != "files" for each in settings):
-        return "reftable"
-    if is_on(settings, "extensions.compatobjectformat"):
-        return "two hashes"
-    return "a split index" if is_on(settings, "core.splitindex") else None
-
-
 def with_git_copy(view: View, git: GitCopy, files: FilePolicy) -> View:
-    """Return a view with the mounts of a copy. They come after all the restrictions."""
-    by_bwrap = [Mount("write", git.copy or f"{store_folder()}/git/new/copy", COPY_FOLDER)]
-    by_stage_two = [Mount("reopen", COPY_FOLDER, git.target)]
-    if not (git.is_new and files.is_layered(git.target)):  # or else the host has no such folder
+    """Return a view with the mounts of a copy. They come after all the restrictions.
+
+    bwrap stages the lease and the real folder whole. Stage two takes its parts from there, and
+    then hides both: the real settings may hold secrets.
+    """
+    lease = parent_of(git.copy or f"{store_folder()}/git/new/copy")
+    by_bwrap = [Mount("write", lease, f"{_STAGING}/lease")]
+    by_stage_two = []
+
+    def show(source: str, target: str, kind: MountKind | None = None) -> None:
+        by_stage_two.append(Mount("reopen", source, target))
+        if kind:
+            by_bwrap.append(Mount(kind, None, target))
+
+    show(f"{_STAGING}/lease/line", _LINE, "spot")
+    if not git.is_new:
+        by_bwrap.append(Mount("read", git.common, f"{_STAGING}/real"))
+    elif not files.is_layered(git.target):  # or else the host has no such folder
         by_bwrap.append(Mount("read", git.common, REAL_FOLDER))
-    by_stage_two += [
-        Mount("reopen", f"{REAL_FOLDER}/{modules}", f"{git.target}/{modules}")
-        for modules in dict.fromkeys(("modules", f"{git.own}modules"))
-        if os.path.isdir(real := f"{git.common}/{modules}") and not os.path.islink(real)
-    ]
+    for each in (git, *git.submodules):
+        below = each.common[len(git.common) :]
+        show(f"{_STAGING}/lease{each.copy[len(lease) :] or '/copy'}", git.target + below)
+        if not each.is_new:
+            show(f"{_STAGING}/real{below}/objects", f"{REAL_FOLDER}{below}/objects", "spot")
+        for folder in each.shown:
+            show(f"{_STAGING}/real{below}/{folder}", f"{git.target}{below}/{folder}")
+    if git.fronted:
+        by_bwrap.append(Mount("read", _native.GIT_FRONT, f"{_STAGING}/front"))
+    for program in git.fronted:
+        show(program, _PROGRAMS + program, "spot-file")
+        show(f"{_STAGING}/front", program)
+    # A git that can be moved looks for its other parts from where it runs.
+    for prefix in sorted({parent_of(parent_of(each)) for each in git.fronted} - {"/usr", "/"}):
+        parts = [f"{prefix}/{name}" for name in _BESIDE_BIN]
+        by_bwrap += [
+            Mount("link", part, _PROGRAMS + part)
+            for part in filter(os.path.isdir, parts)
+            if not any(is_within(program, part) for program in git.fronted)
+        ]
+    by_stage_two.append(Mount("staging-mask", None, _STAGING))
     return view._replace(
         by_bwrap=(*view.by_bwrap, *by_bwrap), by_stage_two=(*view.by_stage_two, *by_stage_two)
     )

@@ -1,0 +1,144 @@
+"""Make each git command of one sandbox a transaction. Any thread may call in.
+
+Commands may overlap, as in a pipeline. They share one copy, as they would share one git folder.
+Changes are taken when a command that writes has ended, and never from the middle of the only one.
+"""
+
+import os
+import time
+from _thread import allocate_lock
+from collections.abc import Callable
+from contextlib import suppress
+
+from pysbx._records import Alert
+from pysbx.gitwrite import copy_files, line
+from pysbx.gitwrite.calls import Call
+from pysbx.gitwrite.keeping import TROUBLE
+from pysbx.gitwrite.line import Answer
+from pysbx.gitwrite.real import is_abandoned
+from pysbx.gitwrite.repository import Repository
+from pysbx.store.tree import Tree
+
+_PATIENCE = 1  # seconds for which a command waits for a git outside to finish with the index
+
+
+class Transactions:
+    """`recover` finishes the transactions of runs that were killed."""
+
+    def __init__(self, repositories: list[Repository], recover: Callable[[], None]) -> None:
+        self._repositories, self._recover = repositories, recover
+        self._turn = allocate_lock()
+        self._calls: dict[int, Call] = {}
+        self._locks: dict[int, tuple[Repository, str]] = {}  # that stand for the host's
+        self._is_released = False
+
+    def begin(self, number: int, folder: str, arguments: list[str]) -> Answer:
+        with self._turn:
+            call = Call(folder, arguments, f"{self._repositories[0].mirror.common}/config")
+            found = [
+                (each, at) for each in self._repositories if (at := each.worktree_at(call.folder))
+            ]
+            options, is_locked = [], False
+            if found and call.writes and not found[0][0].place.is_draft:
+                is_locked = self._stays_locked(
+                    f"{found[0][0].mirror.common}/{found[0][1][0]}index.lock"
+                )
+            self._catch_up()
+            self._calls[number] = call
+            for repository, (worktree, checkout) in found[:1]:
+                with suppress(*TROUBLE):
+                    options += repository.protected.prepare(worktree, checkout, call.checks_out)
+                    if is_locked:
+                        self._lock_index(number, repository, f"{worktree}index.lock")
+                if call.inits_in_place and call.folder == checkout:
+                    # It would copy samples into the hooks, which are read-only.
+                    options += ["-c", "init.templatedir="] * repository.mirror.is_filled
+            kind = line.HOLD_ERRORS if call.removes_worktree else line.GO
+            return kind, options * call.takes_options
+
+    def end(self, number: int, is_told: bool, was_killed: bool) -> Answer:
+        with self._turn:
+            call, has_removed = self._calls.pop(number), False
+            if number in self._locks:
+                repository, path = self._locks.pop(number)
+                with suppress(OSError), Tree(repository.mirror.copy, widens=True) as copy:
+                    copy_files.remove(copy, path, repository.mirror.folder)
+            writers = [each for each in self._calls.values() if each.writes]
+            for repository in self._repositories if call.writes or not writers else ():
+                if was_killed and not self._calls:
+                    repository.remove_stale_locks(was_killed=True)
+                is_heard = (is_told and call.writes) or bool(writers)
+                if refusal := repository.take(is_heard, call.removes_worktree):
+                    for each in (*writers, *[call] * call.writes):
+                        each.refusal = refusal
+                has_removed |= repository.has_removed_checkout
+                if not writers:
+                    with suppress(*TROUBLE):
+                        repository.protected.finish()
+                    if call.writes:
+                        repository.follow_if_untouched()
+                        repository.look_into_new_worktrees()
+            if call.refusal:
+                return line.FAIL, [call.refusal]
+            return line.SUCCEED if has_removed else line.GO, []
+
+    def before_command(self) -> None:
+        with self._turn:
+            if not self._is_released:
+                self._catch_up()
+
+    def new_alerts(self) -> list[Alert]:
+        """Take what was changed without git's own executable, and return what there is to tell."""
+        with self._turn:
+            alerts: list[Alert] = []
+            for repository in self._repositories:
+                if not (self._is_released or self._has_writer()):
+                    repository.take(is_told=False)
+                    repository.look_into_new_worktrees()
+                alerts += repository.alerts
+                repository.alerts = []
+            return alerts
+
+    def release(self) -> None:
+        with self._turn:
+            self._is_released = True
+            try:
+                for repository in self._repositories:
+                    repository.release()
+            finally:
+                for repository in self._repositories:
+                    repository.place.close()
+
+    def _has_writer(self) -> bool:
+        return any(call.writes for call in self._calls.values())
+
+    def _catch_up(self) -> None:
+        for repository in self._repositories:
+            if self._has_writer():
+                repository.follow_if_untouched()
+                continue
+            if not self._calls:
+                repository.remove_stale_locks(was_killed=False)
+            repository.catch_up()
+
+    def _stays_locked(self, lock: str) -> bool:
+        """Wait a moment for a real lock to go, and say whether it is still there."""
+        deadline = time.monotonic() + _PATIENCE
+        with suppress(OSError):
+            while True:
+                age = time.time() - os.lstat(lock).st_ctime
+                if is_abandoned(lock):
+                    self._recover()
+                elif age > 2 * _PATIENCE:
+                    return True
+                if time.monotonic() > deadline:
+                    return os.path.lexists(lock)
+                time.sleep(0.002)
+        return False
+
+    def _lock_index(self, number: int, repository: Repository, path: str) -> None:
+        """Have git fail as it would outside, before it has touched a working file."""
+        with Tree(repository.mirror.copy, widens=True) as copy:
+            folder, name = copy.place(path)
+            os.mknod(name, dir_fd=folder)
+        self._locks[number] = repository, path
