@@ -11,13 +11,13 @@ import os
 import select
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from pysbx._errors import ProfileError, SandboxError, shortage
 from pysbx._native.calls import new_flag, raise_flag
 from pysbx._records import Denial
-from pysbx.net.loading import Loader
+from pysbx.net.loading import FOR_INSPECTION, FOR_PORTS, FOR_THE_PROXY, Loader
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.network.model import Listener, NetworkPlan
 
@@ -54,15 +54,14 @@ class Gateway:
         self._outside: list[tuple[int, int]] = []  # the port inside, and a listener of the host's
         self._dialer: int | None = None
         self._host_ports = {port: port for port in plan.publish_ports}
-        self._loader: Loader | None = Loader(files)
+        self._loader = Loader(files, FOR_THE_PROXY if plan.proxy else FOR_PORTS)
         with ExitStack() as self._owned:
             self._stop_flag = self._keep(new_flag())
             for port in plan.publish_ports:
                 from pysbx.net.published import listen_on_port
 
                 self._outside += [(port, self._keep(x.detach())) for x in listen_on_port(port)]
-            if not self._loader.can_wait(bool(plan.proxy)):
-                self._loader = None
+            if not self._loader.is_safe:
                 self._import()
             owned = self._owned.pop_all()
         self._owned = owned
@@ -173,7 +172,7 @@ class Gateway:
 
     def _running(self) -> "Service":
         if self._service is None:
-            with self._loader.late_imports() if self._loader else nullcontext():
+            with self._loader.importing():
                 make = self._import()
             try:
                 service = make(self._plan, self._on_denial, self._inspection)
@@ -189,6 +188,13 @@ class Gateway:
         if self._plan.proxy:
             from pysbx.net import proxy  # noqa: F401
         return Service
+
+
+def new_inspection(plan: NetworkPlan, files: FilePolicy) -> "Inspection":
+    with Loader(files, FOR_INSPECTION).importing():  # an earlier command may have left a module
+        from pysbx.net.inspection import Inspection
+
+        return Inspection(plan)
 
 
 def block_signals() -> None:

@@ -6,7 +6,7 @@ Both are parsed and written anew, so the next hop sees exactly one request, the 
 import h11
 
 from pysbx.net.http_peer import BadResponseError, Headers, Peer
-from pysbx.net.relay import flush, pass_down
+from pysbx.net.relay import copy_down, flush, pass_down
 from pysbx.net.swap import Inflater, Swap
 from pysbx.net.waiter import HANG_UP, NEVER, READ, WRITE
 
@@ -24,6 +24,7 @@ _HOP_BY_HOP = {
 _FRAMING = {b"content-length", b"transfer-encoding"}
 _SWITCHING_PROTOCOLS = 101
 _OK = 200
+_READS_PER_TURN = 16
 _PROXY_AUTHENTICATION_REQUIRED = 407
 
 TO_WEBSOCKET = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
@@ -60,7 +61,7 @@ async def exchange(
     With `swap`, secrets are taken out of the response.
     """
     waiter = client.stream.waiter
-    server_listens = True
+    server_listens, reads_left = True, 0
     response = _Response(server, client, hidden_headers, swap)
     while True:
         while client.http.their_state is h11.SEND_BODY and (event := client.parsed_event()):
@@ -84,12 +85,8 @@ async def exchange(
                 await flush(server.stream)
                 return
 
-        if (
-            response.bytes_left
-            and server.stream.is_plain
-            and client.stream.is_plain
-            and not swap
-            and not (uploading or server.queued or client.queued or waiter.stopping)
+        if response.bytes_left and not (
+            uploading or server.queued or client.queued or waiter.stopping
         ):
             await response.pass_the_rest()
             return
@@ -112,7 +109,11 @@ async def exchange(
             if reads and peer.stream.holds_decrypted()
         }
         has_work = at_hand or (response.has_more and not client.queued)
-        ready = at_hand | await waiter.wait(interests, 0 if has_work else NEVER)
+        if reads_left and reading[server]:  # more has probably come, and waiting costs a turn
+            ready, reads_left = {server.stream.descriptor}, reads_left - 1
+        else:
+            ready = at_hand | await waiter.wait(interests, 0 if has_work else NEVER)
+            reads_left = _READS_PER_TURN * (server.stream.descriptor in ready)
         if client.stream.descriptor in ready:
             if interests[client.stream.descriptor] == HANG_UP:
                 raise ConnectionResetError
@@ -120,8 +121,8 @@ async def exchange(
                 _read(client)
         if server.stream.descriptor in ready:
             try:
-                if reading[server]:
-                    _read(server)
+                if reading[server] and not _read(server):
+                    reads_left = 0
             except OSError:
                 raise BadResponseError("the connection was reset") from None
 
@@ -131,10 +132,11 @@ def _write(peer: Peer) -> None:
         del peer.queued[: peer.stream.send_some(peer.queued)]
 
 
-def _read(peer: Peer) -> None:
+def _read(peer: Peer) -> bool:
     if (data := peer.stream.receive_some()) is not None:
         peer.has_spoken |= bool(data)
         peer.http.receive_data(data)
+    return bool(data)
 
 
 class _Response:
@@ -195,12 +197,19 @@ class _Response:
         self._client.queue(h11.EndOfMessage())
 
     async def pass_the_rest(self) -> None:
-        """Copy the rest of the body from socket to socket, as there is nothing in it to parse."""
-        await pass_down(self._server.stream, self._client.stream, self.bytes_left)
+        """Copy the rest of the body past the parser, as it has no framing left to read."""
+        server, client, swap = self._server.stream, self._client.stream, self._swap
+        owed = self.bytes_left + (len(swap.held) if swap else 0)
+        if server.is_plain and client.is_plain and not swap:
+            await pass_down(server, client, self.bytes_left)
+        else:
+            await copy_down(server, client, self.bytes_left, swap.hide_in_stream if swap else bytes)
         # h11 asks such data only for its length.
-        stand_in = h11.Data(data=range(self.bytes_left))  # type: ignore[arg-type]
+        stand_in = h11.Data(data=range(owed))  # type: ignore[arg-type]
         self._client.http.send_with_data_passthrough(stand_in)
+        self._client.queued += swap.end_stream() if swap else b""
         self._client.queue(h11.EndOfMessage())
+        self._server.was_read_aside = True
 
     def _queue_head(self, head: h11.Response | h11.InformationalResponse) -> None:
         if _is_from_a_proxy(head):

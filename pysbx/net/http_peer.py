@@ -23,6 +23,7 @@ class Peer:
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES - 1)
         self.queued = bytearray()
         self.has_spoken = False
+        self.was_read_aside = False  # the whole rest of its body was, without the parser
 
     def queue(self, event: h11.Event) -> None:
         for piece in self.http.send_with_data_passthrough(event) or ():
@@ -51,6 +52,14 @@ class Peer:
             room -= len(data)
             self.http.receive_data(data)
         return event if isinstance(event, h11.Event) else None
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether this server has had a whole request, has answered it, and will take another."""
+        has_answered = self.http.their_state is h11.DONE or self.was_read_aside
+        # h11 leaves DONE for MUST_CLOSE as soon as either side has said that it will close.
+        is_clear = not (self.queued or self.http.trailing_data[0])
+        return has_answered and self.http.our_state is h11.DONE and is_clear
 
     def give_back_unread(self) -> None:
         """Return to the stream what came after this exchange: another, or a tunnel's bytes."""

@@ -177,8 +177,7 @@ async def _forward(client: Peer, router: Router, request: h11.Request, site: Sit
         if client.http.their_state is h11.SWITCHED_PROTOCOL:
             await _carry_upgraded(client, server, swap)
             return False
-        is_whole = server.http.states == _BOTH_DONE and not server.queued
-        if site and is_whole and not (upstream or server.http.trailing_data[0]):
+        if site and server.can_go_on and not upstream:
             site.idle, site.has_answered = stream, True
             owned.pop_all()
         return True

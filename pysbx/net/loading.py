@@ -15,41 +15,30 @@ from pysbx import _native
 from pysbx.paths.resolve import is_within, resolve
 from pysbx.plan.files.policy import FilePolicy, may_change
 
-_FOR_PORTS = ("asyncio",)
-_FOR_THE_PROXY = (*_FOR_PORTS, "dnslib", "h11", "idna", "wsproto")
+FOR_PORTS = ("asyncio",)
+FOR_THE_PROXY = (*FOR_PORTS, "dnslib", "h11", "idna", "wsproto")
+FOR_INSPECTION = ("cryptography",)
+
 # These send the dynamic linker or OpenSSL to files that no module path shows.
-_LOADER_VARIABLES = ("LD_", "OPENSSL_")
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "OPENSSL_CONF", "OPENSSL_CONF_INCLUDE", "OPENSSL_MODULES")
 
 
 class Loader:
     """Without `files`, the command is taken to write anywhere."""
 
-    def __init__(self, files: FilePolicy | None) -> None:
+    def __init__(self, files: FilePolicy | None, libraries: Sequence[str]) -> None:
         self._files = files
         self._thread = 0
-
-    def can_wait(self, for_the_proxy: bool) -> bool:
-        """Say whether the imports may come after the command has started."""
-        if sys.pycache_prefix or any(name.startswith(_LOADER_VARIABLES) for name in os.environ):
-            return False
-        if any(map(self._is_in_reach, (sys.base_prefix, _native.PACKAGE))):
-            return False
-        for name in _FOR_THE_PROXY if for_the_proxy else _FOR_PORTS:
-            spec = PathFinder.find_spec(name)
-            if not (spec and spec.origin):
-                return False
-            if self._is_in_reach(os.path.dirname(os.path.dirname(spec.origin))):
-                return False
-            if self._is_in_reach(os.path.dirname(spec.origin)):
-                return False
-            # uv and conda hard-link their files, so a workspace's environment may hold these too.
-            if os.stat(spec.origin).st_nlink > 1 and may_change(spec.origin):
-                return False
-        return True
+        self._folders = [each for each in sys.path if not self._is_in_reach(each)]
+        # Whether the command can change none of the code, so that it may be imported at any time.
+        self.is_safe = self._are_out_of_reach(libraries)
 
     @contextmanager
-    def late_imports(self) -> Iterator[None]:
+    def importing(self) -> Iterator[None]:
         """Decide each import of this thread, also under the command line's ban on imports."""
+        if not self.is_safe:
+            yield
+            return
         self._thread = _thread.get_ident()
         sys.meta_path.insert(0, self)
         try:
@@ -64,12 +53,25 @@ class Loader:
             return None
         if spec := BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name):
             return spec
-        folders = path or [each for each in sys.path if not self._is_in_reach(each)]
-        if not (spec := PathFinder.find_spec(name, folders)):
+        if not (spec := PathFinder.find_spec(name, path or self._folders)):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         if any(file and self._is_in_reach(file) for file in (spec.origin, spec.cached)):
             raise ImportError(f"{name} is a link to a file that the command can write")
         return spec
+
+    def _are_out_of_reach(self, libraries: Sequence[str]) -> bool:
+        places = [sys.base_prefix, _native.PACKAGE, *filter(None, [sys.pycache_prefix])]
+        for value in filter(None, map(os.environ.get, _LOADER_VARIABLES)):
+            places += value.split(":")
+        for name in libraries:
+            spec = PathFinder.find_spec(name, self._folders)
+            if not (spec and spec.origin):
+                return False
+            # uv and conda hard-link their files, so a workspace's environment may hold these too.
+            if os.stat(spec.origin).st_nlink > 1 and may_change(spec.origin):
+                return False
+            places.append(os.path.dirname(spec.origin))
+        return not any(map(self._is_in_reach, places))
 
     def _is_in_reach(self, path: str) -> bool:
         """Say whether the command may write at or below a path, or a symlink on the way to it."""

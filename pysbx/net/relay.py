@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from pysbx.net.stream import Stream, handshake_deadline
-from pysbx.net.waiter import HANG_UP, READ, WRITE
+from pysbx.net.stream import CHUNK_BYTES, Stream, handshake_deadline
+from pysbx.net.waiter import HANG_UP, NEVER, READ, WRITE
 
 _SIOCOUTQNSD = 0x894B  # how many bytes the kernel has yet to send
 _FLUSH_POLL_SECONDS = 0.005
@@ -97,6 +97,33 @@ async def pass_down(outside: Stream, inside: Stream, count: int) -> None:
                 break
         if source.finished or sink.gone:
             raise ConnectionResetError
+
+
+async def copy_down(
+    outside: Stream, inside: Stream, count: int, change: Callable[[bytes], bytes]
+) -> None:
+    """Do as `pass_down`, where TLS or a change means that the bytes must pass through here."""
+    waiter, unsent = inside.waiter, b""
+    while count or unsent:
+        interests = {inside.descriptor: WRITE}
+        if not unsent:
+            interests = {inside.descriptor: HANG_UP, outside.descriptor: READ}
+        ready = await waiter.wait(
+            interests, 0 if outside.holds_decrypted() and not unsent else NEVER
+        )
+        if waiter.stopping or (not unsent and inside.descriptor in ready):
+            raise ConnectionResetError
+        inside.cork(True)
+        for _ in range(_MOVES_PER_TURN):
+            if not unsent:
+                if not count or (data := outside.receive_some(min(count, CHUNK_BYTES))) is None:
+                    break
+                if not data:
+                    raise ConnectionResetError
+                count, unsent = count - len(data), change(data)
+            if unsent and (unsent := unsent[inside.send_some(unsent) :]):
+                break
+        inside.cork(False)
 
 
 def _awaited(source: _End, sink: _End) -> tuple[_End, int]:

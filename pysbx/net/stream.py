@@ -15,7 +15,7 @@ from pysbx.net.waiter import NEVER, READ, WRITE, Waiter
 
 HANDSHAKE_SECONDS = 30.0
 MAX_CONNECTIONS = 512
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = 64 * 1024  # the allocator would map larger pieces afresh each time
 
 # An address that drops packets, as broken IPv6 does, must leave time for the next one.
 _EARLY_ATTEMPT_SECONDS = 5.0
@@ -45,6 +45,7 @@ class Stream:
         self.socket = connection
         self.descriptor = connection.fileno()
         self.unread = b""  # received during a handshake, but not part of it
+        self._tls_end: OSError | bool = False  # met behind data, and not yet reported
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_SECONDS)
@@ -84,29 +85,34 @@ class Stream:
 
     def receive_some(self, limit: int = CHUNK_BYTES) -> bytes | None:
         """Return what the socket has now, which is empty at its end, or None if it has nothing."""
-        if not self.is_plain:
-            return self._receive_records(limit)
+        if isinstance(self.socket, ssl.SSLSocket):
+            return self._receive_records(self.socket, limit)
         try:
             scratch = self.waiter.scratch[:limit]
             return bytes(scratch[: self.socket.recv_into(scratch)])
         except BlockingIOError:
             return None
 
-    def _receive_records(self, limit: int) -> bytes | None:
+    def _receive_records(self, tls: ssl.SSLSocket, limit: int) -> bytes | None:
         scratch, size = self.waiter.scratch[:limit], 0
         try:
-            while size < limit and (count := self.socket.recv_into(scratch[size:])):
+            while size < limit and not self._tls_end:
+                count: int = tls.read(limit - size, scratch[size:])  # type: ignore[arg-type,assignment]
                 size += count
+                self._tls_end = not count
         except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
             return bytes(scratch[:size]) or None
-        except OSError:
-            if not size:  # or else the next call meets it again
-                raise
+        except OSError as error:
+            self._tls_end = error
+        if not size and isinstance(self._tls_end, OSError):
+            raise self._tls_end
         return bytes(scratch[:size])
 
     def holds_decrypted(self) -> bool:
-        """Whether the rest of a TLS record is waiting, of which the kernel knows nothing."""
-        return isinstance(self.socket, ssl.SSLSocket) and self.socket.pending() > 0
+        """Whether TLS has more to report, of which the kernel knows nothing."""
+        return isinstance(self.socket, ssl.SSLSocket) and bool(
+            self._tls_end or self.socket.pending()
+        )
 
     def is_quiet(self) -> bool:
         """Whether the peer has neither sent anything nor left. If it has, that is lost."""
@@ -136,19 +142,19 @@ class Stream:
         return data
 
     def send_some(self, data: bytes | bytearray | memoryview) -> int:
-        sent = 0
         with suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
             if self.is_plain:
                 return self.socket.send(data, socket.MSG_NOSIGNAL)
-            with memoryview(data) as view:
-                while sent < len(view):  # a record at a time
-                    with view[sent:] as rest:
-                        sent += self.socket.send(rest)
-        return sent
+            return self.socket.send(data)
+        return 0
 
     async def send(self, data: bytes, deadline: float = NEVER) -> None:
         while data and (data := data[self.send_some(data) :]):
             await self.waiter.until_ready(self.descriptor, WRITE, deadline)
+
+    def cork(self, is_on: bool) -> None:
+        """While this is on, TLS records are gathered into large packets."""
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)
 
     async def hang_up(self) -> None:
         """Let the peer read our last words: closing over unread input would reset it instead."""
@@ -158,8 +164,10 @@ class Stream:
                 self.socket.unwrap()  # says goodbye, and does not wait for the answer
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
-            while time.monotonic() < deadline and await self.receive(deadline):
-                pass
+            while time.monotonic() < deadline:
+                await self.waiter.until_ready(self.descriptor, READ, deadline)
+                if not socket.socket.recv_into(self.socket, self.waiter.scratch):  # below TLS
+                    break
 
     def reset_on_close(self) -> None:
         """Make the peer see a failure, so it cannot take a cut-off stream for a whole one."""

@@ -13,8 +13,14 @@ from pysbx.net.http_peer import BadResponseError, Headers
 
 PIECE_BYTES = 256 * 1024
 
-_AUTHENTICATION = re.compile(rb"auth|token|secret|(api|access|subscription)[-_]?key", re.IGNORECASE)
+_AUTHENTICATION = re.compile(
+    # Not an author, and not an object's metadata, which a server would store for others to read.
+    rb"(?!.*-meta-).*(auth(?!or(?!iz))|token|secret|(api|access|subscription)[-_]?key)",
+    re.IGNORECASE,
+)
 _OF_TOKENS = (string.ascii_letters + string.digits + "+/=_.~%\\-").encode()
+# By compressing it, or by fetching it a few bytes at a time.
+_WOULD_HIDE_AN_ECHO = {b"accept-encoding", b"sec-websocket-extensions", b"range", b"request-range"}
 _COMPRESSED = {b"gzip", b"x-gzip", b"deflate"}
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -34,17 +40,14 @@ class Swap:
         # The longest first, in case one secret contains another.
         self._spellings = {real: found[real] for real in sorted(found, key=len, reverse=True)}
         self._alphabet = _OF_TOKENS + b"".join(self._spellings)
-        self._held = b""
+        self.held = b""
 
     def request_headers(self, headers: Headers) -> Headers:
         """Return the headers with the real values, asking for an answer that can be searched."""
         swapped = [(name, self._revealed(name, value)) for name, value in headers]
-        dropped = {b"accept-encoding", b"sec-websocket-extensions"}
-        if swapped != headers and self._may_send:
-            dropped |= {b"range", b"if-range"}  # an echo could be fetched a few bytes at a time
-        elif swapped != headers:
+        if swapped != headers and not self._may_send:
             swapped, self.was_withheld = headers, True
-        kept = [header for header in swapped if header[0].lower() not in dropped]
+        kept = [header for header in swapped if header[0].lower() not in _WOULD_HIDE_AN_ECHO]
         return [*kept, (b"Accept-Encoding", b"identity")]
 
     def hide(self, data: bytes) -> bytes:
@@ -61,28 +64,28 @@ class Swap:
         The last word is held back, whatever it is. Holding back only the start of a secret would
         let the command guess it byte by byte, by watching what is delayed.
         """
-        data = self.hide(self._held + data)
+        data = self.hide(self.held + data)
         tail = data[1 - max(map(len, self._spellings)) :]
         passed = len(data) - len(tail) + len(tail.rstrip(self._alphabet))
-        self._held = data[passed:]
+        self.held = data[passed:]
         return data[:passed]
 
     def end_stream(self) -> bytes:
-        held, self._held = self._held, b""
+        held, self.held = self.held, b""
         return held
 
     def _revealed(self, name: bytes, value: bytes) -> bytes:
-        if not _AUTHENTICATION.search(name):
+        if not _AUTHENTICATION.match(name):
             return value
-        scheme, _, token = value.partition(b" ")
+        scheme, token = (*value.split(None, 1), b"", b"")[:2]
         if scheme.lower() != b"basic":
             return self._with_real_values(value)
-        try:
-            login = base64.b64decode(token := token.strip(), validate=True)
-        except binascii.Error:
-            return self._with_real_values(value)
+        # The server decodes this, so a value stands here unencoded only if it is a whole login.
+        if b":" in _decoded(self._values.get(token, b"")):
+            return scheme + b" " + self._values[token]
+        login = _decoded(token)
         if (real := self._with_real_values(login)) == login:
-            return self._with_real_values(value)
+            return value
         sent = base64.b64encode(real)
         self._spellings = {sent: base64.b64encode(login), **self._spellings}
         return scheme + b" " + sent
@@ -91,6 +94,13 @@ class Swap:
         for stand_in, real in self._values.items():
             text = text.replace(stand_in, real)
         return text
+
+
+def _decoded(token: bytes) -> bytes:
+    try:
+        return base64.b64decode(token, validate=True)
+    except binascii.Error:
+        return b""
 
 
 def _spellings(stand_in: bytes, real: bytes) -> Iterator[tuple[bytes, bytes]]:

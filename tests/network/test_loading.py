@@ -23,11 +23,12 @@ def test_a_library_loads_nothing_early_and_nothing_from_its_workspace(user_sbx):
         import sys
         sys.path.insert(0, "")
         with pysbx.Sandbox().start() as live:
-            live.run(["true"])
+            live.run(["sh", "-c", "echo 'print(0)' | tee asyncio.py cryptography.py"], stdout=-3)
         with pysbx.Sandbox(allow_domains=["example.org"]).start() as live:
             live.run(["sh", "-c", "echo 'print(1)' | tee h11.py dnslib.py _winapi.py"], stdout=-3)
             print(sys.modules.keys() & {{"asyncio", "h11", "cryptography"}}, flush=True)
             live.run({ASK.split()})
+        pysbx.run("true", allow_urls=["https://example.org/"])
     """)
     first, second = done.stdout.splitlines()
     assert first == "set()"

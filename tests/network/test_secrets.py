@@ -81,13 +81,13 @@ def site(gateway, serve, tmp_path, monkeypatch):
 
 def test_only_authentication_headers_get_the_value_on_a_kept_connection(site):
     ask, client = site(server := Echo()), None
-    for name in ("Authorization", "X-Api-Key", "Private-Token", "User-Agent", "Idempotency-Key"):
+    for name in ("Authorization", "X-Api-Key", "Private-Token", "X-Author", "X-Meta-Token"):
         client = ask(
             f"/?{ask.stand_in}", f"{name}: {ask.stand_in}", "Range: bytes=0-1", client=client
         )
         assert f"{name}: {ask.stand_in}".encode() in response_on(client).body
     assert [head.count(VALUE.encode()) for head in server.heads] == [1, 1, 1, 0, 0]
-    assert [b"Range" in head for head in server.heads] == [False, False, False, True, True]
+    assert not any(b"Range" in head for head in server.heads)
     assert len(ask.server.connections) == 1
 
 
@@ -99,6 +99,45 @@ def test_a_basic_login_is_swapped_both_ways(site, path):
     assert real in server.heads[0]
     assert ours in answer.body
     assert ours.decode() in answer.headers["X-Seen"]
+
+
+def test_a_long_answer_is_searched_to_its_end_and_keeps_its_connection(site):
+    body = f"{VALUE}-".encode() * 50_000
+
+    def answer(connection):
+        for _ in range(2):
+            answering(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body) + body)(
+                connection
+            )
+
+    ask, client = site(answer), None
+    for _ in range(2):
+        assert (
+            response_on(client := ask(client=client)).body == f"{ask.stand_in}-".encode() * 50_000
+        )
+    assert len(ask.server.connections) == 1
+
+
+def test_a_value_is_not_sent_where_the_server_would_decode_it(site):
+    ask = site(server := Echo())
+    assert response_on(ask("/", f"Authorization: basic\t{ask.stand_in}")).status == 200
+    assert ask.stand_in.encode() in server.heads[0]
+
+
+def test_an_answer_may_end_with_tls_while_the_connection_stays(site):
+    def answer(connection):
+        answering(b"HTTP/1.1 200 OK\r\n\r\nall")(connection)
+        connection.unwrap()
+
+    assert response_on(site(answer)()).body == b"all"
+
+
+def test_a_hello_for_another_name_is_refused(site):
+    ask = site(Echo())
+    tunnel = ask.rig.tunnel(f"localhost:{ask.server.port}")[2]
+    with pytest.raises(ssl.SSLError, match="ACCESS_DENIED"):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(tunnel, server_hostname="example.org")
+    assert ask.rig.denials[0].reason == "the TLS hello names another host"
 
 
 def test_an_encoding_that_cannot_be_searched_is_withheld(site):
@@ -225,7 +264,7 @@ SEARCH = """
 
 
 @pytest.mark.kernels("6.1")
-@pytest.mark.parametrize("profile", ["agent", "workspace"])
+@pytest.mark.parametrize("profile", ["agent", "workspace", "minimal"])
 def test_the_command_finds_the_value_nowhere(sbx, serve, profile):
     port = serve(behind_tls(sbx.outside, server := Echo())).port
     environ = {"TOKEN": VALUE, "COPY": f"a {VALUE}", "URL": f"https://localhost:{port}"}

@@ -17,7 +17,8 @@ def explain(profile: Profile, paths: list[str], as_json: bool) -> int:
     plan = spec.plan
     answers = [answer_for(plan, path) for path in paths]
     notes = [*network_sentences(plan), *plan.network.notes, *git_sentences(plan), *profile.notes]
-    if plan.environment.secrets and (names := plan.environment.secrets.names()):
+    removed = plan.environment.secrets.names() if plan.environment.secrets else []
+    if names := [name for name in removed if name not in plan.network.set_env]:
         notes.append(f"These secret variables are removed: {', '.join(names)}.")
     if as_json:
         print(json.dumps(_as_json(spec, answers, notes), indent=2))

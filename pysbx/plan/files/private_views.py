@@ -142,7 +142,9 @@ class _Projection:
             if is_top and path not in policy.entries and not is_within(path, workspace):
                 self.show(host, path, self._inside(path))
         for path in _NETWORK_FILES if self._profile.network.mode != "off" else ():
-            if os.path.isfile(path):
+            # With no such file, or an image's empty one, a resolver asks the proxy's address.
+            is_unwanted = path == "/etc/resolv.conf" and self._profile.network.mode == "proxy"
+            if os.path.isfile(path) and not is_unwanted:
                 policy.entries[target := self._inside(path)] = Entry(
                     "read", "--rootfs", "view", False
                 )
