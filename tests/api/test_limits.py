@@ -40,12 +40,12 @@ def test_node_starts_under_a_memory_limit_and_is_held_to_it(user_sbx):
     user_sbx.run("--", "node", "-e", code, check=True)
 
 
-@pytest.mark.parametrize("options", [[], ["--allow-domain", "example.org"]])
+@pytest.mark.parametrize("options", [[], ["--allow-url", "https://example.org/"]])
 def test_the_jvm_starts_under_a_memory_limit_on_a_large_host(user_sbx, options):
     large_host = {"JAVA_TOOL_OPTIONS": "-XX:MaxRAM=256g"}
     words = ("--max-process-memory", "256M", *options, "--", "java", "-XshowSettings", "-version")
     done = user_sbx.run(*words, env=large_host, check=True)
-    assert ("https.proxyHost" in done.stderr) == bool(options)
+    assert ("ssl.trustStore" in done.stderr) == bool(options)
 
 
 def test_cpu_time(user_sbx):

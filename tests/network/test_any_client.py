@@ -34,7 +34,11 @@ SOURCES = {
             if err != nil { println(err.Error()); os.Exit(1) }
             io.Copy(os.Stdout, answer.Body) }""",
 }
-BUILD = {"java": "javac Fetch.java", "go": "CGO_ENABLED=0 go build -o fetch fetch.go"}
+BUILD = {
+    "java": "javac Fetch.java",
+    # Without cgo it would be static too, but the standard library would be compiled anew.
+    "go": "go build -ldflags '-linkmode external -extldflags -static' -o fetch fetch.go",
+}
 # Each asks $URL, with $TOKEN in its Authorization.
 WEB_CLIENTS = {
     "curl": 'curl -fsS -H "Authorization: Bearer $TOKEN" $URL',
@@ -46,7 +50,7 @@ print(r.urlopen(r.Request(e["URL"], None, {"Authorization": "Bearer " + e["TOKEN
         web.get(URL, {agent: new web.Agent(), auth: "me:" + TOKEN},
             r => r.pipe(process.stdout))'""",
     "java": "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp $BUILT Fetch $URL",
-    "go": "$BUILT/fetch $URL",
+    "go": "GODEBUG=netdns=go $BUILT/fetch $URL",
 }
 
 

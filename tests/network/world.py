@@ -18,7 +18,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 @contextlib.contextmanager
 def own_network():
     """Move this thread, and all that it starts, there. Yields the names that are looked up."""
-    lines = map(str.split, Path("/etc/resolv.conf").read_text().splitlines())
+    settings = Path("/etc/resolv.conf")
+    lines = map(str.split, settings.read_text().splitlines() if settings.exists() else ())
     name_server = next((x[1] for x in lines if x[:1] == ["nameserver"]), "127.0.0.1")
     with open("/proc/thread-self/ns/net") as original:
         assert _libc.unshare(_CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
