@@ -97,7 +97,7 @@ class Stream:
         scratch, size = self.waiter.scratch[:limit], 0
         try:
             while size < limit and not self._tls_end:
-                count: int = tls.read(limit - size, scratch[size:])  # type: ignore[arg-type,assignment]
+                count: int = tls.read(limit - size, scratch[size:])  # type: ignore[assignment]
                 size += count
                 self._tls_end = not count
         except (ssl.SSLWantReadError, ssl.SSLWantWriteError):

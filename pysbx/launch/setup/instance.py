@@ -172,9 +172,9 @@ class Instance:
             self._placeholders.hold()
         inspection = None
         if plan.network.proxy and plan.network.proxy.inspects and not spec.needs.probe:
-            from pysbx.net.inspection import Inspection
+            from pysbx.net.gateway import new_inspection
 
-            inspection = Inspection(plan.network)
+            inspection = new_inspection(plan.network, plan.files)
             filled = plan._replace(network=plan.network.substituting(inspection.files))
             spec = spec._replace(plan=filled)
         first = self._first = StageOne(spec, streams)
