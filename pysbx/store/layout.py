@@ -200,13 +200,13 @@ def lock_file(path: str) -> int | None:
     return None
 
 
-def hold_folder(folder: str) -> int:
-    """Make a folder if it is missing, and return a shared lock on it."""
+def hold_folder(folder: str, kind: int = fcntl.LOCK_SH) -> int:
+    """Make a folder if it is missing, and return a lock on it."""
     while True:
         os.makedirs(folder, 0o700, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            fcntl.flock(lock, fcntl.LOCK_SH)
+            fcntl.flock(lock, kind)
             if is_still_at(lock, folder):
                 return lock
         except BaseException:

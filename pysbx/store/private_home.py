@@ -19,7 +19,7 @@ from pysbx.plan.home.redaction import content_of
 from pysbx.policy.home import STARTUP_FILES, TOOL_FOLDERS, home_folder
 from pysbx.policy.model import Copy
 from pysbx.store.fields import digest, read_fields, write_fields
-from pysbx.store.layout import Store, hold_folder, lock_file, new_name, try_lock, unlock
+from pysbx.store.layout import Store, hold_folder, new_name, try_lock, unlock
 from pysbx.store.set_aside import set_aside
 from pysbx.store.tree import CHANGE, Tree, join, parent
 
@@ -80,9 +80,8 @@ class PrivateHome:
             unlock(guard)
 
     def _guard(self) -> int:
-        while (fd := lock_file(f"{self._outer}/guard")) is None:
-            pass
-        return fd
+        """Return an exclusive lock. It is on a folder, since on NFS a file's needs a server."""
+        return hold_folder(f"{self._outer}/guard", fcntl.LOCK_EX)
 
     def furnish(self, copies: Sequence[Copy], policy: FilePolicy) -> None:
         """Put the settings and the links in place that a policy expects to find here."""

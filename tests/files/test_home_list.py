@@ -1,6 +1,7 @@
 """What the default profile shows of a home folder, and of the rest of the host."""
 
 import json
+import os
 import random
 import shutil
 import string
@@ -8,6 +9,7 @@ import textwrap
 import tomllib
 
 import pytest
+from hosts.simulated import with_setuid_bwrap
 
 SECRET = "hunter2planted"
 WORKSPACE = ("-p", "workspace")
@@ -274,3 +276,32 @@ def test_it_starts_in_an_odd_workspace_of_an_odd_home(user_sbx, workspace):
     script = "touch new; git config a.b; git config a.token; cat ~/.cache/pip/warm"
     done = sbx.sh(script, "-C", workspace, check=True)
     assert (done.stdout, done.stderr) == ("c\nwarm", "")
+
+
+@pytest.mark.parametrize("host", ["a home on a network", "a setuid bwrap"])
+def test_a_harder_host_shows_the_same_list(user_sbx, host):
+    if os.getuid() != 0 or not os.path.exists("/dev/fuse"):
+        pytest.skip("these hosts take root and FUSE")
+    sbx = user_sbx
+    project = sbx.write(sbx.home / "code/mine/.env", SECRET).parent
+    _, env = plant_at_random(sbx)
+    program(sbx, ".local/bin/tool", "echo ran")
+    sbx.git("init", "-q", project)
+    sbx.git("config", "http.extraheader", SECRET, cwd=project)
+    options = ["-C", project, "--no-git-write"]
+    if host == "a setuid bwrap":
+        sbx.env["PATH"] = env.pop("PATH")
+        sbx.prefix = with_setuid_bwrap(sbx)
+        options = ["-C", project, "--bwrap", "system"]
+    else:
+        script = f"""
+            bindfs {sbx.home} {sbx.home} || exit 99
+            setpriv --reuid {sbx.uid} --regid {sbx.gid} --clear-groups "$@"; status=$?
+            umount -l {sbx.home}; exit $status
+        """
+        sbx.prefix = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    script = f"tool; grep -rl {SECRET} {sbx.root}; touch ../a ~/.a; ls -d ~/.a; git config -l"
+    done = sbx.sh(script, *options, env=env, user=0, group=0, check=True)
+    kept = [f"{sbx.home}/.a"] * (host == "a home on a network")
+    assert [line for line in done.stdout.splitlines() if "=" not in line] == ["ran", *kept]
+    assert (SECRET in done.stdout, "'../a': Read-only" in done.stderr) == (False, True)

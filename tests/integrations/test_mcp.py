@@ -110,7 +110,7 @@ async def test_a_task_from_the_edit_to_a_cancellation(mode, tmp_path):
 async def test_output_is_capped_and_bad_calls_are_explained():
     Path("secret").write_text("hunter2")
     Path("link").symlink_to("secret")
-    async with serving("--deny", "secret") as call:
+    async with serving("-p", "workspace", "--deny", "secret") as call:
         text = await call("shell", command="seq 999999; echo oops >&2")
         assert len(text) < 17_000
         assert text.startswith("1\n2\n")
@@ -215,7 +215,7 @@ async def test_a_draft_is_shown_and_only_the_user_applies_it():
         await call("shell", command="seq 9999 >long")
         assert "[there is more: go on with start_line=" in await call("diff")
         await call("shell", command="rm long")
-    subprocess.run(["pysbx", "draft", "apply", "try"], check=True)
+    assert subprocess.run(["pysbx", "draft", "apply", "try"]).returncode == 123
     assert (Path("notes").read_text(), Path("added").read_text()) == ("two\n", "new\n")
 
 
@@ -316,3 +316,13 @@ async def test_pysbx_run_confines_another_server(tmp_path):
         await Model(client)("save", path="../outside", fails=True)
     assert sorted(os.listdir()) == ["inside", "notes_server.py"]
     assert not (tmp_path / "outside").exists()
+
+
+async def test_with_no_options_it_reads_no_key_and_no_token(tmp_path):
+    (key := tmp_path / "home/.ssh/id_ed25519").parent.mkdir(parents=True)
+    key.write_text("hunter2\n")
+    env = {"HOME": str(tmp_path / "home"), "MY_TOKEN": "hunter2"}
+    for options, count in (((), 0), (("-p", "workspace"), 2)):
+        async with serving(*options, env=env) as call:
+            printed = await call("shell", command="cat ~/.ssh/id_ed25519; env")
+            assert printed.count("hunter2") == count

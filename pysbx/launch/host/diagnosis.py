@@ -20,7 +20,7 @@ from pysbx.plan.host import current_host
 from pysbx.report.container import DOCKER_OPTIONS
 
 _OLDEST_KERNEL = (5, 9)  # for close_range
-_OTHER_WAY = "or do without bwrap: --backend landlock --no-protect-metadata"
+_OTHER_WAY = "or do without bwrap: -p workspace --backend landlock --no-protect-metadata"
 _CAP_SETFCAP = 31
 # Each setting that switches a kind of namespace off at 0, and a value that switches it on.
 _SWITCHES = {
