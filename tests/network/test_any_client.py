@@ -10,6 +10,8 @@ import socket
 import subprocess
 
 import pytest
+from files.test_images import add_programs
+from hosts.simulated import with_masked_proc
 from network.origin import behind_tls
 from network.servers import HttpProxy, echo, mirror, read_exactly, read_head
 from network.test_ssh import LOG_IN, sshd  # noqa: F401
@@ -232,3 +234,59 @@ print(sum(each.recv(12) == b"HTTP/1.1 200" for each in held))
     served, megabytes = map(int, done.stdout.split())
     assert served == 500
     assert megabytes < 250
+
+
+def test_git_pushes_and_npm_logs_in_with_a_secret(world, user_sbx, serve):
+    def host(connection):
+        while True:
+            head = read_head(connection).decode()
+            logins.extend(login := re.findall(r"(?im)^authorization: (.*)\r", head))
+            length = re.findall(r"(?im)^content-length: (\d+)", head)
+            sent = read_exactly(connection, int(length[0]) if length else 0)
+            kind, body = "json", b'{"username": "me"}'
+            if login and "receive-pack" in head:
+                is_greeting = head.startswith("GET")
+                words = [
+                    "git",
+                    "receive-pack",
+                    "--stateless-rpc",
+                    *["--advertise-refs"] * is_greeting,
+                ]
+                body = b"001f# service=git-receive-pack\n0000" * is_greeting
+                body += subprocess.check_output([*words, remote], input=sent)
+                kind = "x-git-receive-pack-" + ("advertisement" if is_greeting else "result")
+            status = "200 OK" if login else "401 No\r\nWWW-Authenticate: Basic realm=x"
+            fields = f"Content-Type: application/{kind}\r\nContent-Length: {len(body)}"
+            connection.sendall(f"HTTP/1.1 {status}\r\n{fields}\r\n\r\n".encode() + body)
+
+    logins, remote = [], user_sbx.install.folder / "pushed.git"
+    subprocess.run(["git", "init", "-q", "--bare", remote], check=True)
+    serve(behind_tls(user_sbx.outside, host, [SITE]), ADDRESS, 443)
+    script = f"""set -e; git init -q /tmp/r; cd /tmp/r; git commit -qm pushed --allow-empty
+        git push -q https://me:$TOKEN@{SITE}/r HEAD:refs/heads/new
+        npm whoami --cache /tmp/npm --no-update-notifier \
+            --registry https://{SITE}/ --//{SITE}/:_authToken=$TOKEN"""
+    options = ("--private-tmp", "--secret", f"TOKEN@{SITE}", "--allow-domain", ADDRESS)
+    done, _ = run(user_sbx, script, *options, SSL_CERT_FILE=user_sbx.outside / "cert.pem")
+    assert done.stdout == "me\n", done.stderr
+    assert f"Bearer {VALUE}" in logins
+    assert (
+        subprocess.check_output(["git", "-C", remote, "log", "--format=%s", "new"]) == b"pushed\n"
+    )
+
+
+def test_without_a_connector_the_variables_still_work_and_the_gap_is_named(world, user_sbx, serve):
+    serve(mirror, ADDRESS, 80)
+    with_masked_proc(user_sbx)
+    script = f"curl -s --noproxy '*' {SITE}/direct; curl -s {SITE}/proxied"
+    report = user_sbx.report(*ALLOW, "--", "sh", "-c", script)
+    assert report["connections"] == {f"{SITE}:80": 1}
+    assert "only programs that obey proxy variables" in report["layers"]["network"]["lacks"][0]
+
+
+def test_names_resolve_in_an_image(world, user_sbx, serve):
+    serve(echo, ADDRESS, 7)
+    add_programs(image := user_sbx.root / "image", "bash")
+    script = f"exec 3<>/dev/tcp/{SITE}/7; echo hello >&3; read word <&3; echo $word"
+    done = user_sbx.run("--rootfs", image, *ALLOW, "--", "bash", "-c", script)
+    assert done.stdout == "hello\n", done.stderr
