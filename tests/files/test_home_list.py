@@ -203,16 +203,18 @@ def test_settings_work_as_outside_but_for_their_secrets(user_sbx):
     assert sbx.sh("cat ~/.config/uv/uv.toml", "-d", "~/.config/**/*.toml").stdout == ""
 
 
-@pytest.mark.parametrize("options", [("--no-git-write",)])
+@pytest.mark.parametrize("options", [(), ("--no-git-write",), ("--draft", "d")])
 def test_the_repositorys_own_settings_lose_their_secrets(user_sbx, options):
     sbx = user_sbx
     for folder in (".", "nested"):
         sbx.git("init", "-q", folder)
         sbx.git("-C", folder, "remote", "add", "origin", f"https://me:{SECRET}@example.org/a")
         sbx.git("-C", folder, "config", "http.extraheader", f"Basic {SECRET}")
+    if "--no-git-write" in options:
+        shutil.copytree(sbx.workspace / "nested/.git", sbx.workspace / ".git/modules/a/b")
     script = f"git remote get-url origin; grep -rl {SECRET} . /dev/.pysbx-git"
     assert sbx.sh(script, *options).stdout == "https://example.org/a\n"
-    assert len(sbx.sh(script, *WORKSPACE).stdout.split()) == 3
+    assert len(sbx.sh(script, *WORKSPACE).stdout.split()) == 3 + ("--no-git-write" in options)
     if not options:
         sbx.sh("git commit -q --allow-empty -m one", check=True)
         assert sbx.git("log", "--format=%s").stdout == "one\n"

@@ -94,16 +94,19 @@ def _git_settings(profile: Profile, stores: list[Store], repositories: list[str]
     folders = (profile.workspace, *layout.folders_above(profile.workspace))
     own = [each for each in folders if layout.has(each, ".git")][:1]
     files = [store.path for store in stores if store.treatment == "git"]
+    # The private copy of a git folder has no secrets. It cannot be mounted where a home cannot.
+    is_copied = isinstance(profile.git, GitCopy) and not profile.view.why_no_lasting_home
     for checkout in (*own, *repositories):
         git_folder = layout.git_folder_of(checkout)
         files += [f"{layout.common_folder(git_folder)}/config", f"{git_folder}/config.worktree"]
+        if not (is_copied and checkout in own):
+            files += [f"{folder}/config" for folder in layout.module_folders(git_folder)]
     files = [file for file in files if os.access(file, os.R_OK)]
     allowance = Allowance(_LARGEST_GIT_SETTINGS, "settings")
     for file in list(files):
         if b"include" in (content := read_start(file, _LARGEST_GIT_SETTINGS)).lower():
             files += with_includes(parse_config(content), file, allowance)[1]
-    # The private copy of a git folder has no secrets. It cannot be mounted where a home cannot.
-    if isinstance(git := profile.git, GitCopy) and not profile.view.why_no_lasting_home:
+    if is_copied and isinstance(git := profile.git, GitCopy):
         return [file for file in files if not is_within(real_path(file), git.common)]
     return files
 
