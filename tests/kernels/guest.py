@@ -29,7 +29,7 @@ MACHINES = {
 }
 HOST_SETTINGS = (
     *("alternatives", "group", "ld.so.cache", "nsswitch.conf", "os-release", "passwd"),
-    *("protocols", "python3*", "services", "ssl/openssl.cnf"),
+    *("java*", "protocols", "python3*", "services", "ssl/openssl.cnf"),
 )
 CHECKOUT = ("benchmarks", "buildtools", "csrc", "docs", "examples", "tests", "pyproject.toml")
 OLD_BWRAP = ".tools/old-bwrap/usr/bin/bwrap"

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import os
-import pwd
 import re
 import shutil
 import socket
@@ -138,11 +136,10 @@ def test_psql_reaches_the_allowed_port_and_no_other(world, sbx, serve):
 @pytest.mark.kernels("6.1")
 def test_ssh_reaches_a_host_that_also_has_a_secret(sshd, world, user_sbx, serve):  # noqa: F811
     serve(sshd._handle, ADDRESS, 22)
-    user_sbx.write("key", (sshd.folder / "key").read_bytes()).chmod(0o600)
-    login = f"ssh {LOG_IN} {pwd.getpwuid(os.getuid()).pw_name}"
-    script = f"{login}@{OTHER} echo other; {login}@{SITE} echo site"
+    script = f"ssh {LOG_IN} me@{OTHER} true; ssh {LOG_IN} me@{SITE} true"
     done, _ = run(user_sbx, script, "--secret", f"TOKEN@{SITE}", "--allow-domain", ADDRESS)
-    assert done.stdout == "site\n", done.stderr
+    assert f"Could not resolve hostname {OTHER}" in done.stderr
+    assert f"me@{SITE}: Permission denied (publickey" in done.stderr  # the server's own answer
 
 
 @pytest.mark.kernels("6.1")
