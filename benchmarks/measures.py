@@ -46,7 +46,14 @@ MEASURES = {
         Target("pysbx", "÷", "Codex's launcher", "at most", 0.4),
         Target("pysbx run", "÷", "codex sandbox", "at most", 1.1),
     )),
-    "git-write": Measure("git on 20,000 files, in a sandbox", "ms", 15, git_write.commands),
+    "git-write": Measure("git on 10,000 files, in a sandbox", "ms", 21, git_write.commands, (
+        Target("status, warm", "÷", "status, plain", "at most", 1.5),
+        Target("commit, warm", "-", "commit, plain", "at most", 60),
+    )),
+    "git-sizes": Measure("A commit in a larger repository", "ms", 7, git_write.sizes, (
+        Target("30,000 files", "÷", "3,000 files", "at most", 12),
+        Target("10,000 refs", "÷", "1,000 refs", "at most", 12),
+    )),
     "warm": Measure('run(["true"]) in a warm sandbox', "ms", 300, launching.warm, (
         Target("pysbx", "÷", "subprocess.run", "at most", 1.1),
     )),

@@ -33,7 +33,7 @@ class IndexChange(NamedTuple):
     new: bytes
     removed: list[Entry]
     added: list[Entry]
-    checked: bytes = b""  # the content that the real one is to get
+    checked: bytes  # the content that the real one is to get, once that is known
 
     @property
     def is_refresh(self) -> bool:
@@ -51,7 +51,8 @@ class Change:
         self.logs: dict[str, list[LogEntry]] = {}  # the new entries, by ref
         self.dropped_stashes: list[LogEntry] = []
         self.new_stashes: list[LogEntry] = []
-        self.indexes: dict[str, IndexChange] = {}
+        self._indexes: dict[str, IndexChange] = {}
+        self._unread: list[tuple[str, IndexFile]] = []
         self.notes: dict[str, tuple[bytes | None, bytes | None]] = {}  # the old and the new file
         self.settings: dict[str, SettingsChange] = {}
         self.large_files: list[str] = []
@@ -71,6 +72,16 @@ class Change:
         for path, new in edits.contents.items():
             if not sides.is_ignored(path):
                 self._read_file(path, new)
+        if self._unread:
+            sides.quarantine.receive((), ())  # the cache of trees can name only what has arrived
+            sides.indexes.begin_to_drop_caches(self._unread[-1][1])
+
+    @property
+    def indexes(self) -> dict[str, IndexChange]:
+        """The indexes that have changed, by worktree. They are read when first asked for."""
+        while self._unread:
+            self._read_index(*self._unread.pop())
+        return self._indexes
 
     @property
     def is_refresh(self) -> bool:
@@ -153,7 +164,9 @@ class Change:
         kind, (worktree, name) = kind_of(path), split(path)
         old = self.sides.before(path)
         if kind == "index":
-            self._read_index(worktree)
+            if new is None:
+                raise RefusedError("it removes the index")
+            self._unread.append((worktree, self.sides.new_index(worktree)))
         elif kind == "progress":
             self._require_open(path, path == "info/exclude")
             self._read_note(path, name, old, new)
@@ -195,23 +208,25 @@ class Change:
         if not (name.startswith("rebase-apply/") and self.sides.real.read(path) is None):
             self.notes[path] = old, content
 
-    def _read_index(self, worktree: str) -> None:
+    def _read_index(self, worktree: str, file: IndexFile) -> None:
         sides = self.sides
-        file, old = sides.new_index(worktree), sides.indexes.listing(sides.old_index(worktree))
-        if file.content is None:
-            raise RefusedError("it removes the index")
-        new = sides.indexes.listing(file)
-        # These marks are pysbx's own, for the sake of files that the command cannot write.
-        protected = sides.rules.protected_in(self.worktrees.get(worktree, "/dev/null"))
-        marked = {each.path for each in entries_below(new, protected) if each.is_skipped}
-        marked -= {each.path for each in entries_below(old, protected) if each.is_skipped}
-        if marked:
-            file = sides.indexes.with_marks(file, marked, is_skipped=False)
-            new = sides.indexes.listing(file)
+        old = sides.indexes.listing(sides.old_index(worktree))
+        plain = sides.indexes.if_plain_without_caches(file)
+        new = sides.indexes.listing(file := plain or file)
+        if b"\0S " in b"\0" + new:
+            # These marks are pysbx's own, for the sake of files that the command cannot write.
+            protected = sides.rules.protected_in(self.worktrees.get(worktree, "/dev/null"))
+            marked = {each.path for each in entries_below(new, protected) if each.is_skipped}
+            marked -= {each.path for each in entries_below(old, protected) if each.is_skipped}
+            if marked:
+                plain, file = None, sides.indexes.with_marks(file, marked, is_skipped=False)
+                new = sides.indexes.listing(file)
         if old != new:
             self._require_open(f"{worktree}index", False)
         if worktree in self.worktrees:
-            self.indexes[worktree] = IndexChange(file, old, new, *difference(old, new))
+            self._indexes[worktree] = IndexChange(
+                file, old, new, *difference(old, new), (plain and plain.content) or b""
+            )
 
     def _require_open(self, path: str, is_common: bool) -> None:
         if not is_common and split(path)[0] not in self.worktrees:

@@ -5,7 +5,6 @@ version of a protected file that is not the user's own.
 """
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable
 
 from pysbx._text import printable
@@ -14,10 +13,10 @@ from pysbx.gitwrite.change import Change
 from pysbx.gitwrite.confined import Gits, as_lines
 from pysbx.gitwrite.errors import GitError, RefusedError
 from pysbx.gitwrite.index import GITLINK, LINK, Entry, entries_with
-from pysbx.gitwrite.objects import Quarantine
 from pysbx.gitwrite.parts import FORMER_REFS, split
-from pysbx.gitwrite.refs import OBJECT, is_object
+from pysbx.gitwrite.refs import is_object
 from pysbx.gitwrite.working_files import WorkingFiles
+from pysbx.plan.files.protections import PROTECTED_NAMES
 
 # What was set aside, or saved for `undo`, is in the repository without being the user's own.
 _TRUSTED = ("--exclude=refs/pysbx/*", "--all", f"--glob={FORMER_REFS}/*")
@@ -39,15 +38,12 @@ def new_commits(gits: Gits, tips: Iterable[str], *more: str) -> Commits:
 class Check:
     """`vouch` returns the tips that the user's own remotes have now."""
 
-    def __init__(
-        self, change: Change, objects: list[str], vouch: Callable[[], Iterable[str]] = tuple
-    ) -> None:
+    def __init__(self, change: Change, vouch: Callable[[], Iterable[str]] = tuple) -> None:
         self._change, self._sides, self._vouch = change, change.sides, vouch
         self._gits = gits = change.sides.gits
         self._guarded = list(gits.rules.guarded)
         self._files = WorkingFiles(gits)
-        self.cut = set(re.findall(OBJECT, os.fsdecode(change.sides.real.read("shallow") or b"")))
-        self.quarantine = Quarantine(gits, objects, self.cut)
+        self.quarantine = change.sides.quarantine
         self.commits: Commits = {}
         self._fetched: set[Entry] = set()
 
@@ -58,45 +54,49 @@ class Check:
         self._check_commits(tips)
         for worktree in {"", *change.worktrees, *[split(name)[0] for name in change.refs]}:
             self._check_head(worktree)
+        if self._gits.has_real and not self._sides.place.is_draft:
+            self.quarantine.move_to(self._sides.real)  # meanwhile git is at work on the index
         for worktree, index in change.indexes.items():
+            is_partial = self._gits.formats.is_partial
+            files = [
+                e for e in index.added if not (e.mode == GITLINK or (e.is_skipped and is_partial))
+            ]
+            if any(kind != "blob" for _, kind in self._require({e.name for e in files}).values()):
+                raise RefusedError("an entry of the index names no file")
             gone = {each.path for each in index.removed if each.mode == GITLINK}
             # The next launch would no longer protect its .git.
-            if gone - {each.path for each in entries_with(index.new, b". 160000")}:
+            if gone and gone - {each.path for each in entries_with(index.new, b". 160000")}:
                 raise RefusedError("it takes a submodule out of the index")
             staged = {each[:3] for each in index.removed}
             self._refuse(self._hazards(e for e in index.added if e[:3] not in staged))
-            checked = self._sides.indexes.without_caches(index.file)
+            checked = index.checked or self._sides.indexes.without_caches(index.file)
             change.indexes[worktree] = index._replace(checked=checked)
 
     def _receive(self) -> set[str]:
         """Check the objects, and return the commits and tags that the change names."""
         change, quarantine = self._change, self.quarantine
         # A history may grow deeper. Only a new commit is ever marked as its end.
-        change.cut_added -= quarantine.kinds(change.cut_added).keys()
+        change.cut_added -= quarantine.kinds(change.cut_added, is_real=True).keys()
         if change.cut_added or change.cut_removed:
-            self.cut = self.cut - change.cut_removed | change.cut_added
-            quarantine.cut_at(self.cut)
+            quarantine.cut_at(quarantine.cut - change.cut_removed | change.cut_added)
         values = {name: str(new) for name, (_, new) in change.refs.items() if is_object(new)}
-        files = {
-            each.name
-            for index in change.indexes.values()
-            for each in index.added
-            if each.mode != GITLINK and not (each.is_skipped and self._gits.formats.is_partial)
-        }
-        named = {*values.values(), *change.named}
         known = [move.old for move in change.refs.values()]
         known.append(self._sides.old.resolved(f"{self._sides.own}HEAD"))
-        quarantine.receive(named | files, [str(each) for each in known if is_object(each)])
+        kinds = self._require({*values.values(), *change.named}, filter(None, known))
         quarantine.deepen(change.cut_removed)
-        kinds = quarantine.kinds(named | files)
-        if missing := (named | files) - kinds.keys():
-            raise RefusedError(f"the object {printable(min(missing)[:12])} is missing or damaged")
         commits = [value for name, value in values.items() if _must_be_a_commit(name)]
         commits += [each.new for each in change.new_stashes]
-        for names, kind in ((commits, "commit"), (files, "blob")):
-            if any(kinds[name][1] != kind for name in names):
-                raise RefusedError("an object is not of the kind that it should be")
-        return {kinds[name][0] for name in named if kinds[name][1] in ("commit", "tag")}
+        if any(kinds[name][1] != "commit" for name in commits):
+            raise RefusedError("a branch or a HEAD names no commit")
+        return {name for name, kind in kinds.values() if kind in ("commit", "tag")}
+
+    def _require(self, names: set[str], known: Iterable[str] = ()) -> dict[str, tuple[str, str]]:
+        """Check some objects, and return the full name and the kind of each."""
+        self.quarantine.receive(names, filter(is_object, known))
+        kinds = self.quarantine.kinds(names)
+        if missing := names - kinds.keys():
+            raise RefusedError(f"the object {printable(min(missing)[:12])} is missing or damaged")
+        return kinds
 
     def _check_commits(self, tips: set[str]) -> None:
         entries = self._entries_made_by(self.commits)
@@ -188,13 +188,15 @@ class Check:
         A merge follows renames, so a change to one of these would end up in a hook.
         """
         sources: list[str] = []
-        forks = self._forks() if self._guarded and self._gits.has_real else set()
+        named = set(self._guarded).difference(PROTECTED_NAMES)
+        forks = self._forks() if named and self._gits.has_real else set()
         if len(forks) > _MOST_FORKS:
             forks = set(self._run("merge-base", "--octopus", *forks).decode().split())
         for fork in forks:
             words = ("rev-list", "--branches", "--remotes", f"^{fork}", "--", *self._guarded)
-            later = self._gits.checker.run(self._gits.real_with_arrivals(), *words).decode().split()
-            for commit in later:
+            later = self._gits.checker.run(self._gits.real_with_arrivals(), *words)
+            words = ("diff-tree", "-r", "-s", "--stdin", "--diff-filter=A", "--", *self._guarded)
+            for commit in self._run(*words, given=later).decode().split() if later else ():
                 try:
                     base = self._run("merge-base", fork, commit).decode().strip()
                 except GitError:  # they have no history in common

@@ -26,6 +26,7 @@ from pysbx.launch.command.pool import Pool
 from pysbx.paths.resolve import parent_of
 from pysbx.plan.files import batches  # noqa: F401, likewise
 from pysbx.policy.model import Bind, Environment, Limits, Network, Profile, Rule
+from pysbx.store.layout import new_name
 from pysbx.store.tree import Tree
 
 COPY, SCRATCH = "/dev/.pysbx-git/copy", "/dev/.pysbx-git/scratch"
@@ -104,15 +105,16 @@ class ConfinedGit:
         given: bytes | int = b"",
         into: int | None = None,
         is_quoted: bool = False,
+        must_be_quiet: bool = False,
     ) -> bytes:
         """Run git, and return its output unless that goes `into` a file.
 
         Its complaint is passed on only if `is_quoted`: a link in the copy can make git quote any
         file that it sees.
         """
-        flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
-        owned = [os.open(f"{self._folder}/{name}", flags, 0o600) for name in ("output", "errors")]
+        owned: list[int] = []
         try:
+            owned.extend(scratch_file(self._folder) for _ in ("output", "errors"))
             if isinstance(given, bytes):
                 owned.append(given := memory_file(given))
             streams = {0: given, 1: owned[0] if into is None else into, 2: owned[1]}
@@ -130,16 +132,13 @@ class ConfinedGit:
                 private_stdin=True,
             )
             status, size = self._wait_for(command), os.fstat(owned[0]).st_size
-            if status or size > _MAX_OUTPUT:
+            if status or size > _MAX_OUTPUT or (must_be_quiet and os.fstat(owned[1]).st_size):
                 said = os.fsdecode(os.pread(owned[1], 500, 0)).partition("\n")[0] * is_quoted
                 raise GitError(f"git {words[0]} fails on it" + f" ({printable(said)})" * bool(said))
             return os.pread(owned[0], size, 0)
         finally:
             for fd in owned:
                 os.close(fd)
-
-    def has_complained(self) -> bool:
-        return os.path.getsize(f"{self._folder}/errors") > 0
 
     def close(self) -> None:
         pool, self._pool = self._pool, None
@@ -219,6 +218,13 @@ class Gits:
             self.checker.close()
         finally:
             self.writer.close()
+
+
+def scratch_file(folder: str) -> int:
+    """Return a file with no name. It is on disk, since what git writes there may be large."""
+    fd = os.open(path := f"{folder}/{new_name()}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return fd
 
 
 def as_lines(words: Iterable[str]) -> bytes:

@@ -213,13 +213,12 @@ class _Arrival:
         change = Change(sides := Sides(place, edits), edits)
         head = f"{place.own}HEAD"
         self._moves = {n: move for n, move in change.refs.items() if is_shared(n) or n == head}
-        check = Check(change, edits.listing.objects, lambda: tips_of_remotes(place, None))
+        check = Check(change, lambda: tips_of_remotes(place, None))
         check.run()
         self._made = change, check
         # Its times are those of the draft's own files.
-        change.indexes = {
-            name: each for name, each in change.indexes.items() if not each.is_refresh
-        }
+        for worktree in [name for name, each in change.indexes.items() if each.is_refresh]:
+            del change.indexes[worktree]
         self._fit(change, sides.real_refs(), force)
 
     def _fit(self, change: Change, real: Refs, force: bool) -> None:

@@ -6,11 +6,15 @@ files than the entries that were checked, so no cache of the command's is kept.
 
 import os
 import re
+from _thread import allocate_lock
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
+from pysbx._errors import SandboxError
 from pysbx.gitwrite.confined import SCRATCH, Gits
-from pysbx.gitwrite.errors import RefusedError
+from pysbx.gitwrite.errors import GitError, RefusedError
+from pysbx.gitwrite.line import try_thread
 
 GITLINK, LINK = "160000", "120000"
 
@@ -21,6 +25,7 @@ _EMPTY_TREES = {
 _ENTRY = rb"(?s)([HhSsMm]) (100644|100755|120000|160000) ([0-9a-f]+) ([0-3])\t(.+)"
 _FILE = {"GIT_INDEX_FILE": f"{SCRATCH}/git/index"}
 _MOST_REMEMBERED = 4
+_BLOCK = 4096
 
 
 class Entry(NamedTuple):
@@ -66,7 +71,22 @@ def entries_with(listing: bytes, start: bytes) -> list[Entry]:
 
 def difference(old: bytes, new: bytes) -> tuple[list[Entry], list[Entry]]:
     """Return the entries that only the old listing has, and those that only the new one has."""
-    before, after = (set(each.split(b"\0")) if old != new else set() for each in (old, new))
+    if old == new:
+        return [], []
+    # Most of a listing is as it was, and comparing bytes is far quicker than comparing lines.
+    start, shortest = 0, min(len(old), len(new))
+    while start + _BLOCK < shortest and old[start : start + _BLOCK] == new[start : start + _BLOCK]:
+        start += _BLOCK
+    start, rest = old.rfind(b"\0", 0, start) + 1, 1
+    while (
+        start + rest + _BLOCK < shortest
+        and old[-rest - _BLOCK : -rest] == new[-rest - _BLOCK : -rest]
+    ):
+        rest += _BLOCK
+    before, after = (
+        set(each[start : each.find(b"\0", len(each) - rest)].split(b"\0")) if each else set()
+        for each in (old, new)
+    )
     return entries_of(sorted(before - after)), entries_of(sorted(after - before))
 
 
@@ -75,6 +95,8 @@ class Indexes:
         self._gits = gits
         self._listings: dict[bytes, bytes] = {}
         self._loaded: IndexFile | None = None
+        self._working = allocate_lock()  # a thread has git's index file
+        self._ready: tuple[IndexFile, IndexFile | None] | None = None
 
     def listing(self, file: IndexFile) -> bytes:
         """Return a line for each entry, each ended by a NUL."""
@@ -95,6 +117,41 @@ class Indexes:
         self._change(self._gits.unchecked, "update-index", "-z", option, "--stdin", given=given)
         return IndexFile(self._gits.get("git/index"), {}, file.mtime)
 
+    def begin_to_drop_caches(self, file: IndexFile) -> None:
+        """Start on `if_plain_without_caches`, the longest step, while the caller checks commits."""
+
+        def work() -> None:
+            try:
+                with suppress(RefusedError, OSError, SandboxError):  # the caller will meet it too
+                    self._ready = file, self._rewritten(file)
+            finally:
+                self._working.release()
+
+        self._gits.checker.start()
+        self._working.acquire()
+        if not try_thread(work):
+            self._working.release()
+
+    def wait(self) -> None:
+        with self._working:
+            pass
+
+    def if_plain_without_caches(self, file: IndexFile) -> IndexFile | None:
+        """Do what `without_caches` does with one listing less, unless an entry is unmerged."""
+        self.wait()
+        ready, self._ready = self._ready, None
+        return ready[1] if ready and ready[0] == file else self._rewritten(file)
+
+    def _rewritten(self, file: IndexFile) -> IndexFile | None:
+        self._put(file)
+        try:
+            self._drop_caches()
+        except GitError:
+            return None
+        listing = self._run(self._gits.checked, "ls-files", "-svz")
+        self._remember(content := self._gits.get("git/index"), listing)
+        return IndexFile(content, {}, file.mtime)
+
     def without_caches(self, file: IndexFile) -> bytes:
         """Return an index with the same entries and times. Its objects must have been checked."""
         listing, checked = self.listing(file), self._gits.checked
@@ -102,9 +159,7 @@ class Indexes:
         unmerged = entries_with(listing, rb"[Mm] ")
         if unmerged:  # read-tree takes none, and they have no times to keep
             self._set(Entry(each.path, "0", self._gits.formats.zero) for each in unmerged)
-        # A two-way merge of nothing keeps each entry, and computes the cache of trees afresh.
-        empty = _EMPTY_TREES[self._gits.formats.hash_name]
-        self._change(checked, "read-tree", "-i", "-m", empty, empty)
+        self._drop_caches()
         if unmerged:
             self._set(unmerged)
         if self._run(checked, "ls-files", "-svz") != listing:
@@ -112,12 +167,21 @@ class Indexes:
         self._remember(content := self._gits.get("git/index"), listing)
         return content
 
+    def _drop_caches(self) -> None:
+        """A two-way merge of nothing keeps each entry, and computes the cache of trees afresh."""
+        empty = _EMPTY_TREES[self._gits.formats.hash_name]
+        self._change(self._gits.checked, "read-tree", "-i", "-m", empty, empty)
+
     def _set(self, entries: Iterable[Entry]) -> None:
         lines = [f"{each.mode} {each.name} {each.stage}\t{each.path}\0" for each in entries]
         given = os.fsencode("".join(lines))
         self._change(self._gits.checked, "update-index", "-z", "--index-info", given=given)
 
     def _load(self, file: IndexFile) -> None:
+        self.wait()
+        self._put(file)
+
+    def _put(self, file: IndexFile) -> None:
         if file != self._loaded:
             self._gits.put("git/index.lock", None)
             self._gits.put("git/index", file.content, file.mtime)

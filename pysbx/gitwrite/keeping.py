@@ -1,7 +1,6 @@
 """Keep the work in a change that cannot be made: commits under refs/pysbx, files in a draft."""
 
 import os
-import re
 from contextlib import suppress
 
 from pysbx._errors import SandboxError
@@ -12,9 +11,8 @@ from pysbx.gitwrite.change import Change
 from pysbx.gitwrite.checks import new_commits
 from pysbx.gitwrite.confined import as_lines
 from pysbx.gitwrite.errors import RefusedError
-from pysbx.gitwrite.objects import Quarantine
 from pysbx.gitwrite.parts import SET_ASIDE_REFS, split
-from pysbx.gitwrite.refs import OBJECT, is_object
+from pysbx.gitwrite.refs import is_object
 from pysbx.gitwrite.sides import Sides
 from pysbx.paths.state import store_folder
 from pysbx.store.layout import new_name
@@ -52,7 +50,7 @@ def keep_commits(sides: Sides, objects: list[str]) -> str:
     try:
         if not (tips := tips_of(sides)):
             return ""
-        kept, lacking = _bring_over(sides, objects, list(tips))
+        kept, lacking = _bring_over(sides, list(tips))
         lines = [f"update {SET_ASIDE_REFS}/{tip[:12]} {tip}" for tip in kept]
         if lines:
             sides.gits.writer.run(sides.gits.real(), "update-ref", "--stdin", given=as_lines(lines))
@@ -73,12 +71,11 @@ def keep_commits(sides: Sides, objects: list[str]) -> str:
     return words
 
 
-def _bring_over(sides: Sides, objects: list[str], tips: list[str]) -> tuple[list[str], list[str]]:
+def _bring_over(sides: Sides, tips: list[str]) -> tuple[list[str], list[str]]:
     """Move the sound ones' objects. Return the tips that need a ref, and the unsound ones."""
     gits = sides.gits
-    quarantine = Quarantine(
-        gits, objects, re.findall(OBJECT, os.fsdecode(sides.real.read("shallow") or b""))
-    )
+    quarantine = sides.quarantine
+    quarantine.cut_at(sides.real_cut)  # a ref must not lead to a history with a gap in it
     known = filter(None, [sides.old.resolved(f"{sides.own}HEAD")])
     try:
         quarantine.receive(tips, negatives := list(known))

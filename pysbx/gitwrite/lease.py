@@ -58,8 +58,11 @@ class GitLease:
             self._owned.close()
             raise
 
-    def start(self, spec: LaunchSpec) -> None:
-        """Begin to serve the sandbox's git. Its command has not started, so imports still work."""
+    def start(self, spec: LaunchSpec, removed: list[str]) -> None:
+        """Begin to serve the sandbox's git. Its command has not started, so imports still work.
+
+        `removed` receives the checkout of each worktree that pysbx deletes for a command.
+        """
         if not isinstance(git := spec.plan.git, GitCopy):
             return
         from pysbx.gitwrite import recovery  # noqa: F401
@@ -73,7 +76,7 @@ class GitLease:
             mirror = self._mirrors[each.common]
             rules = record_rules(mirror.folder, rules_of(spec, each), self._is_draft)
             place = Place(mirror, each.own, each.checkout, rules)
-            place.is_draft = self._is_draft
+            place.is_draft, place.removed_checkouts = self._is_draft, removed
             repositories.append(Repository(place, self._workspace, spec.plan.profile))
         self._transactions = served = Transactions(repositories, self._recover_others)
         if self._is_draft:

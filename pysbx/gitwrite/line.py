@@ -37,6 +37,18 @@ def prepare_line(folder: str) -> None:
     os.mkfifo(f"{folder}/requests", 0o600)
 
 
+def try_thread(function: Callable[[], None]) -> bool:
+    """Start a thread that takes no signal from the program's own. Say whether there was room."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+    try:
+        _thread.start_new_thread(function, ())
+    except RuntimeError:
+        return False
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return True
+
+
 class Line:
     """A git command is known by a number.
 
@@ -61,16 +73,10 @@ class Line:
             os.close(self._requests)
             raise
         self._serving.acquire()
-        # The thread inherits the mask, and must take no signal from the program's own threads.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
-        try:
-            _thread.start_new_thread(self._serve, ())
-        except RuntimeError:
+        if not try_thread(self._serve):
             os.close(self._requests)
             os.close(self._stop_flag)
-            raise shortage(errno.EAGAIN, "serve git") from None
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            raise shortage(errno.EAGAIN, "serve git")
 
     def close(self) -> None:
         raise_flag(self._stop_flag)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pysbx.git.reading import file_clock, is_since
 from pysbx.gitwrite.parts import HIDDEN_REFS, LISTED_FOLDERS, kind_of, split
-from pysbx.store.tree import Tree, join
+from pysbx.store.tree import Tree, join, parent
 
 Stamp = str  # a file's mode, inode, size and times
 UNKNOWN: Stamp = ""  # no file has it
@@ -72,16 +72,19 @@ def list_folder(root: str, is_copy: bool, last: Listing) -> Listing:
     if last.is_current(root):
         return last
     listing, moment = Listing({}, {}), file_clock()
-    of_refs = [each for each in last.folders.items() if f"{each[0]}/".startswith(_OF_REFS)]
-    is_kept = len(last.files) > _MOST_WATCHED and bool(of_refs) and _have_stamps(root, of_refs)
-    if is_kept:
-        listing.files = {path: at for path, at in last.files.items() if path.startswith(_OF_REFS)}
-        listing.folders = dict(of_refs)
-        listing.locks = [path for path in last.locks if path.startswith(_OF_REFS)]
+    kept = _unchanged_ref_folders(root, last) if len(last.files) > _MOST_WATCHED else set()
+    if kept:
+        listing.files = {p: at for p, at in last.files.items() if p.rpartition("/")[0] in kept}
+        listing.locks = [path for path in last.locks if parent(path) in kept]
+    below: dict[str, list[str]] = {folder: [] for folder in kept}
+    for folder in last.folders if kept else ():
+        below.get(parent(folder), []).append(folder)
     with Tree(root, widens=is_copy) as tree:
         pending = [""]
         for folder in pending:
-            if folder in listing.folders:
+            if folder in kept:
+                listing.folders[folder] = last.folders[folder]
+                pending += below[folder]
                 continue
             with suppress(FileNotFoundError, NotADirectoryError):  # git is at work
                 listing.folders[folder] = _settled(os.fstat(tree.folder(folder)), moment)
@@ -93,6 +96,16 @@ def list_folder(root: str, is_copy: bool, last: Listing) -> Listing:
         if stamp := stamp_at(tree, "packed-refs"):
             listing.files["packed-refs"] = stamp
     return listing
+
+
+def _unchanged_ref_folders(root: str, last: Listing) -> set[str]:
+    """Return the folders of refs and logs that need no new look. A log grows as its ref moves."""
+    same = {
+        folder
+        for folder, stamp in last.folders.items()
+        if f"{folder}/".startswith(_OF_REFS) and _have_stamps(root, [(folder, stamp)])
+    }
+    return {folder for folder in same if folder.removeprefix("logs/") in same}
 
 
 def _settled(status: os.stat_result, moment: int) -> Stamp:

@@ -116,12 +116,12 @@ class Mirror:
                 self._set_base(path, edits.contents.get(path))
                 if kind_of(path) != "large":
                     self._in_real[path], self._followed = UNKNOWN, None
-                    self.diverged.add(path)
         self._accepted = edits.listing
 
     def let_stand(self, path: str, base: bytes | None, real: Stamp | None) -> None:
         """Leave an accepted file in the copy until the real one changes from this stamp."""
         self._set_base(path, base)
+        self.diverged.add(path)
         self._in_real.pop(path, None)
         if real:
             self._in_real[path] = real

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from pysbx.gitwrite.confined import Gits, as_lines
+from pysbx.gitwrite.confined import SCRATCH, Gits, as_lines, scratch_file
 from pysbx.gitwrite.errors import GitError, RefusedError
 from pysbx.gitwrite.real import RealFolder
 from pysbx.gitwrite.refs import OBJECT
@@ -33,13 +33,17 @@ class Quarantine:
         self._has_packs = any(path.endswith(".pack") for path in objects)
         self._is_promised = any(path.endswith(".promisor") for path in objects)
         self._has_unsound = False
+        self._kinds: dict[str, tuple[str, str]] = {}
+        self._moved: set[str] = set()
         self.arrived: list[str] = []  # the loose objects that have been checked
         gits.put("git/objects", None)
         gits.put("git/objects/pack/.keep", b"")
         self.cut_at(cut)
 
     def cut_at(self, commits: Iterable[str]) -> None:
-        self._gits.put("git/shallow", as_lines(sorted(commits)) or None)
+        self.cut = set(commits)
+        self._gits.put("git/shallow", as_lines(sorted(self.cut)) or None)
+        self._has_unsound = False  # they may only have lacked their parents
 
     def receive(self, wanted: Collection[str], known: Iterable[str]) -> None:
         """Check all that `wanted` leads to and `known` does not, and the loose objects too.
@@ -65,23 +69,20 @@ class Quarantine:
             words = ("rev-list", "--objects", "--quiet", "--stdin", *self._leniency)
             self._gits.checker.run(self._gits.checked, *words, given=as_lines(found))
 
-    def kinds(self, names: Iterable[str]) -> dict[str, tuple[str, str]]:
-        """Return the full name and the kind of each object that is real, or has been checked."""
-        if not (asked := list(names)):
-            return {}
-        words = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)")
-        lines = self._gits.checker.run(self._gits.checked, *words, given=as_lines(asked))
-        answers = [os.fsdecode(line).rpartition(" ") for line in lines.split(b"\n")]
-        return {
-            name: (full, kind)
-            for name, (full, _, kind) in zip(asked, answers, strict=False)
-            if kind in ("commit", "tree", "blob", "tag")
-        }
+    def kinds(self, names: Iterable[str], is_real: bool = False) -> dict[str, tuple[str, str]]:
+        """Return the full name and the kind of each object that is real or checked."""
+        asked = list(names)
+        if is_real:  # with an empty folder in the quarantine's place
+            return self._ask(asked, {"GIT_OBJECT_DIRECTORY": f"{SCRATCH}/git/refs"})
+        if unknown := [name for name in asked if name not in self._kinds]:
+            self._kinds |= self._ask(unknown + self.arrived[:_MOST_LOOSE], {})
+        return {name: self._kinds[name] for name in asked if name in self._kinds}
 
     def move_to(self, real: RealFolder) -> None:
         with Tree(f"{self._gits.scratch}/git", widens=True) as tree:
             folders = [f"objects/{name}" for name in tree.names("objects")]
             paths = [f"{folder}/{name}" for folder in folders for name in tree.names(folder)]
+            paths = [path for path in paths if path not in self._moved]
             packs = [path for path in paths if re.fullmatch(r".*/pack-[0-9a-f]+\.pack", path)]
             loose = [path for path in paths if loose_names([path])]
             marks = [f"{path[:-4]}promisor" for path in packs if self._is_promised]
@@ -89,18 +90,31 @@ class Quarantine:
             real.add((path, ()) for path in marks if self._gits.formats.is_partial)
             # git finds a pack by its index.
             real.add((f"{path[:-4]}idx", _pieces(tree, f"{path[:-4]}idx")) for path in packs)
+        self._moved.update(paths)
 
     @property
     def _leniency(self) -> list[str]:
         return ["--missing=allow-any"] * self._gits.formats.is_partial
 
+    def _ask(self, names: list[str], variables: dict[str, str]) -> dict[str, tuple[str, str]]:
+        if not names:
+            return {}
+        words = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objecttype)")
+        gits = self._gits
+        lines = gits.checker.run(gits.checked | variables, *words, given=as_lines(names))
+        answers = [os.fsdecode(line).rpartition(" ") for line in lines.split(b"\n")]
+        return {
+            name: (full, kind)
+            for name, (full, _, kind) in zip(names, answers, strict=False)
+            if kind in ("commit", "tree", "blob", "tag")
+        }
+
     def _transfer(self, names: list[str], walks: bool) -> None:
         gits = self._gits
         words = ["pack-objects", "-q", "--stdout", "--local", "--window=0", "--compression=1"]
         words += ["--revs", *self._leniency] * walks
-        fd = os.open(file := f"{gits.folder}/pack", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+        fd = scratch_file(gits.folder)
         try:
-            os.unlink(file)
             try:
                 gits.checker.run(gits.unchecked, *words, given=as_lines(names), into=fd)
             except GitError:
@@ -120,7 +134,7 @@ class Quarantine:
                 # git may have written a part, which must not pass for checked.
                 gits.put("git/objects", None)
                 gits.put("git/objects/pack/.keep", b"")
-                self.arrived = []
+                self.arrived, self._kinds = [], {}
                 raise
         finally:
             os.close(fd)

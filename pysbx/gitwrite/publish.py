@@ -147,7 +147,7 @@ class Publication:
 
         unreviewed.note(url for each in change.settings.values() for _, url in each.new_remotes)
         if change.cut_added or change.cut_removed:
-            real.write("shallow", as_lines(sorted(self._check.cut)) or None)
+            real.write("shallow", as_lines(sorted(self._check.quarantine.cut)) or None)
         for worktree in self._sides.added:
             self._make_worktree(worktree)
         try:

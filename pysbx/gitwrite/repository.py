@@ -135,15 +135,10 @@ class Repository:
         for each in change.settings.values():
             if each.refused:
                 raise RefusedError(each.why_refused)
-        checkouts = [place.checkout_of(each, sides.before) for each in sides.removed]
-        left = [each for each in checkouts if each and os.path.lexists(f"{each}/.git")]
-        for checkout in left * may_remove_checkout:
-            worktrees.require_removable(checkout, place.rules)
+        left = worktrees.left_by_git(sides) if may_remove_checkout else []
         arrived, stamps = [], {}
         if not change.is_refresh or change.indexes or self._passed_over:
-            check = Check(
-                change, edits.listing.objects, lambda: tips_of_remotes(place, self._outer)
-            )
+            check = Check(change, lambda: tips_of_remotes(place, self._outer))
             check.run()
             (publication := Publication(change, check)).run()
             arrived, stamps = check.quarantine.arrived, publication.index_stamps
@@ -158,7 +153,8 @@ class Repository:
             for worktree, index in change.indexes.items():
                 if self.protected.is_sparse(worktree) and not index.is_refresh:
                     self.alerts += self.protected.follow(change.worktrees[worktree], index, True)
-            for checkout in left * may_remove_checkout:
+            for checkout in left:
+                place.removed_checkouts.append(checkout)
                 worktrees.remove_checkout(checkout)
                 self.has_removed_checkout = True
         except TROUBLE as error:

@@ -1,6 +1,7 @@
 """The three states that a transaction compares: as handed in, as changed, and the real one now."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,9 +12,11 @@ from pysbx.gitwrite.copy_files import read_file
 from pysbx.gitwrite.errors import GitError
 from pysbx.gitwrite.index import Indexes, IndexFile
 from pysbx.gitwrite.mirror import Edits, Mirror
+from pysbx.gitwrite.objects import Quarantine
 from pysbx.gitwrite.parts import kind_of, split
 from pysbx.gitwrite.real import RealFolder
 from pysbx.gitwrite.refs import (
+    OBJECT,
     FileRefs,
     LogEntry,
     Read,
@@ -24,7 +27,7 @@ from pysbx.gitwrite.refs import (
 )
 from pysbx.gitwrite.rules import Rules
 from pysbx.gitwrite.settings import Formats, formats_of
-from pysbx.paths.resolve import parent_of
+from pysbx.paths.resolve import is_within, parent_of
 from pysbx.store.tree import Tree
 
 # What git puts in a git folder whose refs are in tables, to keep older gits out.
@@ -42,7 +45,12 @@ class Place:
         self.mirror, self.own, self.checkout, self.rules = mirror, own, checkout, rules
         self.real = RealFolder(mirror.common)
         self.is_draft = False
+        self.removed_checkouts: list[str] = []
         self.work_folder = mirror.folder
+        # The checkouts that the worktrees had at the start. Their rules outlast their removal.
+        self.first_checkouts = {
+            self.checkout_of(each, mirror.base.read) for each in mirror.linked_worktrees
+        }
         self._tools: tuple[Gits, Indexes] | None = None
 
     def tools(self, formats: Formats | None = None) -> tuple[Gits, Indexes]:
@@ -70,6 +78,7 @@ class Place:
     def close(self) -> None:
         tools, self._tools = self._tools, None
         if tools:
+            tools[1].wait()
             tools[0].close()
 
 
@@ -92,6 +101,7 @@ class Sides:
         self.private: list[str] = []  # added where the host has no such folder, as in /tmp
         self._ignored: list[str] = []
         self._sort_worktrees()
+        self._quarantine: Quarantine | None = None
         self._refs: tuple[Refs, Refs] | None = None
 
     @property
@@ -101,6 +111,18 @@ class Sides:
     @property
     def indexes(self) -> Indexes:
         return self.place.tools(self.formats)[1]
+
+    @property
+    def quarantine(self) -> Quarantine:
+        if not self._quarantine:
+            self.indexes.wait()
+            self._quarantine = Quarantine(self.gits, self._edits.listing.objects, self.real_cut)
+        return self._quarantine
+
+    @property
+    def real_cut(self) -> list[str]:
+        """The commits at which the real history ends, if it is shallow."""
+        return re.findall(OBJECT, os.fsdecode(self.real.read("shallow") or b""))
 
     @property
     def old(self) -> Refs:
@@ -195,6 +217,8 @@ class Sides:
             checkout = place.checkout_of(worktree, self.after)
             is_open = worktree == self.own or self._is_open(checkout)
             is_open &= is_new or before == checkout or self._is_open(before)
+            if is_open and checkout and worktree != self.own and checkout != before:
+                is_open = self._is_vacant(checkout)
             if is_new and not (is_open and self.after(f"{worktree}commondir")):
                 self.private.append(worktree)
                 self._ignored.append(worktree)
@@ -211,6 +235,15 @@ class Sides:
 
     def _is_open(self, checkout: str | None) -> bool:
         return bool(checkout and not self.place.is_draft and self.rules.can_write(checkout))
+
+    def _is_vacant(self, checkout: str) -> bool:
+        """Say whether a folder holds nothing that is protected, which its removal would delete."""
+        rules = self.rules
+        inside = [
+            e for e in (*rules.metadata, *rules.read_only, *rules.denied) if is_within(e, checkout)
+        ]
+        was_a_worktree = checkout in self.place.first_checkouts and checkout != self.place.checkout
+        return was_a_worktree or not inside
 
     def _both(self) -> tuple[Refs, Refs]:
         if not self._refs:
@@ -244,10 +277,9 @@ class Sides:
 
         def run(worktree: str, *words: str) -> bytes:
             folder = f"{SCRATCH}/{name}/{worktree}".rstrip("/")
-            output = gits.checker.run({**gits.unchecked, "GIT_DIR": folder}, *words)
-            if gits.checker.has_complained():  # and has left a ref out
-                raise GitError("its refs cannot be read")
-            return output
+            # git only warns of a ref that it cannot read, and leaves it out.
+            variables = {**gits.unchecked, "GIT_DIR": folder}
+            return gits.checker.run(variables, *words, must_be_quiet=True)
 
         return TableRefs(run, worktrees, self.formats.zero)
 

@@ -65,7 +65,7 @@ class Transactions:
                     copy_files.remove(copy, path, repository.mirror.folder)
             writers = [each for each in self._calls.values() if each.writes]
             for repository in self._repositories if call.writes or not writers else ():
-                if was_killed and not self._calls:
+                if was_killed and call.writes and not self._calls:
                     repository.remove_stale_locks(was_killed=True)
                 is_heard = (is_told and call.writes) or bool(writers)
                 if refusal := repository.take(is_heard, call.removes_worktree):

@@ -10,8 +10,7 @@ from pysbx.git.reading import real_path
 from pysbx.gitwrite import copy_files
 from pysbx.gitwrite.errors import RefusedError
 from pysbx.gitwrite.index import entries_below, entries_with
-from pysbx.gitwrite.rules import Rules
-from pysbx.gitwrite.sides import Place, index_in
+from pysbx.gitwrite.sides import Place, Sides, index_in
 from pysbx.gitwrite.working_files import WorkingFiles, read_working_file
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.store.set_aside import set_aside
@@ -20,12 +19,24 @@ from pysbx.store.tree import Tree, remove_tree
 _MOST_FILES = 4096  # that are looked at in one worktree
 
 
-def require_removable(checkout: str, rules: Rules) -> None:
-    """Refuse to delete a checkout that holds more than git and pysbx's own protections."""
+def left_by_git(sides: Sides) -> list[str]:
+    """Return the checkouts of removed worktrees that git has failed to delete.
+
+    One that holds more than pysbx's own protections is refused.
+    """
+    rules, left = sides.rules, []
     nested = [path for path in rules.metadata if path.endswith("/.git") and os.path.isdir(path)]
-    for path in (*rules.denied, *rules.read_only, *nested):
-        if is_within(path, checkout):
-            raise RefusedError(f"it would remove {printable(path)}, which the sandbox may not")
+    for worktree in sides.removed:
+        checkout = sides.place.checkout_of(worktree, sides.before)
+        # Only a pointer that is read-only shows that the folder is this worktree's.
+        if not checkout or f"{checkout}/.git" not in rules.metadata:
+            continue
+        if real_path(layout.git_folder_of(checkout)) == f"{sides.mirror.common}/{worktree[:-1]}":
+            for path in (*rules.denied, *rules.read_only, *nested):
+                if is_within(path, checkout):
+                    raise RefusedError(f"it would remove {printable(path)}, which is not allowed")
+            left.append(checkout)
+    return left
 
 
 def remove_checkout(checkout: str) -> None:

@@ -33,7 +33,11 @@ def answer_for(plan: Plan, named: str) -> Answer:
         if link not in plan.files.links and plan.files.access(link) not in ("read", "write"):
             rule_path, entry = plan.files.deciding(link)
             return Answer(named, place.path, entry.access, rule_path, entry.origin)
-    if isinstance(plan.git, GitCopy) and is_within(place.path, plan.git.target):
+    if (
+        isinstance(plan.git, GitCopy)
+        and is_within(place.path, plan.git.target)
+        and not is_within(place.path, f"{plan.git.target}/hooks")
+    ):
         return Answer(named, place.path, "private", plan.git.target, "--git-write")
     rule_path, entry = plan.files.deciding(place.path)
     folder = dict(view.kept_folders).get(rule_path) if entry.access == "private" else None

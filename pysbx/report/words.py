@@ -33,7 +33,9 @@ def describe(spec: LaunchSpec) -> str:
 def git_sentences(plan: Plan) -> list[str]:
     if not isinstance(plan.git, GitCopy):
         return []
-    when = "once the draft is applied" if plan.profile.view.has_draft else "when a command ends"
+    when = (
+        "once the draft is applied" if plan.profile.view.has_draft else "as each git command ends"
+    )
     sentence = (
         f"git can commit, in a private copy of {printable(plan.git.target)}. Objects, refs, logs, "
         f"the index and harmless settings reach the real one {when}; hooks, other settings and "

@@ -1,6 +1,7 @@
 """Our readers of git's files agree with git."""
 
 import os
+import random
 import subprocess
 
 import pytest
@@ -11,6 +12,7 @@ from pysbx.git.config import Setting, from_dotted_name, parse_config
 from pysbx.git.programs import programs_in
 from pysbx.git.reading import Allowance
 from pysbx.git.sources import environment_settings, with_includes
+from pysbx.gitwrite.index import difference, entries_of
 
 
 def git(folder, *words, input=None):
@@ -129,3 +131,14 @@ def test_an_index_that_is_all_gitlink_modes_is_refused(tmp_path):
 def test_a_redirection_names_no_program():
     found = programs_in(Setting("core.pager", "", "less 2>log >out"))
     assert not any(">" in each.path for each in found)
+
+
+@pytest.mark.parametrize("count", [0, 1, 90, 2000])
+def test_the_difference_of_two_listings_is_that_of_their_lines(count):
+    chance = random.Random(count)
+    lines = [b"H 100644 %040x 0\tfile%05d" % (7, number) for number in range(count)]
+    for _ in range(50):
+        old, new = ([line for line in lines if chance.random() * (count + 1) > 1] for _ in range(2))
+        listings = [b"".join(line + b"\0" for line in each) for each in (old, new)]
+        only = [entries_of(sorted({*one} - {*other})) for one, other in ((old, new), (new, old))]
+        assert list(difference(*listings)) == only

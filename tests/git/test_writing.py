@@ -4,6 +4,7 @@ import os
 
 import pytest
 from files.test_private_views import HAS_OVERLAYS
+from git.twins import has_reftable
 from git.writing_rig import FIRST_COMMIT, OPTION, assert_sound, inside, shell, subjects, warm
 
 WORK = """
@@ -56,6 +57,16 @@ def test_the_repository_ends_as_it_does_with_no_sandbox(user_sbx, setup):
     direct = shell(user_sbx, f"{setup}\n{WORK}{SUMMARY}", cwd=user_sbx.outside)
     assert inside(user_sbx, WORK).stderr == ""
     assert shell(user_sbx, SUMMARY) == direct
+    assert_sound(user_sbx)
+
+
+@pytest.mark.skipif(not has_reftable(), reason="it needs git 2.45 or later on PATH")
+def test_refs_may_be_in_tables_from_the_start(user_sbx):
+    env = {"GIT_DEFAULT_REF_FORMAT": "reftable"}
+    summary = SUMMARY.replace("git reflog --format=%gs", "git rev-parse --show-ref-format")
+    direct = shell(user_sbx, FIRST_COMMIT + WORK + summary, cwd=user_sbx.outside, env=env)
+    assert inside(user_sbx, FIRST_COMMIT, env=env).stderr == inside(user_sbx, WORK).stderr == ""
+    assert shell(user_sbx, summary) == direct
     assert_sound(user_sbx)
 
 
@@ -281,7 +292,8 @@ def test_where_it_cannot_work_the_option_is_refused_and_the_profile_says_so(repo
 
 
 def test_explain_and_describe_say_that_git_can_commit(repo):
-    (answer,) = repo.explain(OPTION, ".git/hooks/x")["paths"]
+    answer, hook = repo.explain(OPTION, ".git/config", ".git/hooks/x")["paths"]
+    assert hook["access"] == "read"
     assert (answer["access"], answer["rule"]) == ("private", "--git-write")
     assert "git can commit" in repo.api("print(pysbx.Sandbox('agent').describe())").stdout
     assert not (repo.home / ".local/state/pysbx/git").exists()

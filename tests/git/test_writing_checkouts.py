@@ -1,6 +1,7 @@
 """Worktrees, protected tracked files and drafts under --git-write."""
 
 import marshal
+import socket
 
 import pytest
 from git.writing_rig import (
@@ -48,10 +49,20 @@ def test_a_worktree_is_added_used_and_removed(repo):
     assert inside(repo, add).stderr == ""
     shell(repo, "cd .worktrees/f; echo 3 >a; git commit -qam out; echo 4 >a")
     assert "modified" in inside(repo, "! git worktree remove .worktrees/f").stderr
-    assert inside(repo, "git worktree remove -f .worktrees/f").stderr == ""
+    again = "git worktree add -q .worktrees/f f; git worktree remove .worktrees/f"
+    assert inside(repo, f"git worktree remove -f .worktrees/f; {again}").stderr == ""
     assert shell(repo, "git worktree list | wc -l; ls .worktrees") == "1\n"
     assert subjects(repo, "f") == ["out", "in", "first"]
     assert_sound(repo)
+
+
+def test_a_folder_with_protected_files_cannot_be_passed_off_as_a_worktree(repo):
+    shell(
+        repo, "mkdir -p tools/hooks; echo : >tools/hooks/x; git config core.hooksPath tools/hooks"
+    )
+    repo.sh("git worktree add -q w; mv w/.git tools; git worktree repair tools", OPTION)
+    repo.sh("git worktree remove -f tools", OPTION)
+    assert shell(repo, "cat tools/hooks/x") == ":\n"
 
 
 def test_a_worktree_that_the_sandbox_is_not_shown_is_not_pruned(repo):
@@ -101,10 +112,24 @@ def test_the_users_edit_of_a_protected_file_is_kept_and_can_be_committed(repo):
     assert shell(repo, f"git show topic:{HOOK}; cat {HOOK}") == ": mine\n: mine\n"
 
 
-def test_a_fetched_hook_arrives_and_its_file_waits_for_review(user_sbx):
+@pytest.fixture(params=["folder", "server"])
+def origin(request, user_sbx):
+    """The address of the repository in `outside`."""
+    if request.param == "folder":
+        return user_sbx.outside
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    daemon = user_sbx.git("--exec-path").stdout.strip() + "/git-daemon"
+    words = ("--verbose", "--export-all", "--reuseaddr", "--listen=127.0.0.1", f"--port={port}")
+    assert "Ready" in user_sbx.spawn(daemon, *words, user_sbx.outside).stderr.readline()
+    user_sbx.options += ["--allow-port", port]
+    return f"git://127.0.0.1:{port}{user_sbx.outside}"
+
+
+def test_a_fetched_hook_arrives_and_its_file_waits_for_review(user_sbx, origin):
     sbx = user_sbx
     shell(sbx, FIRST_COMMIT + ACROSS + "git switch -q main", cwd=sbx.outside)
-    shell(sbx, f"git clone -q {sbx.outside} .; git config core.hooksPath .husky")
+    shell(sbx, f"git clone -q {origin} .; git config core.hooksPath .husky")
     shell(sbx, f"echo : fetched >{HOOK}; git commit -qam fetched", cwd=sbx.outside)
     assert inside(sbx, "git fetch -q").stderr == ""
     merged = sbx.sh("git merge -q origin/main", OPTION)

@@ -16,6 +16,7 @@ from pysbx._native import calls
 from pysbx._records import Alert
 from pysbx.launch.channel import socket_pair
 from pysbx.launch.setup.wall_records import Record
+from pysbx.paths.resolve import is_within
 
 _SETTLED, _REPAIRED, _LOST, _FAREWELL = 100, 101, 102, 103
 _HEADER = struct.Struct("2i12x")
@@ -37,6 +38,7 @@ class MountWatcher:
         self._unanswered = 0
         self._loss: Alert | None = None
         self.is_listening = False
+        self.removed_by_us: list[str] = []  # folders whose rules have nothing left to protect
 
     def start(self, instructions: int, log: int, owner: int, line: int) -> None:
         """Start it, with three descriptors that stage two has too, and the line between the two."""
@@ -120,7 +122,8 @@ class MountWatcher:
         kind, error = _HEADER.unpack_from(packet) if packet else (0, 0)
         path = os.fsdecode(packet[_HEADER.size :])
         if kind == _REPAIRED:
-            self._alerts[_repaired(path)] = None
+            if not any(is_within(path, folder) for folder in self.removed_by_us):
+                self._alerts[_repaired(path)] = None
         elif kind == _LOST:
             self._note_loss(_lost(path, error))
         elif kind == _SETTLED:
