@@ -274,7 +274,7 @@ def test_links_in_the_real_git_folder_are_not_followed(user_sbx, link, target, w
     shell(sbx, f"{FIRST_COMMIT}rm -rf .git/{link}; ln -s {sbx.outside}/{target} .git/{link}")
     done = sbx.sh(work, OPTION)
     assert shell(sbx, "ls; cat *", cwd=sbx.outside) == "file\nmine\n"
-    assert done.returncode != 0 or "pysbx" in done.stderr
+    assert done.stderr  # from pysbx, or from a git that meets the link inside
     shell(sbx, FIRST_COMMIT, cwd=sbx.outside)
     assert inside(sbx, work, cwd=sbx.outside).stderr == ""
     assert (sbx.outside / ".git" / written).is_file()
