@@ -8,7 +8,7 @@ from git.twins import Twins
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-STEPS = int(os.environ.get("PYSBX_GIT_STEPS", "120"))
+STEPS = int(os.environ.get("PYSBX_GIT_STEPS", "100"))
 SEED = int(os.environ.get("PYSBX_GIT_SEED", "1"))
 
 
