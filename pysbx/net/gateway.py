@@ -121,6 +121,8 @@ class Gateway:
                 f"cannot publish port {port}: it leads out of the sandbox.",
                 fix="serve on another port, and publish that",
             )
+        self._plan.refuse_a_secret_for(None)
+        avoid = ways_out.union(filter(None, self._plan.loopback_secrets()))
         with self._lock:
             self._require_open()
             if port not in self._host_ports:
@@ -130,7 +132,7 @@ class Gateway:
                         "outside.",
                         fix='start it with network="loopback"',
                     )
-                self._host_ports[port] = self._running().publish(port, avoid=ways_out)
+                self._host_ports[port] = self._running().publish(port, avoid)
             return self._host_ports[port]
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ import h11
 
 from pysbx.net.http_peer import BadResponseError, Headers, Peer
 from pysbx.net.relay import copy_down, flush, pass_down
-from pysbx.net.swap import Inflater, Swap
+from pysbx.net.swap import Inflater, Swap, require_searchable_text
 from pysbx.net.waiter import HANG_UP, NEVER, READ, WRITE
 
 _HOP_BY_HOP = {
@@ -232,6 +232,7 @@ class _Response:
         self._client.queue(type(head)(status_code=head.status_code, reason=reason, headers=headers))
 
     def _for_a_plain_body(self, headers: Headers) -> Headers:
+        require_searchable_text(headers)
         encodings = [
             token.strip().lower()
             for name, value in headers

@@ -151,10 +151,14 @@ async def _forward(client: Peer, router: Router, request: h11.Request, site: Sit
     else:
         url = parse_url(request.target.decode())
     router.check_request(url, request)
+    # A server that ignores a body would read it as the next request, which no rule has checked.
+    # It could also take the request after that, with its secret, for part of the body.
+    has_body = _has_body(request)
     upgrades = (request.method, request.http_version) == (b"GET", b"1.1")
-    upgrades = upgrades and names_websocket(request)
+    upgrades = upgrades and names_websocket(request) and not has_body
+    is_kept = site and not has_body
     headers, swap = _headers_for(router, request, url)
-    headers += TO_WEBSOCKET if upgrades else [] if site else [(b"Connection", b"close")]
+    headers += TO_WEBSOCKET if upgrades else [] if is_kept else [(b"Connection", b"close")]
     idle = site.take_idle() if site else None
     with ExitStack() as owned:
         stream, upstream = await _open(router, url, upgrades, idle, owned)
@@ -181,6 +185,13 @@ async def _forward(client: Peer, router: Router, request: h11.Request, site: Sit
             site.idle, site.has_answered = stream, True
             owned.pop_all()
         return True
+
+
+def _has_body(request: h11.Request) -> bool:
+    return any(
+        name == b"transfer-encoding" or (name == b"content-length" and int(value))
+        for name, value in request.headers
+    )
 
 
 def _headers_for(router: Router, request: h11.Request, url: Url) -> tuple[Headers, Swap | None]:

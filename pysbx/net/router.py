@@ -1,7 +1,7 @@
 """Turns a host and a port into a connection, if the rules allow one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
@@ -134,10 +134,15 @@ class Router:
             return
         if not fixed_addresses(host):
             return  # another site on the same server, whose own rule allows it
-        for name in self.rules.restricted_names(port):
-            with suppress(OSError):
-                if set(addresses) & set(await self._resolver.resolve(name)):
-                    raise RefusedError(host, port, f"is {name}, which has URL rules", None)
+        for site in self.rules.restricted_sites(port):
+            # Where the host's addresses cannot be known, any may be one of them.
+            try:
+                theirs = None if site.has_wildcard else await self._resolver.resolve(site.host)
+            except OSError:
+                theirs = None
+            if theirs is None or set(addresses) & set(theirs):
+                verb = "may be" if theirs is None else "is"
+                raise RefusedError(host, port, f"{verb} {site.host}, which has URL rules", None)
 
     async def _accept(self, host: str, port: int) -> None:
         try:

@@ -124,10 +124,20 @@ class Rules:
     def urls_for(self, host: str, port: int) -> list[UrlRule]:
         return [rule for rule in self._urls if rule.site.matches(host, port)]
 
-    def restricted_names(self, port: int) -> set[str]:
-        """Return the hosts that are restricted on this port, as far as rules spell them out."""
-        hosts = {rule.site.host for rule in self._urls if not rule.site.has_wildcard}
-        return {host for host in hosts if self.is_restricted(host, port)}
+    def restricted_sites(self, port: int) -> list[Pattern]:
+        """Return the patterns of the hosts that only URL rules allow on this port."""
+        return [
+            rule.site
+            for rule in self._urls
+            if rule.site.port == port and not self._covers_all_of(rule.site, port)
+        ]
+
+    def _covers_all_of(self, site: Pattern, port: int) -> bool:
+        if not site.has_wildcard:
+            return not self.is_restricted(site.host, port)
+        # A domain rule that matches the wildcard itself matches whatever that stands for.
+        texts = (site.host, site.host.removeprefix("**."))
+        return all(_permit(self._allowed, text, port) for text in texts)
 
     def secrets_for(self, host: str, port: int) -> list[Secret]:
         return [secret for pattern, secret in self._secrets if _permit([pattern], host, port)]

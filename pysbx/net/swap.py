@@ -2,25 +2,35 @@
 
 import base64
 import binascii
-import json
 import re
 import string
 import zlib
 from collections.abc import Iterator, Mapping
-from urllib.parse import quote, quote_plus
+from functools import lru_cache
 
 from pysbx.net.http_peer import BadResponseError, Headers
 
 PIECE_BYTES = 256 * 1024
+# Servers quote the start of a bad header. Padding would move that cut into the secret.
+MAX_BYTES_BESIDE = 96
 
 _AUTHENTICATION = re.compile(
     # Not an author, and not an object's metadata, which a server would store for others to read.
     rb"(?!.*-meta-).*(auth(?!or(?!iz))|token|secret|(api|access|subscription)[-_]?key)",
     re.IGNORECASE,
 )
-_OF_TOKENS = (string.ascii_letters + string.digits + "+/=_.~%\\-").encode()
-# By compressing it, or by fetching it a few bytes at a time.
-_WOULD_HIDE_AN_ECHO = {b"accept-encoding", b"sec-websocket-extensions", b"range", b"request-range"}
+_OF_TOKENS = (string.ascii_letters + string.digits + "+/=_.~%\\&#;-").encode()
+# By compressing or recoding it, or by fetching it a few bytes at a time.
+_WOULD_HIDE_AN_ECHO = re.compile(
+    rb"(.*[-_])?(accept[-_](encoding|charset)|range)|sec-websocket-extensions", re.IGNORECASE
+)
+_UNLIKE_ASCII = re.compile(
+    rb"charset\s*=[\s\"']*(x-)?(utf.?(7|16|32)|ucs|unicode|ibm|ebcdic|cp.?(0|37|500|1[01]))",
+    re.IGNORECASE,
+)
+_ENTITIES = dict(zip(b"&<>\"'", (b"amp", b"lt", b"gt", b"quot", b"apos"), strict=True))
+_LONGEST_ESCAPE = len("&#x002F;")
+_SIGN = re.compile(rb"[^A-Za-z0-9_.-]")
 _COMPRESSED = {b"gzip", b"x-gzip", b"deflate"}
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -36,10 +46,12 @@ class Swap:
         self._values = values
         self._may_send = may_send
         self.was_withheld = False  # the request had a stand-in, and it stayed one
-        found = dict(x for pair in values.items() for x in _spellings(*pair))
         # The longest first, in case one secret contains another.
-        self._spellings = {real: found[real] for real in sorted(found, key=len, reverse=True)}
-        self._alphabet = _OF_TOKENS + b"".join(self._spellings)
+        pairs = sorted(values.items(), key=lambda pair: -len(pair[1]))
+        self._quotations = [_Quotations(*pair) for pair in pairs]
+        self._logins: dict[bytes, bytes] = {}  # as they were sent, and as the command gave them
+        self._longest = max(each.longest for each in self._quotations)
+        self._alphabet = _OF_TOKENS + b"".join(values.values())
         self.held = b""
 
     def request_headers(self, headers: Headers) -> Headers:
@@ -47,16 +59,19 @@ class Swap:
         swapped = [(name, self._revealed(name, value)) for name, value in headers]
         if swapped != headers and not self._may_send:
             swapped, self.was_withheld = headers, True
-        kept = [header for header in swapped if header[0].lower() not in _WOULD_HIDE_AN_ECHO]
+        kept = [header for header in swapped if not _WOULD_HIDE_AN_ECHO.fullmatch(header[0])]
         return [*kept, (b"Accept-Encoding", b"identity")]
 
     def hide(self, data: bytes) -> bytes:
-        for real, stand_in in self._spellings.items():
-            data = data.replace(real, stand_in)
+        for sent, given in self._logins.items():
+            data = data.replace(sent, given)
+        for each in self._quotations:
+            data = each.hide(data)
         return data
 
     def is_in_name(self, name: bytes) -> bool:
-        return any(real.lower() in name.lower() for real in self._spellings)
+        in_any_case = any(real.lower() in name.lower() for real in self._values.values())
+        return in_any_case or self.hide(name) != name
 
     def hide_in_stream(self, data: bytes) -> bytes:
         """Return what can be passed on of a stream's next bytes.
@@ -65,7 +80,7 @@ class Swap:
         let the command guess it byte by byte, by watching what is delayed.
         """
         data = self.hide(self.held + data)
-        tail = data[1 - max(map(len, self._spellings)) :]
+        tail = data[1 - self._longest :]
         passed = len(data) - len(tail) + len(tail.rstrip(self._alphabet))
         self.held = data[passed:]
         return data[:passed]
@@ -87,12 +102,15 @@ class Swap:
         if (real := self._with_real_values(login)) == login:
             return value
         sent = base64.b64encode(real)
-        self._spellings = {sent: base64.b64encode(login), **self._spellings}
+        self._logins[sent] = base64.b64encode(login)
+        self._longest = max(self._longest, len(sent))
         return scheme + b" " + sent
 
     def _with_real_values(self, text: bytes) -> bytes:
-        for stand_in, real in self._values.items():
-            text = text.replace(stand_in, real)
+        present = [stand_in for stand_in in self._values if stand_in in text]
+        if len(text) - sum(map(len, present)) <= MAX_BYTES_BESIDE:
+            for stand_in in present:
+                text = text.replace(stand_in, self._values[stand_in])
         return text
 
 
@@ -103,17 +121,49 @@ def _decoded(token: bytes) -> bytes:
         return b""
 
 
-def _spellings(stand_in: bytes, real: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each way in which a server may quote a value, with a substitute of the same length."""
-    text = real.decode()
-    escaped = json.dumps(text)[1:-1]
-    for spelling in (text, quote(text), quote_plus(text), escaped, escaped.replace("/", "\\/")):
-        yield spelling.encode(), stand_in.ljust(len(spelling), b"_")
-    # In base64 it looks different at each of three offsets. Its neighbours affect only the ends.
+class _Quotations:
+    """The ways in which a server may quote one value. Each gets a substitute of the same length."""
+
+    def __init__(self, stand_in: bytes, real: bytes) -> None:
+        self._stand_in = stand_in
+        self._word = max(_SIGN.split(real), key=len)  # no escaping changes it, and it is found fast
+        self._escaped = _pattern_for(real)
+        self._in_base64 = list(_in_base64(stand_in, real))
+        escaped = len(real) + len(_SIGN.findall(real)) * _LONGEST_ESCAPE
+        self.longest = max(escaped, *(len(text) for text, _ in self._in_base64))
+
+    def hide(self, data: bytes) -> bytes:
+        if self._word in data:
+            data = self._escaped.sub(lambda x: self._stand_in.ljust(len(x[0]), b"_"), data)
+        for real, ours in self._in_base64:
+            data = data.replace(real, ours)
+        return data
+
+
+@lru_cache(maxsize=64)
+def _pattern_for(real: bytes) -> re.Pattern[bytes]:
+    """Match a value as it is, or as URLs, JSON or HTML have it. Servers escape different signs."""
+
+    def ways(sign: re.Match[bytes]) -> bytes:
+        code, plain = sign[0][0], re.escape(sign[0])
+        entity = b"&(?:#0{0,3}%d|#x0{0,2}%x|%s);" % (code, code, _ENTITIES.get(code, b"(?!)"))
+        for_a_space = rb"|\+" * (sign[0] == b" ")
+        return rb"(?i:(?:%%|\\u00|\\x)%x|%s|\\?%s%s)" % (code, entity, plain, for_a_space)
+
+    return re.compile(_SIGN.sub(ways, real).replace(b".", rb"\."))
+
+
+def _in_base64(stand_in: bytes, real: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yield how both look at each of three offsets. Their neighbours affect only the ends."""
     for offset in range(3):
         middle = slice((offset * 4 + 2) // 3, (offset + len(real)) * 4 // 3)
         real_text, our_text = (base64.b64encode(bytes(offset) + x) for x in (real, stand_in))
         yield real_text[middle], our_text[middle]
+
+
+def require_searchable_text(headers: Headers) -> None:
+    if any(name.lower() == b"content-type" and _UNLIKE_ASCII.search(x) for name, x in headers):
+        raise BadResponseError("the answer is in a character set that could hide a secret")
 
 
 class Inflater:

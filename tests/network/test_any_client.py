@@ -89,8 +89,11 @@ def run(sbx, script, *options, **environ):
     return done, json.loads(report.read_text())
 
 
-@pytest.mark.kernels("6.1")
-@pytest.mark.parametrize("client", WEB_CLIENTS)
+@pytest.mark.parametrize(
+    "client",
+    # The others take minutes on an emulated machine.
+    [pytest.param(x, marks=[pytest.mark.kernels("6.1")] * (x == "curl")) for x in WEB_CLIENTS],
+)
 def test_a_web_client_reaches_the_allowed_host_and_no_other(world, user_sbx, serve, built, client):
     server = serve(site := Login(), ADDRESS, 80)
     script = f"""export TOKEN=t URL=http://{OTHER}/; {WEB_CLIENTS[client]} && exit 9
@@ -115,7 +118,6 @@ def test_a_web_client_uses_a_secret_with_no_option(world, user_sbx, serve, built
     assert site.logins[0].decode() in (f"Bearer {VALUE}", basic)
 
 
-@pytest.mark.kernels("6.1")
 def test_psql_reaches_the_allowed_port_and_no_other(world, sbx, serve):
     def database(connection):
         read_exactly(connection, int.from_bytes(read_exactly(connection, 4)) - 4)
@@ -133,7 +135,6 @@ def test_psql_reaches_the_allowed_port_and_no_other(world, sbx, serve):
     assert [len(each.connections) for each in servers] == [1, 0]
 
 
-@pytest.mark.kernels("6.1")
 def test_ssh_reaches_a_host_that_also_has_a_secret(sshd, world, user_sbx, serve):  # noqa: F811
     serve(sshd._handle, ADDRESS, 22)
     script = f"ssh {LOG_IN} me@{OTHER} true; ssh {LOG_IN} me@{SITE} true"

@@ -3,9 +3,11 @@
 import base64
 import contextlib
 import gzip
+import html
 import json
 import ssl
 import threading
+from urllib.parse import quote
 
 import pytest
 import wsproto
@@ -15,6 +17,7 @@ from network.servers import PATIENCE, answering, echo, read_head
 from wsproto import events
 
 from pysbx._errors import ProfileError
+from pysbx.net.swap import Swap
 from pysbx.plan.network.build import plan_network
 from pysbx.plan.network.trust import BUNDLE
 from pysbx.policy.load import load_profile
@@ -122,6 +125,57 @@ def test_a_value_is_not_sent_where_the_server_would_decode_it(site):
     ask = site(server := Echo())
     assert response_on(ask("/", f"Authorization: basic\t{ask.stand_in}")).status == 200
     assert ask.stand_in.encode() in server.heads[0]
+
+
+def test_padding_cannot_move_the_value_to_where_a_server_cuts_its_quotation(site):
+    ask = site(server := Echo())
+    for padding in (20, 200):
+        login = base64.b64encode(f"{'x' * padding}:{ask.stand_in}".encode()).decode()
+        response_on(ask("/", f"Authorization: Basic {login}"))
+        response_on(ask("/", f"Authorization: {'x' * padding} {ask.stand_in}"))
+    real = [base64.b64encode(f"{'x' * size}:{VALUE}".encode()) for size in (20, 200)]
+    sent = [any(x in head for x in (VALUE.encode(), *real)) for head in server.heads]
+    assert sent == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda text: quote(text, safe="").replace("%2F", "%2f"),
+        lambda text: text.replace("+", "\\u002B"),
+        lambda text: text.replace("=", "\\u003d"),
+        lambda text: json.dumps(text).replace("/", "\\/"),
+        lambda text: html.escape(text).replace("+", "&#43;").replace("/", "&#x2F;"),
+    ],
+)
+@pytest.mark.parametrize("size", [3, 999])
+def test_a_value_is_found_whichever_of_its_signs_a_server_escapes(spell, size):
+    value = f'{VALUE}&"=='
+    swap, answer = Swap({b"x" * len(value): value.encode()}, True), f"({spell(value)})".encode()
+    pieces = [swap.hide_in_stream(answer[at : at + size]) for at in range(0, len(answer), size)]
+    seen = b"".join([*pieces, swap.end_stream()])
+    assert (len(seen), seen.strip(b'()"x_')) == (len(answer), b"")
+
+
+@pytest.mark.parametrize(("charset", "status"), [("utf-8", 200), ('"UTF-16"', 502), ("cp037", 502)])
+def test_a_character_set_that_cannot_be_searched_is_withheld(site, charset, status):
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: text/plain; charset={charset}\r\nContent-Length: 0"
+    assert response_on(site(answering(f"{head}\r\n\r\n".encode()))()).status == status
+
+
+def test_a_port_that_the_command_serves_never_gets_the_value(gateway, monkeypatch):
+    monkeypatch.setenv("TOKEN", VALUE)
+
+    def plan(host):
+        return plan_network(Network("proxy", secrets=(f"TOKEN@{host}",), publish_ports=(3000,)), {})
+
+    for host in ("localhost", "127.0.0.1:3000", "[::1]", "*.localhost"):
+        with pytest.raises(ProfileError, match="would receive the secret"):
+            plan(host)
+    assert plan("localhost:3001").secrets
+    assert plan("example.org").secrets
+    with pytest.raises(ProfileError, match="would receive the secret"):
+        gateway(secrets=["TOKEN@localhost"]).gateway.publish(3000)
 
 
 def test_an_answer_may_end_with_tls_while_the_connection_stays(site):

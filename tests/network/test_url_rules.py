@@ -1,12 +1,14 @@
+import http.server
 import json
 import posixpath
+import threading
 from urllib.parse import unquote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from network.rig import request_for, response_on
-from network.servers import mirror
+from network.servers import PATIENCE, mirror
 from network.test_parsers import seeded
 
 from pysbx._errors import ProfileError
@@ -99,6 +101,39 @@ def test_only_the_allowed_requests_reach_the_site(gateway, serve, way):
         assert ask(f"http://{site}/me/a").status == 400
         (raw := rig.tunnel(site)[2]).sendall(b"\0another protocol\r\n\r\n")
         assert response_on(raw).status == 400
+
+
+def test_a_body_that_the_site_ignores_does_not_become_a_request(gateway, serve):
+    class Site(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            paths.append(self.path)
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+        def finish(self):
+            ended.set()
+
+    paths, ended = [], threading.Event()
+    site = f"localhost:{serve(lambda connection: Site(connection, ('', 0), None)).port}"
+    rig = gateway(allow_urls=[f"GET http://{site}/me"])
+    body = request_for("/you")
+    head = request_for("/me", "GET", f"Content-Length: {len(body)}")
+    with rig.tunnel(site)[2] as client:
+        client.sendall((head.replace("unused.example.org", site) + body).encode())
+        assert response_on(client).status == 200
+    assert ended.wait(PATIENCE)
+    assert paths == ["/me"]
+
+
+@pytest.mark.parametrize("host", ["*.example.org", "**.example.org", "missing.example.org"])
+def test_an_address_is_refused_if_it_may_be_that_of_a_restricted_host(gateway, serve, host):
+    port, other = serve(mirror).port, serve(mirror).port
+    rules = [f"http://{host}:{port}/me"]
+    rig = gateway(allow_urls=rules, allow_domains=["127.0.0.1"])
+    assert [rig.tunnel(f"127.0.0.1:{each}")[0] for each in (port, other)] == [403, 200]
+    wholly = gateway(allow_urls=rules, allow_domains=["127.0.0.1", host])
+    assert wholly.tunnel(f"127.0.0.1:{port}")[0] == 200
 
 
 def test_a_secret_does_not_open_a_host_that_url_rules_name(gateway, serve, monkeypatch):

@@ -33,4 +33,7 @@ def plan_network(network: Network, environ: Mapping[str, str]) -> NetworkPlan:
 
     from pysbx.plan.network.proxy import add_proxy
 
-    return add_proxy(plan, network, environ)
+    plan = add_proxy(plan, network, environ)
+    for port in plan.publish_ports:
+        plan.refuse_a_secret_for(port)
+    return plan

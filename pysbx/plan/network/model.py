@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from pysbx._errors import ProfileError
+
 if TYPE_CHECKING:
     from pysbx.plan.network.secrets import Secret
 
@@ -78,6 +80,28 @@ class NetworkPlan(NamedTuple):
     @property
     def secrets(self) -> "tuple[Secret, ...]":
         return self.proxy.secrets if self.proxy else ()
+
+    def loopback_secrets(self) -> dict[int | None, str]:
+        """Return each port of the loopback that gets a secret, with its name. None is all ports."""
+        if not self.secrets:
+            return {}
+        from pysbx.policy.domains import address_of, parse_pattern
+
+        return {
+            port: secret.name
+            for secret in self.secrets
+            for host, port in map(parse_pattern, secret.hosts)
+            if f".{host}".endswith(".localhost") or getattr(address_of(host), "is_loopback", False)
+        }
+
+    def refuse_a_secret_for(self, published: int | None) -> None:
+        """Raise if a secret would be sent to a published port, where the command itself serves."""
+        secrets = self.loopback_secrets()
+        if name := secrets.get(None) or secrets.get(published):
+            raise ProfileError(
+                f"the command would receive the secret ${name} itself, on a published port.",
+                fix=f"give the port of the real server, as in --secret {name}@localhost:PORT",
+            )
 
     def substituting(self, more: Mapping[str, bytes]) -> "NetworkPlan":
         if not more:
