@@ -14,6 +14,11 @@ _QUIET = (
     *("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"),
     *("-c", "protocol.allow=never", "-c", "gc.auto=0", "-c", "core.filesRefLockTimeout=2000"),
 )
+_DRIVERS = r"^(filter|hook)\..*\."
+_TURNED_OFF = {
+    "filter": ("clean=", "smudge=", "process=", "required=false"),
+    "hook": ("enabled=false",),
+}
 # A hook that calls pysbx has these set, for a repository that need not be the workspace's.
 _OF_ANOTHER_REPOSITORY = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
@@ -27,6 +32,22 @@ class Git:
     def __init__(self, workspace: str) -> None:
         self.folder = workspace
         self.program = next(filter(_is_program, _candidates(workspace)), None)
+        self._settings = [*_QUIET]
+
+    def turn_off_drivers(self) -> None:
+        """Keep git from running the filters and hooks that its settings define.
+
+        Even the user's own would start in the working tree, where `python -m cleaner` finds a
+        command's cleaner.py first.
+        """
+        keys = self.run("config", "-z", "--name-only", "--get-regexp", _DRIVERS, may_fail=True)
+        for driver in {key.rpartition(".")[0] for key in os.fsdecode(keys).split("\0")[:-1]}:
+            if "=" in driver:  # `-c` would end the name there
+                raise SandboxError(
+                    f"git's {printable(driver)} cannot be turned off.", fix="rename it"
+                )
+            for setting in _TURNED_OFF[driver.partition(".")[0]]:
+                self._settings += ["-c", f"{driver}.{setting}"]
 
     def start(
         self,
@@ -42,7 +63,7 @@ class Git:
         environment = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
         environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
         return subprocess.Popen(
-            [self.program, *_QUIET, *words],
+            [self.program, *self._settings, *words],
             cwd=self.folder,
             env={**environment, **variables},
             stdin=stdin,

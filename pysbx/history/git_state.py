@@ -71,6 +71,7 @@ def find_repository(workspace: str) -> Repository | None:
             raise
         return None  # as for a placeholder, or another user's repository further up
     git.folder = top
+    git.turn_off_drivers()
     return Repository(git, folder, f"{workspace}/"[len(top.rstrip("/")) + 1 :])
 
 

@@ -98,6 +98,20 @@ def test_bytes_that_git_converts_or_does_not_watch_come_back_exactly(as_user):
     """)
 
 
+def test_no_filter_runs_a_commands_code_on_the_host(as_user):
+    as_user(r"""
+        host('''git init -q; echo a >a; git add a; git commit -qm one
+            git config filter.strip.clean 'make -s'; git config filter.strip.required true''')
+        plant = r"echo 'a filter=strip' >.gitattributes; printf 'x:;@touch ran; cat\n' >Makefile"
+        sh(f"{plant}; touch -d yesterday a", draft=None, checkpoint=True)
+        sh("rm a", draft=None, checkpoint=True)
+        pysbx.undo()
+        same((host("cat a"), os.path.exists("ran")), ("a\n", False))
+        host("git status")
+        assert os.path.exists("ran")
+    """)
+
+
 def test_a_merge_that_the_run_left_unfinished_is_forgotten(as_user):
     as_user(f"""{REPOSITORY}
         host("git commit -qam three")
