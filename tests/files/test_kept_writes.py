@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
+import shutil
 import socket
 
 import pytest
+from support.driver import wait_for
 
 SET_ASIDE = 123
 
@@ -103,6 +105,26 @@ def test_no_link_or_mode_keeps_such_a_file_in_place(user_sbx):
     sbx.workspace.chmod(0o700)
     names = (".envrc", ".mcp.json", ".github/hooks", ".github")
     assert [name for name in names if os.path.lexists(sbx.workspace / name)] == [".github"]
+
+
+@pytest.mark.parametrize("mode", ["1754", "1700"])
+def test_a_placeholders_mode_does_not_keep_such_a_folder_in_place(sbx, mode):
+    script = f"mkdir -m {mode} .claude .claude/hooks .cursor; echo a > .claude/hooks/start"
+    assert sbx.sh(script).returncode == SET_ASIDE
+    assert os.listdir(sbx.workspace) == [".cursor"]
+
+
+def test_what_the_users_editor_makes_during_a_command_stays(sbx):
+    (sbx.home / ".vscode-server").mkdir()
+    script = "touch started; until test -e .vscode/settings.json; do sleep 0.02; done"
+    with sbx.popen("sh", "-c", f"{script}; ! touch .vscode/tasks.json") as command:
+        wait_for((sbx.workspace / "started").exists)
+        settings = sbx.write(".vscode/settings.json", "mine")
+        assert command.wait(20) == 0
+    assert (os.listdir(settings.parent), settings.read_text()) == (["settings.json"], "mine")
+    shutil.rmtree(settings.parent)
+    sbx.sh("true", check=True)
+    assert os.listdir(sbx.workspace) == ["started"]
 
 
 def test_in_a_session_the_users_own_new_file_stays_and_is_protected(user_sbx):

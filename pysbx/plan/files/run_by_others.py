@@ -22,6 +22,12 @@ _BY_WHOM = {
         ".continue", ".clinerules", ".roo", ".kiro", ".opencode", "opencode.json", "opencode.jsonc",
         ".aider.conf.yml", ".github/hooks", ".amazonq", ".factory", ".qwen", ".crush.json"),
 }
+# An editor makes its folder at any moment. One of these in the home folder shows that it is used.
+_EDITORS = {
+    ".vscode": (".vscode", ".vscode-server", ".vscode-oss", ".cursor-server", ".config/Cursor"),
+    ".idea": (".config/JetBrains",),
+    ".zed": (".config/zed", ".zed_server"),
+}
 # fmt: on
 _ORIGINS = {name: f"{who} obeys it" for who, names in _BY_WHOM.items() for name in names}
 _PATTERNS = [name for name in _ORIGINS if "*" in name]
@@ -29,6 +35,7 @@ _FOLDERS = {name.partition("/")[0] for name in _ORIGINS if "/" in name}
 _AT_HOME = "programs obey the home folder's settings"
 _RUN_FROM_HOME = (*STARTUP_FILES, ".ssh", "bin")
 _MOST_ENTRIES = 2**16
+_MOST_PLACEHOLDERS = 64  # in one folder that is itself one
 
 
 def obeyed_in(folder: str, home: str) -> dict[str, str]:
@@ -44,7 +51,18 @@ def obeyed_in(folder: str, home: str) -> dict[str, str]:
     if folder == home:
         found |= {name: _AT_HOME for name in names if name in _RUN_FROM_HOME}
     paths = {os.path.join(folder, name): origin for name, origin in found.items()}
-    return {path: origin for path, origin in paths.items() if not is_placeholder_at(path)}
+    return {path: origin for path, origin in paths.items() if not _is_only_reserved(path)}
+
+
+def _is_only_reserved(path: str) -> bool:
+    """Say whether a path is a placeholder, and holds no more. Any folder can get that mode."""
+    pending = [path]
+    for each in pending:
+        if not is_placeholder_at(each) or len(pending) > _MOST_PLACEHOLDERS:
+            return False
+        if os.path.isdir(each):
+            pending += [entry.path for entry in entries_of(each, _MOST_PLACEHOLDERS)]
+    return True
 
 
 def _names_in(folder: str, below: str) -> list[str]:
@@ -60,7 +78,7 @@ def _names_in(folder: str, below: str) -> list[str]:
 def protect_what_others_run(guard: Guard, repositories: list[str]) -> None:
     """Make those that exist read-only, and note the folders in which new ones are set aside.
 
-    So many placeholders would be litter.
+    A placeholder for each would be litter.
     """
     workspace, home = guard.builder.profile.workspace, home_folder()
     holds_home = is_within(home, workspace)
@@ -70,9 +88,25 @@ def protect_what_others_run(guard: Guard, repositories: list[str]) -> None:
         found = obeyed_in(folder, home)
         if folder == home:
             hidden = [each.path for each in entries_of(home, _MOST_ENTRIES) if each.name[0] == "."]
-            found |= {path: _AT_HOME for path in hidden if not is_placeholder_at(path)}
-        for path in sorted(found):
+            found |= {path: _AT_HOME for path in hidden if not _is_only_reserved(path)}
+        reserved = _reserve_for_editors(guard, home) if folder == workspace else []
+        for path in sorted(found.keys() - reserved):
             guard.protect(path, found[path])
             guard.policy.may_vanish.add(path)  # such as by a switch of branches, on the host
         if guard.is_writable(folder):
-            guard.policy.projects[folder] = frozenset(found)
+            guard.policy.projects[folder] = frozenset((*found, *reserved))
+
+
+def _reserve_for_editors(guard: Guard, home: str) -> list[str]:
+    """Protect the missing folders of the user's editors, and return them.
+
+    Nothing tells afterwards who made a file. In a placeholder, only the user can have.
+    """
+    profile, reserved = guard.builder.profile, []
+    for name, signs in {} if profile.view.has_draft else _EDITORS.items():
+        path = os.path.join(profile.workspace, name)
+        is_used = any(os.access(f"{home}/{sign}", os.F_OK) for sign in signs)
+        if is_used and (is_placeholder_at(path) or not os.path.lexists(path)):
+            guard.protect(path, _ORIGINS[name], "folder")
+            reserved.append(path)
+    return reserved
