@@ -161,9 +161,7 @@ def existing_stores(workspace: str = "") -> list[Store]:
         is_pattern = "*" in rest
         if is_pattern and names_in(folder) is None and is_locked_by_us(folder or "/"):
             found.append(Store(folder or "/", LOCKED, "hide"))
-        matches = (
-            [each for each in names_in(folder) or [] if fits(each, name)] if is_pattern else [name]
-        )
+        matches = _fitting(names_in(folder) or [], name) if is_pattern else [name]
         paths = [f"{folder}/{each}" for each in matches]
         found += [Store(path, tool, treatment) for path in paths if _may_exist(path)]
     return found
@@ -192,6 +190,11 @@ def fits(name: str, pattern: str) -> bool:
         if not found:
             return False
     return rest.endswith(last)
+
+
+def _fitting(names: list[str], pattern: str) -> list[str]:
+    longest = max(pattern.split("*"), key=len)  # which turns nearly every name away, and quickly
+    return [name for name in names if longest in name and fits(name, pattern)]
 
 
 def _places(

@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pysbx._errors import ProfileError, SandboxError
@@ -23,6 +24,7 @@ _CLOCK_TICK_SECONDS = 0.02  # the times of files come from a coarse clock
 
 
 _Steps = Sequence[Sequence[Step]]  # the alternatives of one pattern
+_parsed = lru_cache(maxsize=256)(parse_pattern)  # a warm sandbox scans before each command
 
 
 class Match(NamedTuple):
@@ -38,7 +40,7 @@ def find_matches(globs: Sequence[Glob], depth: int | None, skip: Sequence[str]) 
     Each base is a real path, and `depth` counts from it. No folder in `skip` is entered, but a
     base that lies below one is scanned, as is a base below an unreadable folder.
     """
-    patterns = [(_names(glob.base), parse_pattern(glob.pattern)) for glob in globs]
+    patterns = [(_names(glob.base), _parsed(glob.pattern)) for glob in globs]
     return _scan(globs, patterns, depth, skip)
 
 
