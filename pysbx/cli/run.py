@@ -12,10 +12,10 @@ from pysbx.cli.session_choice import gives_a_policy, policy_key, session_name
 from pysbx.plan.backends import LANDLOCK
 from pysbx.policy.model import Profile
 from pysbx.relay.foreground import Foreground
-from pysbx.report.advice import Hint, about_limits
+from pysbx.report.advice import about_limits
 from pysbx.report.cautions import cautions
 from pysbx.report.complaints import plain_text
-from pysbx.report.hints import ENDED_PROCESSES, hints_for
+from pysbx.report.hints import ENDED_PROCESSES, about_presets, hints_for
 
 if TYPE_CHECKING:
     from pysbx.cli.report import Report
@@ -66,7 +66,7 @@ def follow(foreground: Foreground, arguments: Arguments, report: "Report | None"
     text = plain_text(output) if wants_causes else ""
     denials = execution.denials(output) if wants_causes or report else []
     limits = about_limits(spec, execution.limit, text)
-    hints: list[Hint] = []
+    hints = about_presets(spec, command, bool(status))
     if wants_causes:
         # Another --profile would drop the rules of a profile file.
         is_built_in = len({*spec.plan.profile.control_files} - {report and report.path}) == 1

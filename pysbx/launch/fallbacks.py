@@ -80,7 +80,7 @@ def _without_an_optional_part(profile: Profile, error: SandboxError) -> Profile 
     view, why = profile.view, error.cause.rstrip(".")
     if view.layered_caches:
         return profile._replace(view=view._replace(layered_caches=(), why_no_home_layer=why))
-    if not (view.lasting_home or view.lasting_tmp):
+    if profile.programs or not (view.lasting_home or view.lasting_tmp):
         return None
     view = view._replace(why_no_lasting_tmp=why * view.lasting_tmp, why_no_lasting_home=why)
     return profile._replace(view=view._replace(lasting_home=False, lasting_tmp=False))

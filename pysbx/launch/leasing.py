@@ -94,6 +94,7 @@ class Leased:
             look_only=look_only,
             lasting_tmp=view.lasting_tmp,
             private_homes=view.private_homes,
+            home_name="+".join(sorted(program.name for program in self.profile.programs)),
         )
         stacks = tuple(self.layers.stacks.items())
         view = view._replace(stacks=stacks, kept_folders=tuple(self.layers.kept_folders.items()))

@@ -168,7 +168,7 @@ def _under_bwrap(spec: LaunchSpec, bwrap: Bwrap) -> LaunchSpec:
     view = plan_view(
         plan.files, traits, plan.host.real_root, seal_processes, store, private.kept_folders
     )
-    view = view._replace(by_bwrap=(*view.by_bwrap, *_substitutes(plan, view)))
+    view = _with_substitutes(plan, view)
     for source, target, read_only, _ in plan.profile.store_folders:
         mount = Mount("read" if read_only else "write", source, target)
         view = view._replace(by_bwrap=(*view.by_bwrap, mount))
@@ -254,8 +254,8 @@ def _with_bounded_dev(policy: FilePolicy, view: View) -> View:
     )
 
 
-def _substitutes(plan: Plan, view: View) -> list[Mount]:
-    """Return a mount for each file with other content, where the host's can only be read.
+def _with_substitutes(plan: Plan, view: View) -> View:
+    """Add a mount for each file with other content, where the host's can only be read.
 
     In the sandbox's own /dev, the host has none.
     """
@@ -264,9 +264,12 @@ def _substitutes(plan: Plan, view: View) -> list[Mount]:
     for path in plan.substitutes:
         around = max([folder for folder in granted if is_within(path, folder)], key=len, default="")
         is_read = granted.get(around) == "read" and plan.files.access(path) == "read"
-        if (is_read and around != path) or granted.get(around) == "dev" or path in plan.settings:
+        is_read &= around != path or os.path.dirname(path) in plan.files.frames
+        if is_read or granted.get(around) == "dev" or path in plan.settings:
             mounts.append(Mount("substitute", None, path))
-    return mounts
+    replaced = {mount.target for mount in mounts}
+    others = [mount for mount in view.by_bwrap if mount.target not in replaced]
+    return view._replace(by_bwrap=(*others, *mounts))
 
 
 def _too_many_mounts(count: int, traits: Traits) -> ProfileError:

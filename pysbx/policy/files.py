@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pysbx._errors import BadValueError, ProfileError
 from pysbx._text import suggestion
@@ -12,9 +12,13 @@ from pysbx.policy import builtin
 from pysbx.policy.builtin import Base
 from pysbx.policy.options import BY_KEY, Setting, check_settings
 
+if TYPE_CHECKING:
+    from pysbx.policy.program_model import Program
+
 DEFAULT_VARIABLE = "PYSBX_PROFILE"
 MAX_PROFILE_BYTES = 2**20
 MAX_KEY_PARTS = 16
+PRESET_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "presets")
 
 # Each closing quote is optional, so that an unclosed string is passed over once and not retried.
 _STRINGS_AND_COMMENTS = (
@@ -27,6 +31,7 @@ class Chain(NamedTuple):
     base: Base
     tiers: list[list[Setting]]  # the furthest ancestor first
     files: list[str]
+    programs: "tuple[Program, ...]" = ()
 
 
 def profile_folder() -> str:
@@ -35,10 +40,16 @@ def profile_folder() -> str:
 
 
 def stored_names() -> list[str]:
+    """Return the names of the presets, and of the user's own profiles."""
     import glob
 
-    files = sorted(glob.glob("*.toml", root_dir=profile_folder()))
-    return [file.removesuffix(".toml") for file in files]
+    folders = (PRESET_FOLDER, profile_folder())
+    files = {file for folder in folders for file in glob.glob("*.toml", root_dir=folder)}
+    return [file.removesuffix(".toml") for file in sorted(files)]
+
+
+def is_preset(name: str) -> bool:
+    return "\0" not in name and os.path.isfile(f"{PRESET_FOLDER}/{name}.toml")
 
 
 def _default_config() -> str:
@@ -84,6 +95,7 @@ class _Ancestry:
         self._bases: dict[str, Base] = {}  # by the name of a built-in, or the path of a file
         self._tiers: list[list[Setting]] = []
         self._files: list[str] = []
+        self._programs: dict[str, Program] = {}
 
     def read(self, name: str, origin: str) -> Chain:
         self._enter(name, origin, None)
@@ -93,13 +105,16 @@ class _Ancestry:
                 self._enter(parent, f"extends in {file.path}", file.path)
             else:
                 self._tiers.append(self._open.popitem()[1].settings)
-        return Chain(self._one_base(), self._tiers, self._files)
+        return Chain(self._one_base(), self._tiers, self._files, (*self._programs.values(),))
 
     def _enter(self, name: str, origin: str, named_in: str | None) -> None:
         if name in builtin.NAMES and not self._is_stored_instead(name):
             self._bases[name] = builtin.builtin_base(name, self._workspace)
             return
-        path = _locate(name, origin, named_in)
+        if not _is_path(name) and is_preset(name) and not self._is_stored_instead(name):
+            path = f"{PRESET_FOLDER}/{name}.toml"
+        else:
+            path = _locate(name, origin, named_in)
         real = os.path.realpath(path)
         if real in self._open:
             cycle = " -> ".join([*(file.path for file in self._open.values()), path])
@@ -114,12 +129,11 @@ class _Ancestry:
             self._read_file(path, real)
 
     def _is_stored_instead(self, name: str) -> bool:
-        """Say whether the user's own `agent` takes the built-in one's place.
+        """Say whether the user's own profile takes the place of `agent` or of a preset.
 
-        People stored profiles by that name before it was built in. From within such a profile,
-        the name still means the built-in one.
+        From within such a profile, the name still means the one that comes with pysbx.
         """
-        if name != "agent":
+        if name != "agent" and not is_preset(name):
             return False
         path = f"{profile_folder()}/{name}.toml"
         return os.path.lexists(path) and os.path.realpath(path) not in self._open
@@ -132,12 +146,18 @@ class _Ancestry:
             self._add_foreign(path, *read_json(text, self._workspace, path))
             return
         table = _parse_toml(text, path)
-        if table and table.keys().isdisjoint(("extends", *BY_KEY)):
+        if table and table.keys().isdisjoint(("extends", "program", *BY_KEY)):
             from pysbx.policy.foreign.formats import read_toml
 
             if foreign := read_toml(table, self._workspace, path):
                 self._add_foreign(path, *foreign)
                 return
+        if "program" in table:
+            from pysbx.policy.program import read_program
+
+            program = read_program(table.pop("program"), path, self._workspace)
+            earlier = self._programs.get(program.name)
+            self._programs[program.name] = program.then(earlier) if earlier else program
         parents = _parents(table.pop("extends", builtin.DEFAULT), path)
         self._open[real] = _OpenFile(path, iter(parents), check_settings(table.items(), path))
 

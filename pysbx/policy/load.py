@@ -28,6 +28,8 @@ POLICY_VARIABLES = (
     b"PYSBX_PROFILE",
     b"SSH_AUTH_SOCK",
     b"CLAUDE_CONFIG",
+    b"CODEX_HOME",
+    b"GEMINI_CLI_HOME",
 )
 
 
@@ -66,6 +68,8 @@ def _find_workspace(named: PathLike | None) -> Resolved:
 def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     tiers = [*map(_with_home_expanded, chain.tiers), check_settings(options)]
     settings = [setting for tier in tiers for setting in tier]
+    if chain.programs:
+        tiers.insert(0, _rules_for_programs(chain, settings))
     named = {setting.key: setting.value for setting in settings}
     last: dict[str, Any] = {**dict.fromkeys(chain.base.switches, True), **named}
     private_tmp = last.get("private_tmp", chain.base.private_tmp)
@@ -108,8 +112,20 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         checkpoint=last.get("checkpoint", False),
         hide_secrets=last.get("hide_secrets", False),
         is_agent=base.is_agent,
+        programs=chain.programs,
         optional=frozenset(last.keys() - named.keys()),
     )
+
+
+def _rules_for_programs(chain: Chain, settings: list[Setting]) -> list[Setting]:
+    from pysbx.policy.services import rules_for_services
+
+    if not chain.base.is_agent or any(setting.key == "rootfs" for setting in settings):
+        raise ProfileError(
+            f"{chain.programs[0].name} needs the private home of the agent profile.",
+            fix="let the profile extend agent, and drop --rootfs",
+        )
+    return [rule for each in chain.programs for rule in rules_for_services(each, settings)]
 
 
 def _file_rules(

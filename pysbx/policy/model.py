@@ -1,9 +1,12 @@
 """A profile with every tier applied and every value checked."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pysbx.policy.git_write import GitCopy, NoGitCopy
+
+if TYPE_CHECKING:
+    from pysbx.policy.program_model import Database, History, Login, Program, SettingsFile
 
 # "hidden" is absent from the view; "private" is the sandbox's own, not the host's.
 Access = Literal["read", "write", "deny", "hidden", "private"]
@@ -99,6 +102,15 @@ class Shown(NamedTuple):
     takes_programs: bool = False  # installers add to this folder, which should work privately
 
 
+class Edits(NamedTuple):
+    """How the copy of a program's settings differs from the real file."""
+
+    file: "SettingsFile"
+    workspace: str
+    hides_secrets: bool
+    secrets: tuple[str, ...]  # the variables whose values give way to their stand-ins
+
+
 class Copy(NamedTuple):
     """A settings file, which the command finds without its secrets."""
 
@@ -106,6 +118,19 @@ class Copy(NamedTuple):
     source: str  # a real path
     format: Format
     renames: tuple[tuple[str, str], ...] = ()  # the files that it names, and their copies
+    edits: Edits | None = None
+
+    @property
+    def is_always_made(self) -> bool:
+        return bool(self.edits and self.edits.file.set)
+
+
+class Shared(NamedTuple):
+    """A part of a program's state, which is kept alike in the private home and the real one."""
+
+    path: str
+    real: str
+    part: "Login | History | Database"
 
 
 class Home(NamedTuple):
@@ -117,6 +142,8 @@ class Home(NamedTuple):
     copies: tuple[Copy, ...]
     links: tuple[tuple[str, str], ...]  # the symlinks that lead to all these, with their texts
     project: str  # the top of the workspace's repository if that is shown, or else the workspace
+    shared: tuple[Shared, ...] = ()
+    added: tuple[str, ...] = ()  # the copies that need a place in a folder of the system
 
 
 class PrivateView(NamedTuple):
@@ -163,7 +190,9 @@ class PrivateView(NamedTuple):
         """The flag of the first of these that is in use, or None if the view is the host's."""
         flags = ("--draft", "--ephemeral", "--overlay", "--tmpfs", "--mount", "--rootfs")
         used = [flag for flag, value in zip(flags, self, strict=False) if value]
-        return used[0] if used else "--overlay" if self.layered_caches else None
+        used += ["--overlay"] * bool(self.layered_caches)
+        used += ["[program]"] * bool(self.home and self.home.added)
+        return used[0] if used else None
 
 
 class Profile(NamedTuple):
@@ -196,6 +225,7 @@ class Profile(NamedTuple):
     is_agent: bool = False  # it is built on the agent profile
     protected: tuple[Rule, ...] = ()  # read-only where they would be writable; they show nothing
     serves_a_client: bool = False  # an MCP client, whose settings in the workspace name the policy
+    programs: "tuple[Program, ...]" = ()
 
     @property
     def project(self) -> str:

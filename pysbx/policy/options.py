@@ -255,7 +255,7 @@ def _spell_assignment(name: object, content: object) -> str:
 def _unknown_key(key: str, file: str | None) -> ProfileError:
     if file is None:
         return ProfileError(f"unknown option {key!r}.", fix=suggestion(key, [*BY_KEY, "workspace"]))
-    fix = suggestion(key, [*BY_KEY, "extends"])
+    fix = suggestion(key, [*BY_KEY, "extends", "program"])
     if key == "workspace":
         fix = "the caller chooses the workspace: pass -C or workspace="
     return ProfileError(f"{file}: unknown key {key!r:.100}.", fix=fix)

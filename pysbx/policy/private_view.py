@@ -58,6 +58,11 @@ def environment_in_an_image(environment: Environment, fake_root: bool) -> Enviro
 
 def _folder(setting: Setting, workspace: str) -> str:
     place = resolve(absolute(setting.value, workspace, setting.origin))
+    if place.kind == "file":
+        raise ProfileError(
+            f"{setting.origin}: {place.path} is a file, and only a folder can have a layer.",
+            fix="name its folder, or show the file with --read",
+        )
     if place.kind != "folder":
         raise ProfileError(
             f"{setting.origin}: {place.path} is not a folder.",

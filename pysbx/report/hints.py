@@ -1,10 +1,12 @@
 """Word what went wrong in a run for a person, with the likeliest cause first."""
 
+import os
 import re
 
 from pysbx._records import Denial, Remedy
 from pysbx.paths.resolve import is_within
 from pysbx.plan.spec import LaunchSpec
+from pysbx.policy.files import is_preset
 from pysbx.policy.home import home_folder
 from pysbx.report.advice import Hint, advice_after_failure
 from pysbx.report.complaints import READ_ONLY
@@ -57,6 +59,19 @@ def hints_for(
     # The agent profile reads everywhere and writes the workspace, which must give nothing new away.
     is_no_wider = files.access("/") == "read" and files.access(files.workspace) == "write"
     return [*map(_with_agent, hints)] if is_built_in and is_no_wider else hints
+
+
+def about_presets(spec: LaunchSpec, command: list[str], has_failed: bool) -> list[Hint]:
+    """Name the preset of an agent that ran without it. It may exit 0 with no login."""
+    profile = spec.plan.profile
+    words = [os.path.basename(word) for word in " ".join(command).split()[:64]]
+    is_wrapped = has_failed and words[:1] in (["sh"], ["bash"], ["env"], ["npx"], ["timeout"])
+    in_use = {os.path.basename(file).removesuffix(".toml") for file in profile.control_files}
+    for name in words if is_wrapped else words[:1]:
+        if not (profile.programs or name in in_use) and is_preset(name):
+            message = f"{name} has its login, its settings and its vendor under -p {name}"
+            return [Hint(message, Remedy(f"-p {name}", {"profile": name}))]
+    return []
 
 
 def _is_routine(denial: Denial, text: str, has_another_cause: bool) -> bool:

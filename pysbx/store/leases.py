@@ -41,6 +41,7 @@ class Leases:
         look_only: bool,
         lasting_tmp: bool = False,
         private_homes: Sequence[str] = (),
+        home_name: str = "",
     ) -> None:
         self.kept_folders: dict[str, str] = {}
         self.home: PrivateHome | None = None
@@ -57,7 +58,7 @@ class Leases:
         try:
             store = Store()
             if private_homes:  # first, since it starts from the layers of earlier runs
-                self._hold_home(store, private_homes)
+                self._hold_home(store, private_homes, home_name)
             if draft is not None or ephemeral or overlays or rootfs:
                 self._take(store, draft, overlays, rootfs)
             if lasting_tmp:
@@ -74,6 +75,8 @@ class Leases:
         if self.home and profile.view.home:
             try:
                 self.home.furnish(profile.view.home.copies, policy)
+                if profile.programs:
+                    self.home.share(profile.view.home.shared, policy)
             except OSError as error:
                 raise failure("prepare the private home", error, kind="host") from None
         if self._draft and not (self._look_only or self._ephemeral):
@@ -106,16 +109,20 @@ class Leases:
                 self.release()
                 raise
 
-    def _hold_home(self, store: Store, reals: Sequence[str]) -> None:
+    def _hold_home(self, store: Store, reals: Sequence[str], name: str) -> None:
         def make(real: str, folder: str) -> None:
-            PrivateLayer(store, self._workspace, real).copy_files_to(folder)
+            if name:
+                os.mkdir(folder, CHANGE)
+            else:
+                PrivateLayer(store, self._workspace, real).copy_files_to(folder)
 
-        home = PrivateHome(store, self._workspace, reals)
+        home = PrivateHome(store, self._workspace, reals, name)
         self.kept_folders |= home.folders
         if not self._look_only:
             store.make_folders()
             lock = home.hold(make)
             self._undo.append(lambda: unlock(lock))
+            self._undo.append(home.stop_sharing)
             self.home = home
 
     def _hold_tmp(self, store: Store) -> None:

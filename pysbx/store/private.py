@@ -7,12 +7,10 @@ joins them, and layers that no run has mounted are merged into one.
 
 import os
 import stat
-from typing import Any
 
 from pysbx.store.copying import copy_layer
 from pysbx.store.fields import digest, read_fields, remove_file, write_fields
 from pysbx.store.layout import Store, lock_file, new_name, unlock
-from pysbx.store.private_home import PrivateHome
 from pysbx.store.tree import CHANGE, OPAQUE, ORIGIN, Node, Tree, join, remove_tree
 
 MAX_LAYERS = 8
@@ -195,10 +193,9 @@ def _has_content(upper: str) -> bool:
     return bool(os.listdir(upper))
 
 
-def private_layers(store: Store, workspace: str) -> dict[str, Any]:
-    """Return a workspace's private layers and its private home, by the folder that each covers."""
+def private_layers(store: Store, workspace: str) -> dict[str, PrivateLayer]:
+    """Return a workspace's private layers, by the folder that each covers."""
     shelf = f"{store.shelf(workspace)}/layers"
     names = os.listdir(shelf) if os.path.isdir(shelf) else []
     paths = sorted([path for name in names for path in read_fields(f"{shelf}/{name}/path")])
-    layers = {path: PrivateLayer(store, workspace, path) for path in paths}
-    return {**layers, "~": home} if (home := PrivateHome(store, workspace)).exists() else layers
+    return {path: PrivateLayer(store, workspace, path) for path in paths}

@@ -8,6 +8,7 @@ import os
 from _thread import allocate_lock
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from pysbx._errors import SandboxError
 from pysbx._records import SET_ASIDE, Alert
@@ -17,25 +18,33 @@ from pysbx.paths.resolve import parent_of
 from pysbx.plan.files.policy import FilePolicy
 from pysbx.plan.home.redaction import content_of
 from pysbx.policy.home import STARTUP_FILES, TOOL_FOLDERS, home_folder
-from pysbx.policy.model import Copy
+from pysbx.policy.model import Copy, Shared
 from pysbx.store.fields import digest, read_fields, write_fields
 from pysbx.store.layout import Store, hold_folder, new_name, try_lock, unlock
 from pysbx.store.set_aside import set_aside
-from pysbx.store.tree import CHANGE, Tree, join, parent
+from pysbx.store.tree import CHANGE, Tree, join, make_folders, parent
+
+if TYPE_CHECKING:
+    from pysbx.store.sharing.keeper import Keeper
 
 _WHY = "was written in the private home, where it is no tool's own state"
 _MOUNT_POINT, _LINK = "a mount point", "a link to "
 
 
 class PrivateHome:
-    """`reals` are the host's folders that it stands in for: the home, and tools' moved folders."""
+    """`reals` are the host's folders that it stands in for: the home, and tools' moved folders.
 
-    def __init__(self, store: Store, workspace: str, reals: Sequence[str] = ()) -> None:
+    A profile with programs has a home of its own, by their `name`, since their logins lie in it.
+    """
+
+    def __init__(
+        self, store: Store, workspace: str, reals: Sequence[str] = (), name: str = ""
+    ) -> None:
         self._store = store
         self._workspace = workspace
         self._home = home_folder()
         # The lock is on the outer folder, which no command can see, and so cannot lock or chmod.
-        self._outer = f"{store.shelf(workspace)}/home"
+        self._outer = f"{store.shelf(workspace)}/home{f'-{name}' * bool(name)}"
         self.folders = {real: self._folder_for(real) for real in reals}
         self._lock = -1
         self._turn = allocate_lock()
@@ -43,12 +52,10 @@ class PrivateHome:
         self._fixtures: dict[str, str] = {}  # the links and mount points of this run, by path
         self._programs: dict[str, str] = {}  # each folder of programs, and where the host's is
         self._alerts: list[Alert] = []
+        self._keeper: Keeper | None = None
 
     def _folder_for(self, real: str) -> str:
         return f"{self._outer}/{digest(os.fsencode(real))}"
-
-    def exists(self) -> bool:
-        return os.path.isdir(self._outer)
 
     def hold(self, make: Callable[[str, str], None]) -> int:
         """Return a lock that keeps `remove` from the folders.
@@ -94,6 +101,24 @@ class PrivateHome:
         self._copies = {copy.path: copy for copy in copies if is_here(copy.path)}
         self._programs = {path: beside for beside, path in policy.moved.items()}
         self._refresh()
+
+    def share(self, shared: Sequence[Shared], policy: FilePolicy) -> None:
+        """Bring logins and history in, and keep them alike on both sides until `stop_sharing`."""
+        from pysbx.plan.home import program_settings  # noqa: F401, while imports are allowed
+        from pysbx.store.sharing.keeper import Keeper
+        from pysbx.store.sharing.sides import Sides
+
+        parts = []
+        for path, real, part in shared:
+            if policy.deciding(path)[0] in self.folders:
+                state = f"{self._outer}/agreed-{digest(os.fsencode(part.path))}"
+                parts.append((part, Sides(real, *self._place(path), state, self._workspace)))
+        self._keeper = Keeper(self._outer, parts)
+        self._keeper.start()
+
+    def stop_sharing(self) -> None:
+        if self._keeper:
+            self._keeper.close()
 
     def before_command(self) -> None:
         # A process in the background may be changing the same paths. The next command tries again.
@@ -148,7 +173,7 @@ class PrivateHome:
 
     def _link_programs(self, tree: Tree, below: str, real: str) -> None:
         way, names = f"../{os.path.basename(self._programs[real])}/", os.listdir(real)
-        _make_folders(tree, below)
+        make_folders(tree, below)
         for name in set(tree.names(below)).difference(names):
             node = tree.node(path := join(below, name))
             if node and node.is_link and tree.read_link(path) == os.fsencode(way + name):
@@ -164,7 +189,7 @@ class PrivateHome:
         else:
             with open(os.open(staged, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(content)
-        _make_folders(tree, parent(path))
+        make_folders(tree, parent(path))
         if (node := tree.node(path)) and node.is_folder:
             tree.folder(path, CHANGE)
             tree.forget(path)
@@ -199,6 +224,7 @@ class PrivateHome:
         """Set aside what has been left at the top of the home folder. Any thread may ask."""
         with self._turn:
             alerts, self._alerts = self._alerts, []
+            alerts += self._keeper.new_alerts() if self._keeper else []
             if folder := self.folders.get(self._home):
                 top = len(self._home) + 1
                 alerts += self._set_aside(folder, {path[top:] for path in self._fixtures})
@@ -256,14 +282,14 @@ class PrivateHome:
             unlock(lock)
 
 
-def _make_folders(tree: Tree, path: str) -> None:
-    here = ""
-    for name in filter(None, path.split("/")):
-        above, here = here, join(here, name)
-        if (node := tree.node(here)) and not node.is_folder:
-            os.unlink(name, dir_fd=tree.folder(above, CHANGE))
-        with suppress(FileExistsError):
-            os.mkdir(name, CHANGE, dir_fd=tree.folder(above, CHANGE))
+def private_homes(store: Store, workspace: str) -> dict[str, PrivateHome]:
+    shelf = store.shelf(workspace)
+    parts = (each.partition("-") for each in (os.listdir(shelf) if os.path.isdir(shelf) else ()))
+    return {
+        f"~ (for {name})" if name else "~": PrivateHome(store, workspace, name=name)
+        for kind, _, name in sorted(parts)
+        if kind == "home"
+    }
 
 
 def _stamp(source: str, recipe: object) -> str:
@@ -271,5 +297,5 @@ def _stamp(source: str, recipe: object) -> str:
     try:
         status = os.lstat(source)
     except OSError:
-        return ""
+        return ascii(recipe) if isinstance(recipe, Copy) and recipe.is_always_made else ""
     return ascii((status.st_ino, status.st_size, status.st_ctime_ns, recipe, __version__))

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from pysbx._native.calls import O_PATH
@@ -237,6 +238,17 @@ class OpenFile:
 
     def __exit__(self, *_: object) -> None:
         os.close(self.fd)
+
+
+def make_folders(tree: Tree, path: str) -> None:
+    """Make a folder and those above it, in place of any file or link."""
+    here = ""
+    for name in filter(None, path.split("/")):
+        above, here = here, join(here, name)
+        if (node := tree.node(here)) and not node.is_folder:
+            os.unlink(name, dir_fd=tree.folder(above, CHANGE))
+        with suppress(FileExistsError):
+            os.mkdir(name, CHANGE, dir_fd=tree.folder(above, CHANGE))
 
 
 def attribute(file: str | int, name: str) -> bytes | None:

@@ -14,7 +14,7 @@ OLD_BWRAP = REPOSITORY / ".tools/old-bwrap/usr/bin/bwrap"
 
 _MODULES = (
     *("pysbx", "_cffi_backend", "h11", "idna", "rich", "markdown_it", "mdurl", "pygments"),
-    *("cryptography", "dnslib", "wsproto"),
+    *("cryptography", "dnslib", "wsproto", "json5", "tomli_w"),
     *("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "py"),
 )
 

@@ -31,6 +31,7 @@ from pysbx.relay.output import write_all
 from pysbx.store.inventory import advice_after_a_rename, list_drafts
 from pysbx.store.lasting_tmp import LastingTmp
 from pysbx.store.private import PrivateLayer, private_layers
+from pysbx.store.private_home import PrivateHome, private_homes
 from pysbx.store.writer import Progress
 
 _MAX_NAMED = 100
@@ -171,7 +172,8 @@ def _clean(arguments: Arguments) -> None:
     store, workspace = open_store(), find_workspace(arguments.workspace)
     store.reclaim()
     clean_git_copies(store, workspace, lambda message: say(f"warning: {message}"))
-    layers: dict[str, PrivateLayer | LastingTmp] = {**private_layers(store, workspace)}
+    layers: dict[str, PrivateLayer | PrivateHome | LastingTmp]
+    layers = {**private_layers(store, workspace), **private_homes(store, workspace)}
     if (tmp := LastingTmp(store, workspace)).exists():
         layers["/tmp"] = tmp
     in_use = [path for path, layer in layers.items() if not layer.remove()]

@@ -57,7 +57,7 @@ class Assembly:
     def add(self, path: str, entry: Entry) -> None:
         """Add a mount for an entry, unless the one around it shows the same."""
         policy = self._policy
-        if path == "/" and "/" in policy.frames:
+        if path in policy.frames:
             return
         mount = grant_mount(path, entry, self._fresh_proc)
         if mount.source and policy.moved:

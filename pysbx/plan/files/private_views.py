@@ -42,6 +42,8 @@ def plan_private_view(profile: Profile, plan_host: Callable[[Profile], OpenPolic
             inside.show_bind(bind, plan_host)
         else:
             inside.show_tmpfs(target)
+    for path in view.home.added if view.home else ():
+        inside.make_room_for(path)
     for path in profile.network.allow_sockets:
         inside.show_socket(os.path.realpath(path))
     deny_matches_in_layers(profile, inside.policy, inside.layer_of)
@@ -167,6 +169,11 @@ class _Projection:
         if policy.is_layered(path) and policy.access(path) != "deny" and os.path.exists(path):
             policy.entries[path] = Entry("read", "--allow-socket", is_folder=False)
             policy.boundaries.add(path)
+
+    def make_room_for(self, path: str) -> None:
+        """Let a file of ours be mounted at a path that a read-only folder lacks."""
+        if self.policy.access(path) == "read" and (missing := resolve(path).absent):
+            self._frame(parent_of(missing[0]))
 
     def show_tmpfs(self, named: str) -> None:
         target = self._mount_point(named, "--tmpfs", is_folder=True)

@@ -39,6 +39,13 @@ def protect_metadata(builder: PolicyBuilder, repositories: list[str]) -> None:
         from pysbx.plan.files.run_by_others import protect_what_others_run
 
         protect_what_others_run(guard, repositories)
+    # The workspace may be an agent's folder that the user wants worked on.
+    if grants := guard.grants - {workspace} - shared:
+        from pysbx.policy.agent_folders import obeyed_in_agent_folders
+
+        for path in obeyed_in_agent_folders(grants):
+            is_folder = "." not in os.path.basename(path)[1:]
+            guard.protect(path, "an agent obeys it", "folder" if is_folder else "socket")
     if guard.grants or builder.profile.git_write:
         protect_repositories(guard, projects + repositories)
 

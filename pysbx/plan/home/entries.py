@@ -57,7 +57,7 @@ def unwritten_copies(home: Home, policy: FilePolicy) -> dict[str, bytes]:
     return {
         copy.path: content_of(copy)
         for copy, entry in entries
-        if entry.access in ("hidden", "private")
-        and entry != PRIVATE_HOME
-        and os.path.isfile(copy.source)
+        if entry != PRIVATE_HOME
+        if (entry.access in ("hidden", "private") and os.path.isfile(copy.source))
+        or (entry.access == "read" and copy.is_always_made)
     }

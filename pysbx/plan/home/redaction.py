@@ -18,6 +18,7 @@ from pysbx.policy.secret_values import is_secret_name, may_hold_a_secret, shown_
 
 LARGEST_SETTINGS = 2**16  # bytes; nothing is shown of a larger file
 _LARGEST_PUBLIC = 2**24
+_LARGEST_OF_A_PROGRAM = 2**26
 _NO_SECTION = "\0"
 
 
@@ -47,6 +48,12 @@ def read_settings(path: str, most: int = LARGEST_SETTINGS) -> bytes | None:
 
 
 def content_of(copy: Copy) -> bytes:
+    if copy.edits:
+        from pysbx.plan.home.program_settings import edited
+
+        is_there = os.path.lexists(copy.source)
+        content = read_settings(copy.source, _LARGEST_OF_A_PROGRAM) if is_there else b""
+        return edited(content, copy.edits, copy.source)
     most = _LARGEST_PUBLIC if copy.format in ("public", "git") else LARGEST_SETTINGS
     shown = without_secrets(read_settings(copy.source, most) or b"", copy.format)
     if not (renames := dict(copy.renames)):

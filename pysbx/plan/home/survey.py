@@ -17,7 +17,7 @@ from pysbx.plan.home import installs
 from pysbx.plan.home.tables import Finder
 from pysbx.policy import home as tables
 from pysbx.policy.builtin import AGENT_ORIGIN
-from pysbx.policy.model import Copy, Format, Home, Profile, Shown
+from pysbx.policy.model import Copy, Format, Home, Profile, Shared, Shown
 
 # git's settings that name a file, and that file's format.
 _GIT_FILES: dict[str, Format] = {
@@ -61,31 +61,40 @@ class _Survey:
 
     def run(self) -> Home:
         finder = self._finder
-        self._make_private(self._home)
+        self.make_private(self._home)
         for word in (*tables.TOOL_HOMES, *tables.CACHE_HOMES):
             if (folder := finder.start(word)) and (word[1:4] == "XDG" or finder.variable(word[1:])):
-                self._make_private(folder)
+                self.make_private(folder)
         project = self._show_repository()
         for path in finder.existing(tables.CACHES):
             self._add_cache(path)
         for tool, paths in tables.TOOLCHAINS.items():
             for path in finder.existing(paths):
-                self._show(path, f"a known place of {tool}")
+                self.show(path, f"a known place of {tool}")
         self._show_programs()
         for kind, paths in tables.SETTINGS.items():
             for path in finder.existing(paths):
                 self._add_settings(path, kind)
         self._add_husky()
+        copies: list[Copy] = []
+        shared: list[Shared] = []
+        if self._profile.programs:
+            from pysbx.plan.home.programs import list_programs
+
+            copies, shared = list_programs(self._profile, self)
+        missing = [copy.path for copy in copies if not os.path.lexists(copy.source)]
         return Home(
             tuple(sorted(self._private)),
             tuple(sorted(self._readable.values())),
             tuple(sorted(self._caches)),
-            tuple(self._copies.values()),
+            (*self._copies.values(), *copies),
             tuple(sorted(self._links.items())),
             project,
+            tuple(shared),
+            tuple(filter(self.is_shown, missing)),
         )
 
-    def _follow(self, path: str) -> Resolved | None:
+    def follow(self, path: str) -> Resolved | None:
         """Resolve a path, unless a command may have steered it or the user has ruled on it."""
         try:
             place = resolve(path)
@@ -102,7 +111,7 @@ class _Survey:
     def _is_too_wide(self, path: str) -> bool:
         return path == "/tmp" or is_within(self._home, path)
 
-    def _is_shown(self, path: str) -> bool:
+    def is_shown(self, path: str) -> bool:
         while path != "/":
             if path in self._readable or path in self._caches or path in self._system:
                 return True
@@ -111,15 +120,15 @@ class _Survey:
             path = parent_of(path)
         return False
 
-    def _make_private(self, folder: str) -> None:
-        if (place := self._follow(folder)) is None or place.kind not in ("folder", "missing"):
+    def make_private(self, folder: str) -> None:
+        if (place := self.follow(folder)) is None or place.kind not in ("folder", "missing"):
             return
         path = place.path
         if folder != self._home and self._is_too_wide(path):
             return
         if path == "/tmp" or any(is_within(each, path) for each in self._system):
             return  # some accounts have / or /bin for a home
-        if self._is_shown(path) and not _is_ours(path):
+        if self.is_shown(path) and not _is_ours(path):
             return
         self._links.update(place.links)
         around = _around(self._private, path)
@@ -127,7 +136,7 @@ class _Survey:
             self._private.add(path)
 
     def _add_cache(self, path: str) -> None:
-        place = self._follow(path)
+        place = self.follow(path)
         if place and _is_ours(place.path) and not self._is_too_wide(place.path):
             self._links.update(place.links)
             if not _around(self._caches, place.path):
@@ -142,13 +151,13 @@ class _Survey:
         if os.path.realpath(stubs) == stubs and stubs not in others and _is_ours(stubs):
             self._caches.add(stubs)
 
-    def _show(self, path: str, origin: str) -> str | None:
+    def show(self, path: str, origin: str) -> str | None:
         """Show a path read-only, and return its real path if it can be seen now."""
-        place = self._follow(path)
+        place = self.follow(path)
         if place is None or place.kind not in ("file", "folder") or self._is_too_wide(place.path):
             return None
         self._links.update(place.links)
-        if not self._is_shown(place.path):
+        if not self.is_shown(place.path):
             self._readable[place.path] = Shown(place.path, origin, place.kind == "folder")
         return place.path
 
@@ -167,29 +176,29 @@ class _Survey:
                 self._show_program_folder(named.rstrip("/") or "/", "PATH leads there")
         for named in self._finder.variable("LD_LIBRARY_PATH").split(":"):
             if named[:1] == "/" and not is_within(self._profile.workspace, real_path(named)):
-                self._show(named, "LD_LIBRARY_PATH leads there")
+                self.show(named, "LD_LIBRARY_PATH leads there")
         # A program that uses pysbx often runs sys.executable inside.
         for prefix in dict.fromkeys((sys.prefix, sys.base_prefix)):
             self._show_program_folder(f"{prefix}/bin", "pysbx runs from there")
-        self._show(_native.PACKAGE, "pysbx runs from there")
+        self.show(_native.PACKAGE, "pysbx runs from there")
 
     def _show_program_folder(self, named: str, origin: str) -> None:
-        is_listed = self._is_shown(named)
+        is_listed = self.is_shown(named)
         # Of the system's folders, only this one has links to what is installed elsewhere.
         if is_listed and named != "/usr/local/bin":
             return
-        place = self._follow(named)
+        place = self.follow(named)
         if not place or place.kind != "folder" or is_within(self._profile.workspace, place.path):
             return
         if not is_listed:
             for path in installs.installation_around(place.path, self._home):
                 self._show_beside(path, origin)
-            if not self._show(named, origin):
+            if not self.show(named, origin):
                 return
         if _around(self._writable, place.path):
             return
         for link, first_step in installs.links_in(place.path):
-            if self._is_shown(first_step) or not (target := self._follow(link)):
+            if self.is_shown(first_step) or not (target := self.follow(link)):
                 continue
             if target.kind == "file" and os.access(target.path, os.X_OK):
                 self._links.update(target.links)
@@ -198,7 +207,7 @@ class _Survey:
 
     def _show_beside(self, path: str, origin: str) -> None:
         if os.access(path, os.F_OK) and not is_within(self._profile.workspace, path):
-            self._show(path, origin)
+            self.show(path, origin)
 
     def _show_repository(self) -> str:
         """Show the rest of the workspace's repository, and return the top of what that shows."""
@@ -207,31 +216,31 @@ class _Survey:
         checkout = next((each for each in folders if _is_a_checkout(each)), None)
         if checkout is None or self._is_too_wide(checkout):
             return workspace
-        if checkout != workspace and not self._show(checkout, origin):
+        if checkout != workspace and not self.show(checkout, origin):
             return workspace
         git_folder = layout.git_folder_of(checkout)
         common = layout.common_folder(git_folder)
         if git_folder != f"{checkout}/.git" or common != git_folder:
             if not _names_its_checkout(real_path(git_folder), real_path(common), checkout):
                 return checkout
-            self._show(common, origin)
+            self.show(common, origin)
         is_granted = any(is_within(each, common) for each in self._writable)
         if self._profile.protect_metadata and not is_granted:
             for line in read_start(f"{common}/objects/info/alternates", 2**16).splitlines():
                 if (path := os.path.join(common, "objects", os.fsdecode(line))).endswith(
                     "/objects"
                 ):
-                    self._show(path, origin)
+                    self.show(path, origin)
         return checkout
 
     def _add_settings(self, named: str, format: Format, target: str = "") -> bool:
         """List a copy of a settings file, at its own path unless `target` is given."""
-        if not (place := self._follow(named)) or place.kind != "file" or self._is_denied(place):
+        if not (place := self.follow(named)) or place.kind != "file" or self.is_denied(place):
             return False
         if not (self._profile.hide_secrets or target):
-            self._show(named, "a known settings file")
+            self.show(named, "a known settings file")
         elif not target:
-            if not (folder := self._follow(parent_of(named))) or self._is_shown(folder.path):
+            if not (folder := self.follow(parent_of(named))) or self.is_shown(folder.path):
                 return False
             self._links.update(folder.links)
             target = os.path.join(folder.path, os.path.basename(named))
@@ -251,9 +260,9 @@ class _Survey:
         for key, _, value in parse_config(read_start(config, _LARGEST_CONFIG)):
             path = os.path.join(folder, expand_path(value)) if key in _GIT_FILES else ""
             if key in ("core.hookspath", "init.templatedir") and value[:1] in ("/", "~"):
-                self._show(expand_path(value), f"git's {key} names it")
+                self.show(expand_path(value), f"git's {key} names it")
             elif path and not self._profile.hide_secrets:
-                self._show(path, f"git's {key} names it")
+                self.show(path, f"git's {key} names it")
             elif path and (value[:1] in ("/", "~") or key.startswith("include")):
                 known = (each.path for each in self._copies.values() if each.source == path)
                 target = f"{self._home}/.gitconfig.d/{len(self._copies)}-{os.path.basename(path)}"
@@ -263,7 +272,7 @@ class _Survey:
                     renames[value] = target
         return tuple(renames.items())
 
-    def _is_denied(self, place: Resolved) -> bool:
+    def is_denied(self, place: Resolved) -> bool:
         if not self._profile.globs:
             return False
         from pysbx.policy.patterns import Pattern

@@ -19,7 +19,7 @@ _LETTERS = (b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" * 
 class Secret(NamedTuple):
     name: str
     hosts: tuple[str, ...]  # patterns
-    stand_in: bytes  # random, and as long as the value
+    stand_in: bytes  # as long as the value
     fingerprint: bytes  # tells whether a later caller has the same value
 
     def real_value(self) -> bytes:
@@ -61,11 +61,16 @@ def plan_secrets(rules: Iterable[str]) -> tuple[Secret, ...]:
     secrets = []
     for name, patterns in hosts.items():
         value = _checked_value(name)
-        mark = _MARK * (len(value) >= _MIN_MARKED_BYTES)
-        stand_in = mark + os.urandom(len(value) - len(mark)).translate(_LETTERS)
+        stand_in = stand_in_for(name, len(value))
         secrets.append(Secret(name, tuple(patterns), stand_in, _fingerprint(stand_in, value)))
     # The longest first, in case one contains another.
     return tuple(sorted(secrets, key=lambda each: -len(each.stand_in)))
+
+
+def stand_in_for(name: str, length: int) -> bytes:
+    """It is the same in every run, since programs remember a key. It owes nothing to the value."""
+    mark = _MARK * (length >= _MIN_MARKED_BYTES)
+    return mark + hashlib.shake_128(name.encode()).digest(length - len(mark)).translate(_LETTERS)
 
 
 def _checked_value(name: str) -> bytes:
