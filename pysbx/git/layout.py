@@ -74,6 +74,16 @@ def linked_worktrees(common: str) -> Iterator[tuple[str, str]]:
             yield entry.path, os.path.dirname(dot_git)
 
 
+def module_settings(git_folder: str) -> list[str]:
+    """Return the settings files that submodules at any depth may have."""
+    folders = [git_folder]
+    for folder in folders:
+        if len(folders) > MAX_ENTRIES:
+            raise too_much(f"{git_folder}/modules", f"{MAX_ENTRIES:,} entries")
+        folders += module_folders(folder)
+    return [f"{each}/{name}" for each in folders[1:] for name in ("config", "config.worktree")]
+
+
 def module_folders(git_folder: str) -> Iterator[str]:
     """Yield the git folders of submodules. A name with slashes makes nested folders."""
     pending = [f"{git_folder}/modules"]

@@ -5,15 +5,15 @@ from pysbx.plan.files.build import plan_files
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.repositories.ignoring import ignore_file
 from pysbx.plan.files.secrets import find_secrets
-from pysbx.plan.files.workspace_scan import scan_workspace
+from pysbx.plan.files.workspace_scan import Findings, scan_workspace
 
 
 def late_secrets(plan: Plan, known: frozenset[str]) -> tuple[frozenset[str], dict[str, Entry]]:
-    """Return the places that may hold secrets now, and their masks if those are not `known`."""
+    """Return the marks of the places for secrets, and the masks unless those are `known`."""
     profile = plan.profile
     is_shown = plan.files.host.access(profile.workspace) in ("read", "write")
-    env_files = scan_workspace(profile).env_files if is_shown else []
-    if find_secrets(profile, env_files).paths == known:
+    found = scan_workspace(profile) if is_shown else Findings([], [])
+    if find_secrets(profile, *found).marks == known:
         return known, {}
     files = plan_files(profile, True)
     # git would commit a file that reads as empty, unless it has been told to ignore it.

@@ -18,6 +18,8 @@ class GitCopy(NamedTuple):
     target: str = ""  # where the command sees the copy
     program: str = ""  # the git that pysbx runs
     fronted: tuple[str, ...] = ()  # the gits whose commands become transactions
+    # Submodules' settings that no copy stands in for, by their paths inside, without their secrets.
+    redacted: tuple[tuple[str, str], ...] = ()
 
 
 class NoGitCopy(NamedTuple):

@@ -163,6 +163,24 @@ def test_a_tool_and_a_setting_that_the_host_replaces_are_new_inside(user_sbx):
     assert sbx.sh(script[0]).stdout == "new\n"
 
 
+def test_in_a_session_a_file_that_gains_a_secret_is_hidden(user_sbx):
+    sbx, session = user_sbx, ("-p", "agent", "--session", "s")
+    show = "cat .env .npmrc lib/.git/config .git/modules/old/config"
+    make = """echo A=1 >.env; git init -q; git add .; git commit -qm one; echo b=2 >.npmrc
+        git init -q lib; git init -q --bare .git/modules/old
+        git -C .git/modules/old config a.token hunter2"""
+    change = """echo KEY=hunter2 >>.env; echo _auth=hunter2 >>.npmrc
+        git -C lib config a.token hunter2; git -C .git/modules/old config a.b c"""
+    sbx.host("sh", "-ec", make, check=True)
+    try:
+        assert sbx.sh(show, *session, check=True).stdout.startswith("A=1\nb=2\n[core]")
+        sbx.host("sh", "-ec", change, check=True)
+        seen = sbx.sh(f"{show}; echo served", *session).stdout
+        assert ("hunter2" in seen, seen.endswith("served\n")) == (False, True)
+    finally:
+        sbx.pysbx("session", "stop", "s")
+
+
 def test_a_secret_that_appears_in_a_session_is_hidden_from_the_next_command(sbx):
     sbx.write(".gitignore", ".env\n")
     code = f"""

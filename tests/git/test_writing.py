@@ -281,6 +281,17 @@ def test_a_secret_in_the_settings_is_hidden_and_stays_on_the_host(repo):
     assert shell(repo, "git config user.name; git remote get-url origin") == f"new\n{url}\n"
 
 
+@pytest.mark.parametrize("options", [(), ("--draft", "d"), ("--no-git-write",)])
+def test_a_submodule_with_no_copy_shows_no_secret(repo, options):
+    folders = (".git/modules/lib", ".git/modules/lib/modules/inner")
+    url = "https://me:" + "s3cr3t" * 4 + "@example.org/a.git"
+    for folder in folders:
+        shell(repo, f"git init -q --bare {folder}; git -C {folder} remote add origin {url}")
+    script = "; ".join(f"git config -f {folder}/config remote.origin.url" for folder in folders)
+    assert repo.sh(script, "-p", "agent", *options).stdout == "https://example.org/a.git\n" * 2
+    assert repo.sh(script, "-p", "agent", "--no-hide-secrets", *options).stdout == f"{url}\n" * 2
+
+
 def test_where_it_cannot_work_the_option_is_refused_and_the_profile_says_so(repo):
     shell(repo, "mv .git/logs logs; ln -s ../logs .git/logs")
     refused = repo.run(OPTION, "--", "true")

@@ -144,6 +144,10 @@ def _stage_two_records(policy: FilePolicy, view: View) -> list[Record]:
         elif kind == "pin":
             flags = _UNFORESEEN | _OPTIONAL if policy.is_layered(target) else 0
             records.append(("pin", target, flags | _OPTIONAL * _may_be_blocked(policy, target), 0))
+        elif kind == "text-mask":
+            staged[target] = number = str(len(staged) + 1)
+            records.append(("stage-text", f"{number}{source}", len(number)))
+            records.append(("mask", target, _OPTIONAL | _READABLE | _WITH_TEXT, 0, number))
         elif kind == "staging-mask":
             records.append(("mask", target, 0, 0, 0))
         elif kind == "reopen":

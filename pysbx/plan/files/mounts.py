@@ -26,6 +26,7 @@ MountKind = Literal[
     "protect",  # the target, read-only, inside something writable
     "reopen",  # a grant inside a mask or a protected path. Its source is inside the sandbox too
     "substitute",  # a read-only file with content of ours
+    "text-mask",  # the same, made by stage two. Its source is that content
     "overlay",  # private layers over the source, which is inside the sandbox
     "overlay-around-store",  # the same, where the layers lie inside the source
     "move",  # something that is staged, at its place. Its source is inside the sandbox

@@ -54,14 +54,28 @@ class Found(NamedTuple):
     stores: list[Store]
     named: list[Store]  # by variables
     env_files: list[Match]
+    repositories: list[str]
 
     @property
-    def paths(self) -> frozenset[str]:
-        paths = [store.path for store in (*self.stores, *self.named)]
-        return frozenset(paths + [match.path for match in self.env_files])
+    def marks(self) -> frozenset[str]:
+        """Texts that differ once a place has come, or a file that may be readable has changed."""
+        stores = (*self.stores, *self.named)
+        files = [store.path for store in stores if store.treatment not in ("hide", "json")]
+        files += [path for path, kind, _ in self.env_files if kind in ("file", "link")]
+        files += [f"{each}/.git/config" for each in self.repositories]
+        places = [each.path for each in stores] + [each.path for each in self.env_files]
+        return frozenset(places + [_version_of(path) for path in files])
 
 
-def find_secrets(profile: Profile, env_files: list[Match]) -> Found:
+def _version_of(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return path
+    return f"{path}\0{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+
+
+def find_secrets(profile: Profile, env_files: list[Match], repositories: list[str]) -> Found:
     folders: dict[str, tuple[Store, ...]] = dict.fromkeys(
         (profile.workspace, profile.project), _IN_THE_WORKSPACE
     )
@@ -69,16 +83,17 @@ def find_secrets(profile: Profile, env_files: list[Match]) -> Found:
         folders.setdefault(shown.path, _IN_AN_INSTALLATION)
     own = [
         Store(path, tool, treatment)
-        for folder, stores in folders.items()
-        for name, tool, treatment in stores
+        for folder, known in folders.items()
+        for name, tool, treatment in known
         if os.access(path := os.path.join(folder, name), os.F_OK, follow_symlinks=False)
     ]
-    return Found(existing_stores(profile.workspace) + own, _named_by_variables(profile), env_files)
+    stores = existing_stores(profile.workspace) + own
+    return Found(stores, _named_by_variables(profile), env_files, [profile.project, *repositories])
 
 
 def hide_secrets(builder: PolicyBuilder, env_files: list[Match], repositories: list[str]) -> None:
-    found = find_secrets(builder.profile, env_files)
-    builder.policy.secret_places = found.paths
+    found = find_secrets(builder.profile, env_files, repositories)
+    builder.policy.secret_places = found.marks
     hider = _Hider(builder)
     for store in found.stores:
         hider.hide(store)
@@ -100,7 +115,7 @@ def _git_settings(profile: Profile, stores: list[Store], repositories: list[str]
         git_folder = layout.git_folder_of(checkout)
         files += [f"{layout.common_folder(git_folder)}/config", f"{git_folder}/config.worktree"]
         if not (is_copied and checkout in own):
-            files += [f"{folder}/config" for folder in layout.module_folders(git_folder)]
+            files += layout.module_settings(git_folder)
     files = [file for file in files if os.access(file, os.R_OK)]
     allowance = Allowance(_LARGEST_GIT_SETTINGS, "settings")
     for file in list(files):

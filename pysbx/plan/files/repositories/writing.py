@@ -9,7 +9,7 @@ import os
 from pysbx import _native
 from pysbx._errors import ProfileError
 from pysbx._text import as_option, printable
-from pysbx.git import layout
+from pysbx.git import layout, redaction
 from pysbx.git.config import is_on, parse_config
 from pysbx.git.reading import entries_of, read_pointer, read_start, real_path
 from pysbx.paths.resolve import is_placeholder_at, is_within, parent_of
@@ -76,7 +76,7 @@ def _plan(profile: Profile, files: FilePolicy, has_view: bool) -> GitCopy | NoGi
         lack = NoGitCopy("no git is installed where the command cannot write", "install git")
         return None if found.is_new and "git_write" in profile.optional else lack
     fronted = [each for each in gits if files.access(each) == "read" and not files.is_layered(each)]
-    return found._replace(
+    git = found._replace(
         target=target,
         program=own[0],
         fronted=tuple(each for each in fronted if files.host_path(each) == each),
@@ -86,6 +86,20 @@ def _plan(profile: Profile, files: FilePolicy, has_view: bool) -> GitCopy | NoGi
             if host.access(each.checkout) == "write"
         ),
     )
+    return git._replace(redacted=_redacted_settings(git)) if profile.hide_secrets else git
+
+
+def _redacted_settings(git: GitCopy) -> tuple[tuple[str, str], ...]:
+    """Return what to show of the submodules' settings that are seen in the real folders."""
+    copies = (git, *git.submodules)
+    copied, found = {each.common for each in copies}, []
+    real = [f"{each.common}/{folder}" for each in copies for folder in each.shown]
+    for path in layout.module_settings(f"{git.common}/{git.own}".rstrip("/")):
+        around = max([each for each in (*copied, *real) if is_within(path, each)], key=len)
+        content = b"" if around in copied else read_start(path, _MAX_CONFIG)
+        if content and (shown := redaction.without_secrets(content)) != content:
+            found.append((git.target + path[len(git.common) :], os.fsdecode(shown)))
+    return tuple(found)
 
 
 def gits_on_path() -> list[str]:
@@ -219,6 +233,7 @@ def with_git_copy(view: View, git: GitCopy, files: FilePolicy) -> View:
             show(f"{_STAGING}/real{below}/objects", f"{REAL_FOLDER}{below}/objects", "spot")
         for folder in each.shown:
             show(f"{_STAGING}/real{below}/{folder}", f"{git.target}{below}/{folder}")
+    by_stage_two += [Mount("text-mask", text, path) for path, text in git.redacted]
     if git.fronted:
         by_bwrap.append(Mount("read", _native.GIT_FRONT, f"{_STAGING}/front"))
     for program in git.fronted:
