@@ -163,6 +163,20 @@ def test_a_tool_and_a_setting_that_the_host_replaces_are_new_inside(user_sbx):
     assert sbx.sh(script[0]).stdout == "new\n"
 
 
+def test_a_repository_that_a_command_made_cannot_borrow_another_folder(user_sbx):
+    sbx = user_sbx
+    other, notes = sbx.home / "other/.git/objects", sbx.write(sbx.home / "notes/a").parent
+    sbx.host("git", "init", "-q", other.parent.parent, check=True)
+    plant = f"""git init -q sub; ln -s {notes} objects
+        printf '%s\\n' {other} $PWD/objects >sub/.git/objects/info/alternates"""
+    sbx.sh(plant)
+    probe = f"for each in {other} {notes}; do test -d $each && echo $each; done"
+    # Alone it may be the user's own `git clone --reference`. Inside another it is not trusted.
+    assert sbx.sh(probe, cwd=sbx.workspace / "sub").stdout == f"{other}\n"
+    sbx.git("init", "-q")
+    assert sbx.sh(probe, cwd=sbx.workspace / "sub").stdout == ""
+
+
 def test_in_a_session_a_file_that_gains_a_secret_is_hidden(user_sbx):
     sbx, session = user_sbx, ("-p", "agent", "--session", "s")
     show = "cat .env .npmrc lib/.git/config .git/modules/old/config"

@@ -224,14 +224,21 @@ class _Survey:
             if not _names_its_checkout(real_path(git_folder), real_path(common), checkout):
                 return checkout
             self.show(common, origin)
-        is_granted = any(is_within(each, common) for each in self._writable)
-        if self._profile.protect_metadata and not is_granted:
+        if self._profile.protect_metadata and not self._may_be_a_commands(common, checkout):
             for line in read_start(f"{common}/objects/info/alternates", 2**16).splitlines():
-                if (path := os.path.join(common, "objects", os.fsdecode(line))).endswith(
-                    "/objects"
-                ):
-                    self.show(path, origin)
+                named = os.path.join(common, "objects", os.fsdecode(line))
+                lender, _, name = real_path(named).rpartition("/")
+                if name == "objects" and layout.has(lender, "HEAD"):
+                    self.show(named, origin)
         return checkout
+
+    def _may_be_a_commands(self, common: str, checkout: str) -> bool:
+        """Say whether a git folder is granted, or lies among the files of another checkout."""
+        around = [each for each in layout.folders_above(checkout) if not self._is_too_wide(each)]
+        return any(is_within(each, common) for each in self._writable) or any(
+            is_within(common, each) and not is_within(common, f"{each}/.git")
+            for each in filter(_is_a_checkout, around)
+        )
 
     def _add_settings(self, named: str, format: Format, target: str = "") -> bool:
         """List a copy of a settings file, at its own path unless `target` is given."""
