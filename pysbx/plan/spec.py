@@ -260,12 +260,17 @@ def _with_substitutes(plan: Plan, view: View) -> View:
     In the sandbox's own /dev, the host has none.
     """
     granted = {mount.target: mount.kind for mount in view.by_bwrap}
-    mounts = []
+    mounts, needed = [], set(plan.settings)
+    if plan.network.proxy and plan.network.proxy.inspects:
+        from pysbx.plan.network.trust import system_bundle
+
+        # This list is covered even where it is writable: wget, for one, trusts no other.
+        needed.update(path for path in system_bundle() if plan.files.access(path) == "write")
     for path in plan.substitutes:
         around = max([folder for folder in granted if is_within(path, folder)], key=len, default="")
         is_read = granted.get(around) == "read" and plan.files.access(path) == "read"
         is_read &= around != path or os.path.dirname(path) in plan.files.frames
-        if is_read or granted.get(around) == "dev" or path in plan.settings:
+        if is_read or granted.get(around) == "dev" or path in needed:
             mounts.append(Mount("substitute", None, path))
     replaced = {mount.target for mount in mounts}
     others = [mount for mount in view.by_bwrap if mount.target not in replaced]

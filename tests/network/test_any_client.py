@@ -118,6 +118,17 @@ def test_a_web_client_uses_a_secret_with_no_option(world, user_sbx, serve, built
     assert site.logins[0].decode() in (f"Bearer {VALUE}", basic)
 
 
+@pytest.mark.parametrize("profile", ["workspace", "full-access"])
+def test_the_systems_list_of_authorities_has_ours(world, sbx, serve, profile):
+    serve(behind_tls(sbx.outside, site := Login(), [SITE]), ADDRESS, 443)
+    options = ("-p", profile, "--secret", f"TOKEN@{SITE}", "--allow-domain", ADDRESS)
+    trust = {"SSL_CERT_FILE": sbx.outside / "cert.pem", "URL": f"https://{SITE}/"}
+    # As wget does, this goes by no variable.
+    script = f"unset SSL_CERT_FILE CURL_CA_BUNDLE; {WEB_CLIENTS['curl']}"
+    done, _ = run(sbx, script, *options, **trust)
+    assert site.logins == [f"Bearer {VALUE}".encode()], done.stderr
+
+
 def test_psql_reaches_the_allowed_port_and_no_other(world, sbx, serve):
     def database(connection):
         read_exactly(connection, int.from_bytes(read_exactly(connection, 4)) - 4)
