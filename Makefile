@@ -27,9 +27,10 @@ KERNEL_PACKAGES := busybox-static cpio e2fsprogs kmod qemu-system-x86 \
 EVERYDAY_PACKAGES := ccache chromium cmake python3-pip redis-server maven junit5 \
 	libmaven-compiler-plugin-java libmaven-resources-plugin-java
 EVERYDAY_SLICE := uv-run npm pnpm vite-build vitest git-status git-rebase git-worktree
+NEW_GIT_SLICE := in_tables or as_its_twin or format_of_refs or across_changes or added_used or cache
 SLOW_TESTS := tests/packaging tests/hardening
 
-.PHONY: build test test-slow test-pure integrations kernels fuzz cpython bench
+.PHONY: build test test-slow test-pure test-new-git integrations kernels fuzz cpython bench
 .PHONY: lint format wheel tools clean
 .PHONY: build-packages test-packages cross-packages kernel-packages
 .PHONY: everyday everyday-slice
@@ -46,6 +47,9 @@ test-slow: build tools
 
 test-pure: build $(VENV)
 	$(BIN)/python -m pytest -n $(JOBS) -m 'not kernel' $(PYTEST_ARGS)
+
+test-new-git: build test-packages $(VENV)
+	bash .ci/with-new-git $(BIN)/python -m pytest -n $(JOBS) tests/git -k '$(NEW_GIT_SLICE)' $(PYTEST_ARGS)
 
 integrations: build-packages
 	@bash .ci/install-packages git iproute2 procps
