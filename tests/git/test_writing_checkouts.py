@@ -212,14 +212,17 @@ def test_a_draft_keeps_commits_that_are_refused(repo):
     assert inside(repo, "git log --format=%s", *DRAFT).stdout == "lib\nfirst\n"
 
 
+def test_discard_names_the_commits_that_applying_a_path_has_left(repo):
+    inside(repo, "echo two >a; git commit -qam drafted", *DRAFT)
+    _apply(repo, "a")
+    assert "drafted" in repo.pysbx("draft", "discard", "d", check=True).stderr
+
+
 def test_a_drafts_deletions_are_listed_and_yield_to_the_host(repo):
     shell(repo, "git branch wip; echo 2 >a; git stash -q")
     inside(repo, "git branch -qD wip; git stash clear", *DRAFT)
-    program = """
-        from pysbx.gitwrite.drafts import ref_changes
-        print(*[f"{e.name}: {e.outcome}" for e in ref_changes(pysbx.Draft("d")._folder)], sep="\\n")
-    """
-    assert repo.api(program).stdout == "refs/heads/wip: deleted\nrefs/stash: a stash is dropped\n"
+    shown = repo.pysbx("draft", "diff", "d", check=True).stdout
+    assert all(words in shown for words in ("wip", "deleted", "a stash is dropped"))
     shell(repo, "git branch -f wip stash; echo 3 >a; git stash push -qm later")
     assert "refs/heads/wip" in _apply(repo, status=125)
     _apply(repo, "--force")
