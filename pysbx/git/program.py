@@ -7,6 +7,7 @@ from typing import IO
 
 from pysbx._errors import SandboxError
 from pysbx._text import printable
+from pysbx.git.finding import gits_on_path
 from pysbx.paths.resolve import is_within
 
 # Nothing that we ask of git needs a hook, a monitor or a fetch, and each would run a program.
@@ -31,7 +32,8 @@ class Git:
 
     def __init__(self, workspace: str) -> None:
         self.folder = workspace
-        self.program = next(filter(_is_program, _candidates(workspace)), None)
+        own = [e for e in gits_on_path() if workspace == "/" or not is_within(e, workspace)]
+        self.program = own[0] if own else None
         self._settings = [*_QUIET]
 
     def turn_off_drivers(self) -> None:
@@ -91,18 +93,3 @@ def finish(process: "subprocess.Popen[bytes]", input: bytes = b"", may_fail: boo
         reason = os.fsdecode(complaint).strip().partition("\n")[0] or f"status {process.returncode}"
         raise SandboxError(f"git has failed: {printable(reason)}")
     return output or b""
-
-
-def _candidates(workspace: str) -> list[str]:
-    folders = f"{os.environ.get('PATH', '')}:{os.defpath}".split(":")
-    named = [f"{folder}/git" for folder in folders if folder.startswith("/")]
-    return [
-        path
-        for path in named
-        if workspace == "/"
-        or not any(is_within(each, workspace) for each in (path, os.path.realpath(path)))
-    ]
-
-
-def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)

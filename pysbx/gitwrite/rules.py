@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from pysbx import _native
 from pysbx.git.config import parse_config
+from pysbx.git.finding import gits_on_path
 from pysbx.git.reading import read_start, real_path
 from pysbx.gitwrite.real import RealFolder
 from pysbx.paths.resolve import is_within, parent_of
-from pysbx.plan.files.repositories.writing import gits_on_path, guarded_paths
+from pysbx.plan.files.repositories.writing import guarded_paths
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.git_write import GitCopy
 from pysbx.store.fields import read_fields, write_fields
@@ -31,6 +32,9 @@ class Rules(NamedTuple):
         rules = (*self.metadata, *self.read_only, *self.denied, *self.writable)
         deepest = max([each for each in rules if is_within(path, each)], key=len, default="")
         return deepest in self.writable
+
+    def restricts_part_of(self, folder: str) -> bool:
+        return any(is_within(e, folder) for e in (*self.metadata, *self.read_only, *self.denied))
 
     def protected_in(self, checkout: str) -> list[str]:
         """Return the read-only paths of a checkout, counted from its top."""

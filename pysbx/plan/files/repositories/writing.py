@@ -11,6 +11,7 @@ from pysbx._errors import ProfileError
 from pysbx._text import as_option, printable
 from pysbx.git import layout, redaction
 from pysbx.git.config import is_on, parse_config
+from pysbx.git.finding import gits_on_path
 from pysbx.git.reading import entries_of, read_pointer, read_start, real_path
 from pysbx.paths.resolve import is_placeholder_at, is_within, parent_of
 from pysbx.paths.state import store_folder
@@ -100,14 +101,6 @@ def _redacted_settings(git: GitCopy) -> tuple[tuple[str, str], ...]:
         if content and (shown := redaction.without_secrets(content)) != content:
             found.append((git.target + path[len(git.common) :], os.fsdecode(shown)))
     return tuple(found)
-
-
-def gits_on_path() -> list[str]:
-    """Return the real path of each git executable on PATH, and then the system's."""
-    folders = dict.fromkeys([*os.environ.get("PATH", "").split(":"), "/usr/bin"])
-    named = [f"{folder}/git" for folder in folders if folder.startswith("/")]
-    found = dict.fromkeys(real_path(each) for each in named if os.access(each, os.X_OK))
-    return [each for each in found if read_start(each, 4)[:4] == b"\x7fELF"]
 
 
 def submodules_of(git: GitCopy) -> list[GitCopy]:
