@@ -142,7 +142,9 @@ class Change:
             return
         logs = {path: new for path, new in self._edits.contents.items() if kind_of(path) == "log"}
         olds = {path: sides.before(path) or b"" for path in logs}
-        moved = {line for path in logs if not logs[path] for line in olds[path].split(b"\n")}
+        # What was handed in will not do here: it may still hold lines that were passed over.
+        gone = [sides.real.read(path) or b"" for path in logs if not logs[path]]
+        moved = {line for log in gone for line in log.split(b"\n")}
         for path, new in logs.items():
             worktree, name = split(path)
             ref = worktree + name.removeprefix("logs/")

@@ -31,8 +31,11 @@ def new_commits(gits: Gits, tips: Iterable[str], *more: str) -> Commits:
     if not (given := as_lines(tips)):
         return {}
     words = ("rev-list", "--parents", "--ignore-missing", "--stdin", "--not", *_TRUSTED, *more)
-    lines = gits.checker.run(gits.real_with_arrivals(), *words, given=given).decode().splitlines()
-    return {commit: parents for commit, *parents in map(str.split, lines)}
+    return _with_parents(gits.checker.run(gits.real_with_arrivals(), *words, given=given))
+
+
+def _with_parents(listed: bytes) -> Commits:
+    return {commit: parents for commit, *parents in map(str.split, listed.decode().splitlines())}
 
 
 class Check:
@@ -49,9 +52,15 @@ class Check:
 
     def run(self) -> None:
         change = self._change
-        tips = self._receive()
+        tips, cut = self._receive(), self.quarantine.cut
+        if reopened := self._reopened():
+            # While they stay ends, what lies below them counts as new.
+            self.quarantine.cut_at(cut | reopened.keys())
+            tips.update(*reopened.values())
         self.commits = new_commits(self._gits, tips)
-        self._check_commits(tips)
+        self._check_commits(tips, reopened)
+        if reopened:
+            self.quarantine.cut_at(cut)
         for worktree in {"", *change.worktrees, *[split(name)[0] for name in change.refs]}:
             self._check_head(worktree)
         if self._gits.has_real and not self._sides.place.is_draft:
@@ -90,6 +99,16 @@ class Check:
             raise RefusedError("a branch or a HEAD names no commit")
         return {name for name, kind in kinds.values() if kind in ("commit", "tag")}
 
+    def _reopened(self) -> Commits:
+        """Return the ends that a command once gave a shallow history, and that this change lifts.
+
+        They were checked without their parents, which could hold anything.
+        """
+        if not (ends := list(filter(unreviewed.has, self._change.cut_removed))):
+            return {}
+        words = ("rev-list", "--parents", "--no-walk", "--ignore-missing", "--stdin")
+        return _with_parents(self._run(*words, given=as_lines(ends)))
+
     def _require(self, names: set[str], known: Iterable[str] = ()) -> dict[str, tuple[str, str]]:
         """Check some objects, and return the full name and the kind of each."""
         self.quarantine.receive(names, filter(is_object, known))
@@ -98,7 +117,7 @@ class Check:
             raise RefusedError(f"the object {printable(min(missing)[:12])} is missing or damaged")
         return kinds
 
-    def _check_commits(self, tips: set[str]) -> None:
+    def _check_commits(self, tips: set[str], reopened: Commits) -> None:
         entries = self._entries_made_by(self.commits)
         renamed = self._renamed_onto_guarded()
         self._note_watched(entries)
@@ -109,8 +128,11 @@ class Check:
         entries = self._entries_made_by(commits)
         if hazards := self._hazards(entries) + _matching(entries, renamed):
             fetches = any(name.startswith("refs/remotes/") for name in self._change.refs)
-            if fetches or any(path.endswith("FETCH_HEAD") for path in self._change.notes):
+            if fetches or reopened or any(e.endswith("FETCH_HEAD") for e in self._change.notes):
                 theirs = [f"^{tip}" for tip in self.quarantine.kinds(self._vouch())]
+                for end, parents in reopened.items():
+                    if not self._run("rev-list", "-1", "--stdin", given=as_lines([end, *theirs])):
+                        theirs += [f"^{each}" for each in parents]
                 entries = self._entries_made_by(
                     new_commits(self._gits, [*tips, *theirs], "--reflog")
                 )
@@ -139,7 +161,7 @@ class Check:
         listed = list(entries)
         links = [each for each in listed if each.mode == GITLINK]
         if links:
-            index = self._sides.indexes.listing(self._sides.old_index(self._sides.own))
+            index = self._sides.indexes.listing(self._sides.real_index(self._sides.own))
             staged = {each.path for each in entries_with(index, b". 160000")}
             links = [each for each in links if each.path not in staged]
         fetched = {each[:3] for each in self._fetched}
@@ -155,13 +177,16 @@ class Check:
         return links + files
 
     def _is_on_disk(self, entry: Entry) -> bool:
-        """Say whether an entry is the content of a working file that no command can write."""
-        rules = self._gits.rules
-        return any(
-            f"{entry.path}/".startswith(tuple([f"{top}/" for top in rules.protected_in(checkout)]))
+        """Say whether an entry is the content of a working file that no command can write.
+
+        Only the sandbox's own checkout counts. A command may have made any other, with its files.
+        """
+        rules, checkout = self._gits.rules, self._sides.place.checkout
+        tops = tuple([f"{top}/" for top in rules.protected_in(checkout)])
+        return (
+            f"{entry.path}/".startswith(tops)
             and not rules.can_write(f"{checkout}/{entry.path}")
-            and self._files.matching(checkout, [entry])
-            for checkout in self._change.worktrees.values()
+            and bool(self._files.matching(checkout, [entry]))
         )
 
     def _refuse(self, hazards: list[Entry]) -> None:

@@ -147,6 +147,7 @@ class Publication:
 
         unreviewed.note(url for each in change.settings.values() for _, url in each.new_remotes)
         if change.cut_added or change.cut_removed:
+            unreviewed.note(change.cut_added)
             real.write("shallow", as_lines(sorted(self._check.quarantine.cut)) or None)
         for worktree in self._sides.added:
             self._make_worktree(worktree)
@@ -193,7 +194,10 @@ class Publication:
         """Move the shared refs in one step of git's, and then those that git moves only singly."""
         change, sides = self._change, self._sides
         due = {name: move for name, move in change.refs.items() if real.value(name) != move.new}
-        singly = [name for name in due if split(name)[1] == "HEAD" or target_of(due[name].new)]
+        heads = [name for name in due if split(name)[1] == "HEAD"]
+        # The host's commit does not hold the index's lock while it moves a detached HEAD.
+        detached = [name for name in heads if all(map(is_object, due[name]))]
+        singly = [e for e in due if (e in heads and e not in detached) or target_of(due[e].new)]
         moves = {name: move for name, move in due.items() if name not in singly}
         acting = next(filter(change.touches, change.worktrees), sides.own)
         lines: dict[str, list[str]] = {acting: self._keep_former(due, real)}
@@ -201,9 +205,8 @@ class Publication:
         folders = {above for name in moves if moves[name].new for above in _folders_of(name)}
         for name, (old, new) in moves.items():
             worktree, short = (acting, name) if is_shared(name) else split(name)
-            expected = (
-                f" {old or sides.formats.zero}" if is_shared(name) and not target_of(old) else ""
-            )
+            is_compared = name in detached or (is_shared(name) and not target_of(old))
+            expected = f" {old or sides.formats.zero}" if is_compared else ""
             line = f"update {short} {new}{expected}" if new else f"delete {short}{expected}"
             is_replaced = any(moves[up].new for up in _folders_of(name) if up in moves)
             is_in_the_way = not new and (name in folders or is_replaced)
@@ -224,7 +227,8 @@ class Publication:
     def _keep_former(self, moves: dict[str, Move], real: Refs) -> list[str]:
         """Return the steps that keep what the change makes unreachable, and let older ones go."""
         change, commits = self._change, self._check.commits
-        lost = [("refs/stash", each.new) for each in change.dropped_stashes]
+        stashes = {each.new for each in real.stashes()} if change.dropped_stashes else set()
+        lost = [("refs/stash", each.new) for each in change.dropped_stashes if each.new in stashes]
         heads = [f"{each}HEAD" for each in self._sides.removed]
         lost += [("refs/worktree", str(real.value(e))) for e in heads if is_object(real.value(e))]
         doubtful = {}
@@ -265,7 +269,7 @@ class Publication:
                     words = ("reflog", "delete", "--updateref", "--rewrite", place)
                     self._gits.writer.run(self._gits.real(), *words, is_quoted=True)
                 else:
-                    self._update("", ["delete refs/stash"])
+                    self._update("", [f"delete refs/stash {entry.new}"])
         for entry in change.new_stashes:
             if entry[1:] not in stashes:
                 self._write(

@@ -1,7 +1,8 @@
 """Remember what came from a sandbox, and must not later pass for the user's own.
 
-These are the remotes that a command added, and the versions of protected files that it brought.
-The notes belong to no workspace, so they outlast a rename and `pysbx clean`.
+These are the remotes that a command added, the versions of protected files that it brought, and
+the commits at which it cut a history short. The notes belong to no workspace, so they outlast a
+rename and `pysbx clean`.
 """
 
 import os
