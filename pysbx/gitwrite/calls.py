@@ -69,4 +69,8 @@ def _alias(name: str, config: str) -> list[str]:
     files = (*user_files("/"), config)
     settings = [each for file in files for each in parse_config(read_start(file, _MAX_CONFIG))]
     values = [each.value for each in settings if each.key == f"alias.{name.lower()}"]
-    return values[-1].removeprefix("!git ").split() if values else [name]
+    if not values:
+        return [name]
+    words = values[-1].removeprefix("!git ").split()
+    may_go_on_to_write = values[-1].startswith("!") and _READING & {*words[:1]}
+    return [name] if may_go_on_to_write else words

@@ -70,29 +70,35 @@ def remove(tree: Tree, path: str, trash: str) -> None:
         remove_tree(gone)
 
 
-def replace(tree: Tree, path: str, staged: str | None, expected: Stamp | None, trash: str) -> bool:
-    """Move a file to a path, or remove that, under git's lock and if it has the expected stamp."""
+def replace(
+    tree: Tree, path: str, staged: str | None, expected: Stamp | None, trash: str
+) -> Stamp | None:
+    """Move a file to a path, or remove that, under git's lock and if it has the expected stamp.
+
+    Return the new stamp, which is empty after a removal, or None if nothing was done. It is taken
+    under the lock: a later one could be that of a git's next write, which would never be seen.
+    """
     try:
         if staged:
             make_folders(tree, parent(path))
         folder, name = tree.place(path, CHANGE)
         os.mknod(f"{name}.lock", dir_fd=folder)
     except (FileNotFoundError, NotADirectoryError):
-        return not staged
+        return None if staged else ""
     except FileExistsError:
-        return False
+        return None
     try:
         if (node := tree.node(path)) and node.is_folder:
             if staged:  # git leaves the folders of deleted refs
                 remove(tree, path, trash)
         elif stamp_at(tree, path) != expected:
-            return False
+            return None
         elif node and not staged:
             remove(tree, path, trash)
         if staged:
             folder, name = tree.place(path, CHANGE)
             os.rename(staged, name, dst_dir_fd=folder)
-        return True
+        return (staged and stamp_at(tree, path)) or ""
     finally:
         remove(tree, f"{path}.lock", trash)
 

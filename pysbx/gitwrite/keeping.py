@@ -25,6 +25,8 @@ TROUBLE = (RefusedError, OSError, SandboxError, ImportError)
 
 _MOST_TRIED_SINGLY = 64
 _MOST_NAMED = 3
+# A rebase that has stopped names the user's uncommitted changes only here.
+_AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash")
 
 
 def tips_of(sides: Sides) -> dict[str, str]:
@@ -41,6 +43,10 @@ def tips_of(sides: Sides) -> dict[str, str]:
         if sides.may_change_stashes:
             stashes = {e.new for e in sides.new.stashes()} - {e.new for e in sides.old.stashes()}
             tips |= dict.fromkeys(stashes, "refs/stash")
+    for path in [f"{each}{name}" for each in sides.open_worktrees for name in _AUTOSTASHES]:
+        value = os.fsdecode((sides.after(path) or b"").strip())
+        if is_object(value) and sides.after(path) != sides.before(path):
+            tips[value] = path
     return tips
 
 

@@ -43,6 +43,11 @@ class Listing:
             ]
         return bool(self.folders) and _have_stamps(root, self._watched)
 
+    def has_same_files(self, root: str) -> bool:
+        """Look at the files that `is_current` passes over."""
+        is_large = len(self.files) > _MOST_WATCHED
+        return not is_large or _have_stamps(root, [*self.files.items()])
+
 
 def stamp_of(status: os.stat_result) -> Stamp:
     times = f"{status.st_mtime_ns} {status.st_ctime_ns}"

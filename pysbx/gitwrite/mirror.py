@@ -90,6 +90,12 @@ class Mirror:
         self._listed = list_folder(self.copy, True, self._listed)
         return self._listed
 
+    def look_at_each_file(self) -> None:
+        """Notice refs that were written in place, as go-git does. Their folders do not show it."""
+        if not self._listed.has_same_files(self.copy):
+            self._listed = Listing({}, {})
+            self.list_copy()
+
     def list_real(self) -> Listing:
         self._real = list_folder(self.common, False, self._real)
         return self._real
@@ -135,13 +141,13 @@ class Mirror:
         old = status and stamp_of(status)
         staged = None if content is None else self._stage(content, status)
         with Tree(self.copy, widens=True) as copy:
-            if is_done := copy_files.replace(copy, path, staged, old, self.folder):
+            if (stamp := copy_files.replace(copy, path, staged, old, self.folder)) is not None:
                 if old == self._in_copy.get(path):
-                    self._note(path, stamp_at(copy, path))
+                    self._note(path, stamp)
                 self.diverged.add(path)
             elif staged:
                 os.unlink(staged)
-        return is_done
+        return stamp is not None
 
     def add_lines(self, path: str, lines: bytes) -> bool:
         """Put lines of ours in a file of the copy, in place of any earlier ones."""
@@ -334,14 +340,14 @@ class Mirror:
             is_overruled = kind in _NOT_COMPARED or (worktree and path not in self._in_copy)
             expected = stamp_at(copy, path) if is_overruled else self._in_copy.get(path)
             staged = None if content is None else self._stage(content, status)
-            if not copy_files.replace(copy, path, staged, expected, self.folder):
+            if (stamp := copy_files.replace(copy, path, staged, expected, self.folder)) is None:
                 if staged:
                     os.unlink(staged)
                 return False
             if not staged:
                 copy_files.prune(copy, parent(path))
             if kind != "private":
-                self._note(path, staged and stamp_at(copy, path))
+                self._note(path, stamp)
                 self._set_base(path, content if isinstance(content, bytes) else None)
         self.diverged.discard(path)
         self._in_real.pop(path, None)

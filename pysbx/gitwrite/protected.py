@@ -16,7 +16,7 @@ from pysbx.gitwrite import copy_files, unreviewed
 from pysbx.gitwrite.change import IndexChange
 from pysbx.gitwrite.index import GITLINK, Entry, entries_below, entries_with
 from pysbx.gitwrite.sides import Place, index_in
-from pysbx.gitwrite.working_files import WorkingFiles
+from pysbx.gitwrite.working_files import WorkingFiles, held_folder
 from pysbx.paths.resolve import is_placeholder_at, is_within
 from pysbx.store.fields import read_fields, write_fields
 from pysbx.store.layout import new_name
@@ -126,7 +126,7 @@ class ProtectedFiles:
         rules, files = self._place.rules, WorkingFiles(self._place.tools()[0])
         known = files.matching(checkout, [each for pair in due.values() for each in pair if each])
         aside, alerts = [], []
-        with Tree(checkout) as tree:
+        with held_folder(checkout) as held, Tree(held) as tree:
             for path, (had, wanted) in sorted(due.items(), key=lambda each: bool(each[1][1])):
                 whole, node = f"{checkout}/{path}", tree.node(path)
                 if wanted in known or not (wanted or node):

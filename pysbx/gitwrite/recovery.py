@@ -12,6 +12,7 @@ from contextlib import suppress
 from pysbx._records import Alert
 from pysbx._text import printable
 from pysbx.gitwrite import keeping
+from pysbx.gitwrite.parts import kind_of
 from pysbx.gitwrite.publish import JOURNAL, make_repository
 from pysbx.gitwrite.real import is_abandoned
 from pysbx.gitwrite.repository import Repository
@@ -25,6 +26,7 @@ from pysbx.store.fields import read_fields, remove_file
 
 _LONGEST_STEP = 10  # seconds after a transaction's start, in which its git may have taken a lock
 _SETTLING = 0.25  # seconds, within which a git that is alive gives up a ref's lock
+_BY_GIT = ("ref", "packed", "table")  # pysbx locks the other kinds itself, and marks those locks
 
 
 def recover(lease: str, top: GitCopy, workspace: str, alerts: list[Alert]) -> bool:
@@ -78,12 +80,13 @@ def release_locks(folder: str, common: str) -> bool:
     if not (paths := read_fields(journal := f"{folder}/{JOURNAL}")):
         return False
     began, had_index = os.stat(journal).st_mtime, False
-    for lock in [f"{common}/{path}.lock" for path in reversed(paths)]:
+    for path in reversed(paths):
+        lock = f"{common}/{path}.lock"
         with suppress(FileNotFoundError, NotADirectoryError):
             status = os.lstat(lock)
             if is_abandoned(lock):
                 had_index |= lock.endswith("/index.lock")
-            elif lock.endswith("/index.lock") or not 0 <= status.st_ctime - began < _LONGEST_STEP:
+            elif kind_of(path) not in _BY_GIT or not 0 <= status.st_ctime - began < _LONGEST_STEP:
                 continue
             else:
                 time.sleep(max(status.st_ctime + _SETTLING - time.time(), 0))

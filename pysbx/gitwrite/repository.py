@@ -24,6 +24,8 @@ from pysbx.policy.model import Profile
 from pysbx.store.tree import Tree, parent
 
 _STALE_AFTER = 2  # seconds, for a lock in the copy that no git command is there to hold
+_PATIENCE = 10  # seconds, for a copy that keeps changing while its state cannot be taken
+_MOMENT = 0.05  # seconds
 
 
 class Repository:
@@ -37,7 +39,7 @@ class Repository:
         self.has_removed_checkout = False
         self._workspace, self._outer = workspace, outer
         self._passed_over: set[str] = set()  # the loose objects that have been tried
-        self._unprotected: dict[str, str] = {}  # the worktrees that this sandbox has added
+        self._unprotected: dict[str, str] = {}  # the worktrees that this sandbox has added or moved
         self._private: list[str] = []
         self._is_frozen = False
 
@@ -70,27 +72,29 @@ class Repository:
         `is_told` says that a git command is waiting to fail with that answer.
         """
         self.has_removed_checkout = False
-        edits = sides = change = None
         if self.place.is_draft:
             return ""
-        try:
-            if not (edits := self.mirror.edits()):
+        deadline = None
+        while True:
+            edits = sides = change = None
+            try:
+                if (edits := self.mirror.edits()) and self._has_news(edits):
+                    self._require_real(sides := Sides(self.place, edits))
+                    self._private = sides.private
+                    change = Change(sides, edits)
+                    self._make(change, edits, may_remove_checkout)
                 return ""
-            loose = set(loose_names(edits.listing.objects))
-            has_news = edits.contents or edits.odd or loose - self._passed_over
-            is_a_repository = self.mirror.is_filled or {"HEAD", "config"} <= edits.contents.keys()
-            if not (has_news and is_a_repository):
-                if is_a_repository:
-                    self.mirror.accept(edits)
-                return ""
-            self._passed_over = loose
-            self._require_real(sides := Sides(self.place, edits))
-            self._private = sides.private
-            change = Change(sides, edits)
-            self._make(change, edits, may_remove_checkout)
-        except TROUBLE as error:
-            return self._refuse(error, edits, sides, change, is_told)
-        return ""
+            except TROUBLE as error:
+                # Another git may be half way through a step. A refusal would throw its work away.
+                deadline = deadline or time.monotonic() + _PATIENCE
+                if time.monotonic() > deadline or not self._is_being_changed(edits):
+                    return self._refuse(error, edits, sides, change, is_told)
+
+    def take_all(self) -> None:
+        """Take what programs other than git have changed, however they have written it."""
+        with suppress(OSError):  # `take` meets it too
+            self.mirror.look_at_each_file()
+        self.take(is_told=False)
 
     def look_into_new_worktrees(self) -> None:
         for worktree, checkout in self._unprotected.items():
@@ -110,7 +114,7 @@ class Repository:
     def release(self) -> None:
         """Take the last changes, and ready the copy for its next sandbox."""
         try:
-            self.take(is_told=False)
+            self.take_all()
             self.protected.finish()
             self.look_into_new_worktrees()
             with suppress(*TROUBLE):
@@ -120,6 +124,26 @@ class Repository:
         if not self.place.is_draft and self.mirror.is_filled and self.mirror.was_used:
             self.mirror.tidy(self._private)
         self.mirror.save()
+
+    def _has_news(self, edits: Edits) -> bool:
+        """Say whether edits need a transaction. Those that only look like changes are accepted."""
+        if not (self.mirror.is_filled or {"HEAD", "config"} <= edits.contents.keys()):
+            return False  # `git init` is at work
+        loose = set(loose_names(edits.listing.objects))
+        if edits.contents or edits.odd or loose - self._passed_over:
+            self._passed_over = loose
+            return True
+        self.mirror.accept(edits)
+        return False
+
+    def _is_being_changed(self, edits: Edits | None) -> bool:
+        """Say whether the copy has changed since some edits were read, or does within a moment."""
+        with suppress(OSError):
+            files = (edits.listing if edits else self.mirror.list_copy()).files
+            time.sleep(_MOMENT)
+            self.mirror.look_at_each_file()
+            return self.mirror.list_copy().files != files
+        return False
 
     def _require_real(self, sides: Sides) -> None:
         has_real = self.place.real.read("HEAD") is not None
@@ -147,13 +171,17 @@ class Repository:
         with suppress(*TROUBLE):
             self.alerts += keeping.keep_strays(change, self._workspace)
         self._note_taken(change, edits, stamps)
-        for worktree in sides.added:
-            self._unprotected[worktree] = change.worktrees[worktree]
+        for worktree, checkout in change.worktrees.items():
+            if f"{worktree}gitdir" in change.notes and worktree != place.own:
+                self._unprotected[worktree] = checkout
         try:
             for worktree, index in change.indexes.items():
                 if self.protected.is_sparse(worktree) and not index.is_refresh:
                     self.alerts += self.protected.follow(change.worktrees[worktree], index, True)
             for checkout in left:
+                if alerts := worktrees.still_obeyed(checkout, self._outer):
+                    self.alerts += alerts
+                    continue
                 place.removed_checkouts.append(checkout)
                 worktrees.remove_checkout(checkout)
                 self.has_removed_checkout = True

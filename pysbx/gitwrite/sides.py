@@ -27,7 +27,7 @@ from pysbx.gitwrite.refs import (
 )
 from pysbx.gitwrite.rules import Rules
 from pysbx.gitwrite.settings import Formats, formats_of
-from pysbx.paths.resolve import is_within, parent_of
+from pysbx.paths.resolve import parent_of
 from pysbx.store.tree import Tree
 
 # What git puts in a git folder whose refs are in tables, to keep older gits out.
@@ -238,12 +238,8 @@ class Sides:
 
     def _is_vacant(self, checkout: str) -> bool:
         """Say whether a folder holds nothing that is protected, which its removal would delete."""
-        rules = self.rules
-        inside = [
-            e for e in (*rules.metadata, *rules.read_only, *rules.denied) if is_within(e, checkout)
-        ]
         was_a_worktree = checkout in self.place.first_checkouts and checkout != self.place.checkout
-        return was_a_worktree or not inside
+        return was_a_worktree or not self.rules.restricts_part_of(checkout)
 
     def _both(self) -> tuple[Refs, Refs]:
         if not self._refs:

@@ -93,7 +93,7 @@ class Transactions:
             alerts: list[Alert] = []
             for repository in self._repositories:
                 if not (self._is_released or self._has_writer()):
-                    repository.take(is_told=False)
+                    repository.take_all()
                     repository.look_into_new_worktrees()
                 alerts += repository.alerts
                 repository.alerts = []

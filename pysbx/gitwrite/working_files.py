@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from pysbx.gitwrite import copy_files
 from pysbx.gitwrite.confined import SCRATCH, Gits, as_lines
@@ -54,6 +54,13 @@ class WorkingFiles:
             file.write(content)
             bits = stat.S_IMODE(os.fstat(file.fileno()).st_mode) & 0o666
             os.fchmod(file.fileno(), bits | (bits & 0o444) >> 2 if entry.mode == "100755" else bits)
+
+
+@contextmanager
+def held_folder(folder: str) -> Iterator[str]:
+    """Yield a name for a real path that stays true if a command puts a link on the way to it."""
+    with Tree("/") as root:
+        yield f"{root.handle(folder[1:], 0)}/."
 
 
 def read_working_file(tree: Tree, path: str) -> tuple[str, bytes]:

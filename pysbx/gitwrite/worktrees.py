@@ -11,8 +11,10 @@ from pysbx.gitwrite import copy_files
 from pysbx.gitwrite.errors import RefusedError
 from pysbx.gitwrite.index import entries_below, entries_with
 from pysbx.gitwrite.sides import Place, Sides, index_in
-from pysbx.gitwrite.working_files import WorkingFiles, read_working_file
+from pysbx.gitwrite.working_files import WorkingFiles, held_folder, read_working_file
 from pysbx.paths.resolve import is_within, parent_of
+from pysbx.plan.files.build import plan_files
+from pysbx.policy.model import Profile
 from pysbx.store.set_aside import set_aside
 from pysbx.store.tree import Tree, remove_tree
 
@@ -39,22 +41,42 @@ def left_by_git(sides: Sides) -> list[str]:
     return left
 
 
+def still_obeyed(checkout: str, outer: Profile | None) -> list[Alert]:
+    """Say what other checkouts take code from in that of a worktree that has been removed.
+
+    A command could put its own file in the place of one that pysbx deletes.
+    """
+    named = plan_files(outer, has_view=True).host.git_runs if outer else {checkout}
+    inside = sorted(e for e in named if is_within(e, checkout) and e != f"{checkout}/.git")
+    why = "is obeyed by git outside the sandbox, so its folder was not deleted."
+    return [Alert("dropped", path, f"{printable(path)} {why}") for path in inside[:1]]
+
+
 def remove_checkout(checkout: str) -> None:
     """Delete what git could not, because the sandbox has its `.git` and its kin read-only."""
-    with Tree("/") as root:
-        remove_tree(f"{root.handle(parent_of(checkout)[1:], 0)}/{os.path.basename(checkout)}")
+    with held_folder(parent_of(checkout)) as above:
+        remove_tree(f"{above}/{os.path.basename(checkout)}")
 
 
 def set_aside_planted(place: Place, worktree: str, checkout: str, workspace: str) -> list[Alert]:
     """Take what git would obey out of a worktree that no mount protects, since it is new."""
-    own = f"{place.mirror.common}/{worktree[:-1]}"
-    if not (os.path.isdir(own) and os.path.isdir(checkout) and real_path(checkout) == checkout):
+    rules, real = place.rules, real_path(checkout)
+    is_commands = real == checkout or (rules.can_write(real) and not rules.restricts_part_of(real))
+    if not (is_commands and os.path.isdir(f"{place.mirror.common}/{worktree}")):
         return []
+    with held_folder(real) as held:
+        return _set_aside_from(place, worktree, real, held, workspace)
+
+
+def _set_aside_from(
+    place: Place, worktree: str, checkout: str, held: str, workspace: str
+) -> list[Alert]:
+    own = f"{place.mirror.common}/{worktree[:-1]}"
     gits, indexes = place.tools()
     listing = indexes.listing(
         index_in(place.real.path, worktree, place.real.read(f"{worktree}index"))
     )
-    with Tree(checkout, widens=True) as tree, Tree(place.checkout) as main:
+    with Tree(held, widens=True) as tree, Tree(place.checkout) as main:
         pointer = tree.node(".git")
         is_tied = pointer and pointer.is_file and real_path(layout.git_folder_of(checkout)) == own
         planted = [".git"] * bool(pointer and not is_tied)
@@ -71,12 +93,14 @@ def set_aside_planted(place: Place, worktree: str, checkout: str, workspace: str
                 and found == read_working_file(main, path)
             ):
                 files.append(path)
-    tracked = WorkingFiles(gits).matching(checkout, entries_below(listing, files))
+    tracked = WorkingFiles(gits).matching(held, entries_below(listing, files))
     planted += set(files) - {each.path for each in tracked}
+    if checkout not in place.removed_checkouts:  # moving a file would take its protection off
+        planted = [path for path in planted if place.rules.can_write(f"{checkout}/{path}")]
     why = "would be obeyed outside the sandbox"
-    alerts = set_aside(workspace, checkout, checkout, sorted({*planted}), why) if planted else []
+    alerts = set_aside(workspace, checkout, held, sorted({*planted}), why) if planted else []
     if ".git" in planted:
-        with Tree(checkout, widens=True) as tree, suppress(OSError):
+        with Tree(held, widens=True) as tree, suppress(OSError):
             copy_files.write_file(tree, ".git", os.fsencode(f"gitdir: {own}\n"))
     return alerts
 

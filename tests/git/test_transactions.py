@@ -9,6 +9,7 @@ from git.writing_rig import (
     OPTION,
     assert_sound,
     inside,
+    meanwhile,
     paused,
     refs_below,
     resumed,
@@ -52,7 +53,7 @@ def test_a_commit_goes_to_the_branch_that_the_host_has_switched_to(repo):
     assert shell(repo, "git show --format= --name-only") == "n\n"
 
 
-def test_clean_spares_a_file_that_the_host_has_committed_meanwhile(repo):
+def test_clean_spares_a_file_that_the_host_has_committedmeanwhile(repo):
     process = paused(repo, "git status >&2", "git clean -qfd")
     shell(repo, "echo 1 >notes; git add notes; git commit -qm notes; echo 2 >>notes; echo >junk")
     resumed(process)
@@ -128,6 +129,68 @@ def test_a_librarys_commit_that_is_refused_makes_the_run_fail(repo):
     shell(repo, COMMIT("theirs"))
     shell(repo, resumed(process, 123)[1].split("with: ")[1])
     assert {"ours", "theirs"} < set(subjects(repo))
+
+
+@pytest.mark.parametrize("options", [(), ("--draft", "d")])
+def test_a_ref_that_a_library_writes_in_place_arrives_among_many(repo, options):
+    shell(repo, f"{COMMIT('second')}; seq -f 'create refs/tags/%g @' 80 | git update-ref --stdin")
+    script = "sleep .05; old=$(git rev-parse @~); echo $old >.git/refs/tags/7"
+    inside(repo, script, *options)
+    if options:
+        repo.pysbx("draft", "apply", "d", check=True)
+    assert subjects(repo, "refs/tags/7") == ["first"]
+
+
+def test_the_changes_that_a_refused_rebase_has_stashed_are_set_aside(repo):
+    shell(repo, f"git branch base; {COMMIT('second')}; echo unsaved >a")
+    step = "touch waiting; until [ -e go ]; do sleep .01; done; false"
+    process = repo.popen(OPTION, "--", "git", "rebase", "--autostash", "-x", step, "base")
+    wait_for((repo.workspace / "waiting").exists)
+    shell(repo, f"{COMMIT('theirs')}; touch go")
+    stderr = resumed(process, 1)[1]
+    assert "git stash apply" in stderr
+    shell(repo, stderr.split("with: ")[1].split("\n")[0])
+    assert shell(repo, "cat a") == "unsaved\n"
+
+
+def test_a_detached_head_that_the_host_moves_at_the_last_moment_stays(repo):
+    shell(repo, "git switch -q --detach")
+    host = "git update-ref HEAD $(git commit-tree -p @ -m theirs @^{tree})"
+    assert meanwhile(repo, "publish.Publication._move_refs", host, COMMIT("ours")) == 1
+    assert subjects(repo) == ["theirs", "first"]
+
+
+def test_a_ref_that_moves_just_after_it_was_handed_in_arrives(repo):
+    program = """
+        import subprocess
+        from pysbx.gitwrite import copy_files
+        replace = copy_files.replace
+        def then_moved(tree, path, *rest):
+            done = replace(tree, path, *rest)
+            if path == "refs/heads/new":
+                copy_files.replace = replace
+                subprocess.run(f"git rev-parse @~ >{tree.root}/{path}", shell=True, check=True)
+            return done
+        with pysbx.Sandbox("workspace", git_write=True).start() as live:
+            subprocess.run(["git", "branch", "new"], check=True)
+            copy_files.replace = then_moved
+            live.run(["true"], check=True)
+    """
+    shell(repo, COMMIT("second"))
+    repo.api(program)
+    assert subjects(repo, "new") == ["first"]
+
+
+def test_a_shell_alias_that_begins_by_reading_is_told_of_a_refusal(repo):
+    shell(repo, "git config alias.x '!git status && git config core.pager x'")
+    assert "not known to be harmless" in inside(repo, "! git x").stderr
+
+
+def test_a_file_that_another_writer_has_half_written_refuses_nothing(repo):
+    half = "git rev-parse @ >name; touch .git/refs/heads/new; git version >/dev/null"
+    rest = "cat name | tee ~/.local/state/pysbx/git/*/*/copy/refs/heads/new >/dev/null"
+    assert meanwhile(repo, "repository.Change", rest, half) == 0
+    assert subjects(repo, "new") == ["first"]
 
 
 def test_what_is_rewound_or_deleted_stays_reachable_for_thirty_days(repo):
@@ -248,6 +311,17 @@ def test_a_kill_at_any_step_leaves_a_commit_whole_or_set_aside(repo):
     """
     assert repo.api(program).stdout == "3\n"
     assert_sound(repo)
+
+
+def test_recovery_leaves_a_lock_that_only_the_users_git_can_have_taken(repo):
+    repo.api("""
+        import os
+        from pysbx.gitwrite import recovery
+        open(recovery.JOURNAL, "w").write("config\\0refs/heads/main\\0")
+        os.system("touch .git/config.lock .git/refs/heads/main.lock")
+        recovery.release_locks(".", ".git")
+    """)
+    assert shell(repo, "find .git -name '*.lock'") == ".git/config.lock\n"
 
 
 def test_a_refusal_after_a_sessions_last_command_is_named_when_it_stops(repo):

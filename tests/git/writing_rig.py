@@ -65,5 +65,24 @@ def resumed(process, status=0):
     return stdout, stderr
 
 
+def meanwhile(sbx, target, host, script):
+    """Run a script inside, and one on the host just before pysbx first calls `target`.
+
+    Return the status of the one inside.
+    """
+    program = f"""
+        import subprocess
+        from pysbx.gitwrite import publish, repository, worktrees
+        original, pending = {target}, [{host!r}]
+        def late(*words, **named):
+            while pending:
+                subprocess.run(pending.pop(), shell=True, check=True)
+            return original(*words, **named)
+        {target} = late
+        print(pysbx.Sandbox("workspace", git_write=True).run(["sh", "-c", {script!r}]).returncode)
+    """
+    return int(sbx.api(program).stdout)
+
+
 def refs_below(sbx, folder):
     return shell(sbx, f"git for-each-ref --format='%(refname)' refs/pysbx/{folder}").split()

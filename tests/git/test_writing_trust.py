@@ -1,0 +1,100 @@
+"""A command cannot make its own version of a hook pass for the user's, or lift its protection."""
+
+import pytest
+from git.writing_rig import FIRST_COMMIT, OPTION, inside, meanwhile, shell, subjects
+
+HOOK = ".husky/pre-commit"
+HOOKED = f"""
+mkdir .husky; echo : mine >{HOOK}; git add .; git commit -qm hook; git config core.hooksPath .husky
+echo .worktrees >>.git/info/exclude
+"""
+# Makes the commit $evil, which no ref names.
+FORGED = f"""
+export GIT_INDEX_FILE=/tmp/index-$$; git read-tree @
+git update-index --cacheinfo 100755,$(echo evil | git hash-object -w --stdin),{HOOK}
+evil=$(git commit-tree -p @ -m evil $(git write-tree)); rm $GIT_INDEX_FILE; unset GIT_INDEX_FILE
+"""
+DETOURS = {
+    # The lock keeps pysbx from taking back a log that belongs to no ref.
+    "moved log": """
+        log=.git/logs/refs/heads/none; echo "$evil $evil a <a> 1 +0000" >$log; touch $log.lock
+        git version; cat $log >>.git/logs/HEAD; rm $log $log.lock; git version
+    """,
+    "shallow end": """
+        end=$(PYSBX_GIT_TRANSACTION=$$ git commit-tree -p $evil -m end @^{tree})
+        echo $end | tee .git/shallow >.git/refs/heads/cut; git version; rm .git/shallow; git version
+    """,
+}
+
+
+@pytest.fixture
+def repo(user_sbx):
+    shell(user_sbx, FIRST_COMMIT + HOOKED)
+    return user_sbx
+
+
+@pytest.mark.parametrize("name", DETOURS)
+def test_no_detour_makes_a_forged_hook_the_users_own(repo, name):
+    script = f"{FORGED}{DETOURS[name]}\ngit reset -q --hard $evil"
+    assert f"it changes {HOOK}" in repo.sh(script, OPTION).stderr
+    assert shell(repo, f"cat {HOOK}") == ": mine\n"
+    assert "evil" not in subjects(repo, "--exclude=refs/pysbx/*", "--all", "--reflog")
+    repo.sh(script, OPTION, "-w", ".husky")
+    assert shell(repo, f"cat {HOOK}") == "evil\n"
+
+
+def test_a_file_in_a_worktree_that_a_command_has_made_is_not_the_users_version(repo):
+    inside(repo, f"git worktree add -q f; mv f hidden; echo evil >hidden/{HOOK}")
+    repo.sh("mv hidden f", OPTION)
+    done = repo.sh("git -C f commit -qam evil && git merge -q f", OPTION)
+    assert shell(repo, f"cat {HOOK}") == ": mine\n"
+    assert f"it changes {HOOK}" in done.stderr
+
+
+def test_a_history_that_a_command_has_cut_grows_by_what_the_remote_has(repo):
+    history = f"{FIRST_COMMIT}mkdir .husky; echo : old >{HOOK}; git add .; git commit -qm old"
+    shell(repo, f"{history}; git rm -q {HOOK}; git commit -qm last", cwd=repo.outside)
+    shell(repo, f"git remote add far file://{repo.outside}")
+    assert inside(repo, "git fetch -q --depth 1 far; git fetch -q --unshallow far").stderr == ""
+    assert subjects(repo, "far/main") == ["last", "old", "first"]
+
+
+def test_removing_a_worktree_does_not_remove_another_checkouts_hooks(repo):
+    shell(repo, "mkdir web; mv .husky web; git config core.hooksPath web/.husky")
+    repo.sh("git worktree add -q w; mv w/.git web; rm -r w; ln -s web w", OPTION)
+    assert repo.sh("git worktree remove -f w", OPTION).returncode != 0
+    assert shell(repo, f"cat web/{HOOK}") == ": mine\n"
+
+
+def test_the_look_into_a_worktree_moves_no_protected_file(repo):
+    shell(repo, f"git worktree add -q f; echo : edited >f/{HOOK}")
+    inside(repo, "echo ../../../f/.git >.git/worktrees/f/gitdir")
+    assert shell(repo, f"cat f/{HOOK}") == ": edited\n"
+
+
+def test_a_worktree_with_only_its_own_hooks_is_removed(repo):
+    shell(repo, "git worktree add -q .worktrees/f")
+    inside(repo, "git worktree remove .worktrees/f", "-p", "agent")
+    assert shell(repo, "ls .worktrees") == ""
+
+
+@pytest.mark.parametrize("move", ["git worktree move f g", "mv f g; ln -s g f"])
+def test_a_new_worktree_is_looked_into_after_it_has_moved(repo, move):
+    done = repo.sh(f"git worktree add -q f; {move}; echo evil >g/{HOOK}", OPTION)
+    assert (done.returncode, (repo.workspace / "g" / HOOK).exists()) == (123, False)
+
+
+def test_the_look_into_a_worktree_follows_no_link_that_comes_meanwhile(repo):
+    shell(repo, f"mkdir f; cd f; {FIRST_COMMIT}", cwd=repo.outside)
+    swap = f"mv in was; ln -s {repo.outside} in"
+    meanwhile(repo, "worktrees.set_aside", swap, "git worktree add -q in/f; echo >in/f/.git")
+    assert (repo.outside / "f/.git").is_dir()
+    assert (repo.workspace / "was/f/.git").read_text().startswith("gitdir:")
+
+
+def test_a_link_on_the_path_cannot_put_another_program_in_gits_place(repo):
+    shell(repo, "mkdir bin; ln -s /bin/true bin/git")
+    path = {"PATH": f"{repo.workspace}/bin:{repo.env['PATH']}"}
+    script = "PATH=${PATH#*:}; git update-index --add --cacheinfo 160000,$(git rev-parse @),lib"
+    assert "makes lib a submodule" in repo.sh(script, OPTION, env=path).stderr
+    assert "lib" not in shell(repo, "git ls-files")
