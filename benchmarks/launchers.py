@@ -39,9 +39,9 @@ def first_run(workspace: Path, profile: str = "workspace") -> Launcher:
     return lambda command: pysbx.run(command, profile, workspace=workspace).returncode
 
 
-def warm(workspace: Path, **policy: Unpack[PolicyKeywords]) -> Launcher:
+def warm(workspace: Path, profile: str = "workspace", **policy: Unpack[PolicyKeywords]) -> Launcher:
     """The sandbox ends with this process."""
-    live = pysbx.Sandbox("workspace", workspace=workspace, **policy).start()
+    live = pysbx.Sandbox(profile, workspace=workspace, **policy).start()
     return lambda command: live.run(command).returncode
 
 

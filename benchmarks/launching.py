@@ -79,6 +79,15 @@ def warm_peers(scene: Scene) -> dict[str, Contender]:
     }
 
 
+def container(scene: Scene) -> dict[str, Contender]:
+    scene.move_home()
+    return {
+        "pysbx": scene.checked(partial(launchers.cold, profile="container")),
+        "pysbx, warm": scene.checked(partial(launchers.warm, profile="container")),
+        "sandlock": scene.checked(launchers.sandlock),
+    }
+
+
 def domains(scene: Scene) -> dict[str, Contender]:
     return {
         name: scene.checked(partial(make, allow_domains=[scene.server]), probes=scene.domain_rules)
@@ -117,5 +126,6 @@ def build(scene: Scene) -> dict[str, Contender]:
     return {
         "inside": scene.checked(launchers.cold, job),
         "in a draft": scene.checked(partial(launchers.cold, draft="build"), job),
+        "-p container": scene.checked(partial(launchers.cold, profile="container"), job),
         "outside": lambda: job(unsandboxed(scene.workspace)),
     }

@@ -61,6 +61,9 @@ MEASURES = {
         Target("pysbx", "÷", "sandlock", "below", 1),
         Target("pysbx", "÷", "nono-py", "below", 1),
     )),
+    "container": Measure("A launch under -p container", "ms", 100, launching.container, (
+        Target("pysbx", "÷", "sandlock", "at most", 1),
+    ), also_as_root=True),
     "warm-masks": Measure("The same with many denied files", "ms", 300, globs.warm_masks, (
         Target("8,192 matches", "÷", "no match", "at most", 1.2),
     )),
@@ -91,6 +94,7 @@ MEASURES = {
     "build": Measure("A compile-and-test job", "ms", 21, launching.build, (
         Target("inside", "÷", "outside", "at most", 1.03),
         Target("in a draft", "÷", "outside", "at most", 1.1),
+        Target("-p container", "÷", "outside", "at most", 1.05),
     )),
     "masks": Measure("A launch with many denied files", "ms", 5, globs.masks, (
         Target("Codex's launcher with 1,500", "÷", "pysbx with 1,500", "at least", 40),

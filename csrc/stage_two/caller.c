@@ -13,12 +13,20 @@
 #include <sys/uio.h>
 
 enum { PIDFD_OF_THREAD = O_EXCL }; /* from Linux 6.9 */
+enum { SMALLEST_PAGE = 4096 };
+
+static int (*copy_socket)(pid_t thread, int fd);
+
+void do_without_pidfd_getfd(int (*copy)(pid_t thread, int fd))
+{
+    copy_socket = copy;
+}
 
 bool can_read_callers(void)
 {
     AUTO_CLOSE int pidfd = sbx_pidfd_open(getpid());
     struct caller self = {getpid(), getpid(), pidfd};
-    AUTO_CLOSE int fd = copy_descriptor(&self, SBX_CHANNEL_FD);
+    AUTO_CLOSE int fd = open_descriptor_of(&self, SBX_CHANNEL_FD);
     struct address original = {0}, copy;
 
     return fd >= 0 && copy_address(&self, (uintptr_t)&original, 1, &copy) == 0 &&
@@ -71,20 +79,42 @@ struct caller find_caller(pid_t thread)
 
 int copy_descriptor(const struct caller *caller, int fd)
 {
+    if (copy_socket)
+        return copy_socket(caller->thread, fd);
     return (int)syscall(SYS_pidfd_getfd, caller->pidfd, fd, 0);
+}
+
+int copy_memory(const struct caller *caller, uint64_t pointer, void *bytes, size_t size)
+{
+    struct iovec ours = {bytes, size}, theirs = {(void *)pointer, size};
+
+    errno = EFAULT; /* if only a part can be read */
+    return process_vm_readv(caller->thread, &ours, 1, &theirs, 1, 0) == (ssize_t)size ? 0 : -1;
+}
+
+/* It reads a page at a time, since the one after the text may not be there. */
+int copy_text(const struct caller *caller, uint64_t pointer, char *text, size_t capacity)
+{
+    for (size_t done = 0, step; done < capacity; done += step) {
+        step = SMALLEST_PAGE - (pointer + done) % SMALLEST_PAGE;
+        step = step < capacity - done ? step : capacity - done;
+        if (copy_memory(caller, pointer + done, text + done, step) < 0)
+            return -1;
+        if (memchr(text + done, '\0', step))
+            return 0;
+    }
+    errno = ENAMETOOLONG;
+    return -1;
 }
 
 int copy_address(const struct caller *caller, uint64_t pointer, int length, struct address *address)
 {
-    struct iovec ours = {address->bytes, (size_t)length}, theirs = {(void *)pointer, (size_t)length};
-
     memset(address, 0, sizeof *address);
     address->length = (socklen_t)length;
     errno = EINVAL;
     if (address->length > sizeof address->bytes)
         return -1;
-    errno = EFAULT; /* if only a part can be read */
-    return process_vm_readv(caller->thread, &ours, 1, &theirs, 1, 0) == length ? 0 : -1;
+    return copy_memory(caller, pointer, address->bytes, address->length);
 }
 
 /* Moves `path` past `start` and the slashes after it, if it begins with those whole components. */
@@ -121,9 +151,19 @@ static int open_directory_of(const struct caller *caller)
     return open(link, O_PATH | O_CLOEXEC);
 }
 
-static int open_descriptor_of(const struct caller *caller, int fd)
+int open_descriptor_of(const struct caller *caller, int fd)
 {
-    int copy = copy_descriptor(caller, fd);
+    char link[48];
+
+    snprintf(link, sizeof link, "/proc/%d/fd/%d", caller->thread, fd);
+    int copy = copy_socket ? open(link, O_PATH | O_CLOEXEC) : copy_descriptor(caller, fd);
+    errno = EBADF;
+    return copy;
+}
+
+static int open_link_to_descriptor(const struct caller *caller, const char **path)
+{
+    int copy = open_descriptor_of(caller, skip_number(path));
 
     errno = ENOENT;
     return copy;
@@ -131,37 +171,43 @@ static int open_descriptor_of(const struct caller *caller, int fd)
 
 /* Opens the place where `path` starts, and leaves the rest in it. Programs go through their own
  * entry of /proc to fit a long path into an address, and here "self" would be stage two. */
-static int open_start(const struct caller *caller, const char **path)
+static int open_start(const struct caller *caller, int start, const char **path)
 {
     const char *rest = *path;
     bool is_own = skip_own_entry_of_proc(caller, &rest);
 
     if (**path != '/')
-        return open_directory_of(caller);
+        return start == AT_FDCWD ? open_directory_of(caller) : open_descriptor_of(caller, start);
     if (is_own && skip(&rest, "cwd")) {
         *path = rest;
         return open_directory_of(caller);
     }
     if (is_own && skip(&rest, "fd")) {
         *path = rest;
-        return open_descriptor_of(caller, skip_number(path));
+        return open_link_to_descriptor(caller, path);
     }
     if (is_own && skip(&rest, "root"))
         *path = rest;
     else if (skip(path, "/dev/fd"))
-        return open_descriptor_of(caller, skip_number(path));
+        return open_link_to_descriptor(caller, path);
     return open("/", O_PATH | O_CLOEXEC);
+}
+
+int open_from(const struct caller *caller, int start, const char *path, bool follows_last)
+{
+    /* Any other link of /proc could lead through our own descriptors, out of the view. */
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
+    AUTO_CLOSE int folder = open_start(caller, start, &path);
+
+    how.flags |= follows_last ? 0 : O_NOFOLLOW;
+    if (folder < 0)
+        return -1;
+    if (*path == '\0')
+        return fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    return (int)syscall(NR_OPENAT2, folder, path, &how, sizeof how);
 }
 
 int open_as_caller(const struct caller *caller, const char *path)
 {
-    /* Any other link of /proc could lead through our own descriptors, out of the view. */
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
-    AUTO_CLOSE int start = open_start(caller, &path);
-
-    if (start < 0)
-        return -1;
-    if (*path == '\0')
-        return fcntl(start, F_DUPFD_CLOEXEC, 0);
-    return (int)syscall(NR_OPENAT2, start, path, &how, sizeof how);
+    return open_from(caller, AT_FDCWD, path, true);
 }

@@ -12,6 +12,8 @@
 #include "core/syscalls.h"
 #include "stage_two/channel.h"
 #include "stage_two/denials.h"
+#include "stage_two/guard.h"
+#include "stage_two/lent_sockets.h"
 #include "stage_two/open_sockets.h"
 #include "stage_two/socket_calls.h"
 
@@ -31,14 +33,6 @@ static struct {
     size_t count, capacity;
 } connector;
 
-static uint64_t now_us(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 /* A signal can take the caller away from its answer, and it then repeats the call. Now and then the
  * kernel does not tell us so, and a thread that signals keep hitting would get EISCONN. */
 static void finish(const struct attempt *attempt, int error, uint64_t now)
@@ -54,8 +48,11 @@ static void finish(const struct attempt *attempt, int error, uint64_t now)
         last_hit.thread = attempt->call.pid;
         last_hit.when = now;
     }
-    if (was_hit || (is_suspect && error == 0))
+    bool may_repeat = was_hit || (is_suspect && error == 0);
+    if (may_repeat)
         keep_outcome(attempt, error);
+    if (error == 0 || error == EINPROGRESS)
+        watch_lent_socket(attempt->socket, !may_repeat);
 }
 
 /* Returns whether the attempt is over. */
@@ -97,11 +94,15 @@ static void begin_attempt(const struct seccomp_notif *call)
 
 bool retry_connects(struct timespec *pause)
 {
-    if (connector.count == 0)
+    uint64_t next = sweep_lent_sockets(false);
+
+    if (connector.count == 0 && !next)
         return false;
-    uint64_t now = now_us(), next = now + LONGEST_PAUSE_US;
+    uint64_t now = now_us();
     size_t kept = 0;
 
+    if (connector.count && (!next || next > now + LONGEST_PAUSE_US))
+        next = now + LONGEST_PAUSE_US;
     for (size_t i = 0; i < connector.count; i++) {
         struct attempt attempt = connector.waiting[i];
 
@@ -111,13 +112,13 @@ bool retry_connects(struct timespec *pause)
         connector.waiting[kept++] = attempt;
     }
     connector.count = kept;
-    *pause = (struct timespec){.tv_nsec = (long)(next - now) * 1000};
+    *pause = (struct timespec){.tv_nsec = next > now ? (long)(next - now) * 1000 : 0};
     return true;
 }
 
 bool serve_socket_call(const struct seccomp_notif *call)
 {
-    int listener = connector.listener;
+    int listener = connector.listener, error;
 
     switch (call->data.nr) {
     case SYS_connect:
@@ -125,10 +126,16 @@ bool serve_socket_call(const struct seccomp_notif *call)
         break;
     case SYS_bind:
         note_bind(call);
-        let_through(listener, call);
+        error = has_guard() ? prepare_lent_bind(call, connector.setup) : LEFT_TO_KERNEL;
+        if (error == LEFT_TO_KERNEL)
+            let_through(listener, call);
+        else
+            answer_call(listener, call, error);
         break;
     case SYS_listen:
         note_listen(call);
+        if (has_guard())
+            prepare_lent_listen(call, connector.setup);
         let_through(listener, call);
         break;
     case SYS_prctl:

@@ -17,6 +17,6 @@ void start_connector(int listener);
 /* Answers a call, now or later. Returns false if it is not one of the connector's. */
 bool serve_socket_call(const struct seccomp_notif *call);
 
-/* Tries the waiting connects that are due. Returns false if none is waiting, and otherwise gives
+/* Tries the waiting connects that are due. Returns false if nothing is waiting, and otherwise gives
  * the time until the next is due. */
 bool retry_connects(struct timespec *pause);

@@ -9,6 +9,7 @@
 #include "stage_two/channel.h"
 #include "stage_two/connector.h"
 #include "stage_two/denials.h"
+#include "stage_two/guard.h"
 
 #include <linux/filter.h>
 #include <poll.h>
@@ -39,7 +40,8 @@ static void *serve_listener(void *unused)
         if (retry_connects(&pause) &&
             ppoll(&(struct pollfd){listener, POLLIN, 0}, 1, &pause, NULL) <= 0)
             continue;
-        if (receive_call(listener, &call) && !(has_connector() && serve_socket_call(&call)))
+        if (receive_call(listener, &call) && !serve_guarded_call(listener, &call) &&
+            !(has_connector() && serve_socket_call(&call)))
             judge_call(listener, &call);
     }
     return unused;

@@ -6,6 +6,7 @@
 
 #include <netinet/in.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -26,8 +27,48 @@ static int listen_on_loopback(int fd, bool version_6, uint16_t port)
     return bound < 0 ? -1 : listen(fd, SOMAXCONN);
 }
 
+/* On a shared loopback the planned ports may be taken, so each socket gets a free one. */
+static uint16_t *real_ports, real_question_port;
+
+uint16_t real_port(uint16_t planned)
+{
+    return real_ports ? real_ports[planned] : 0;
+}
+
+uint16_t question_port(void)
+{
+    return real_question_port;
+}
+
+static uint16_t hand_over_on_a_free_port(int type)
+{
+    struct sockaddr_in name = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    AUTO_CLOSE int fd = socket(AF_INET, type | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || bind(fd, (struct sockaddr *)&name, sizeof name) < 0 ||
+        getsockname(fd, (struct sockaddr *)&name, &(socklen_t){sizeof name}) < 0 ||
+        (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
+        fail("listen on the loopback", NULL);
+    send_event((struct sbx_header){.kind = SBX_LISTENER}, NULL, 0, fd);
+    return ntohs(name.sin_port);
+}
+
+static void hand_over_on_free_ports(const struct records *setup)
+{
+    if (!(real_ports = calloc(UINT16_MAX + 1, sizeof *real_ports)))
+        fail("listen on the loopback", NULL);
+    FOR_EACH(record, setup, LISTEN)
+        real_ports[(uint16_t)record->number[1]] = hand_over_on_a_free_port(SOCK_STREAM);
+    if (find_record(setup, UDP_SOCKET))
+        real_question_port = hand_over_on_a_free_port(SOCK_DGRAM);
+}
+
 void hand_over_listeners(const struct records *setup)
 {
+    if (find_record(setup, SHARED_LOOPBACK)) {
+        hand_over_on_free_ports(setup);
+        return;
+    }
     FOR_EACH(record, setup, LISTEN) {
         bool version_6 = record->number[0] == 6, optional = record->number[2];
         uint16_t port = (uint16_t)record->number[1];

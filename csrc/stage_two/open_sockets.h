@@ -13,6 +13,11 @@ struct address address_of(int file);
 /* Returns a socket's option of the level SOL_SOCKET, or -1. */
 int socket_option(int socket, int name);
 
+/* Returns a number that no other socket ever has, or 0. */
+uint64_t cookie_of(int socket);
+
+uint64_t now_us(void);
+
 /* While this is on, a call of the connector's that waits soon fails with EINTR. O_NONBLOCK alone
  * would not do: the command shares that flag, and can clear it at the right moment. */
 void cut_waits_short(bool on);

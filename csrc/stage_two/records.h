@@ -25,6 +25,10 @@
     X(REDIRECT, "redirect", "n")           /* the proxy's port */                               \
     X(REDIRECT_LOOPBACK, "redirect-loopback", "n") /* a port that may be the host's */          \
     X(ONLY_REDIRECT, "only-redirect", "")  /* the connector need not guard Unix sockets */      \
+    X(ANY_SOCKET, "any-socket", "")        /* it connects to every Unix socket */               \
+    X(GUARD, "guard", "")                  /* see guard.c */                                    \
+    X(CHANGEABLE, "changeable", "t")       /* where the guard changes modes and times */        \
+    X(SHARED_LOOPBACK, "shared-loopback", "t") /* the key that our listeners ask for */         \
     X(LIMIT, "limit", "nnn")               /* resource, soft, hard */                           \
     X(KEEP_BELOW, "keep-below", "n")       /* descriptors from here up are closed */            \
     X(WARM, "warm", "")                                                                         \

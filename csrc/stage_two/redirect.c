@@ -2,12 +2,15 @@
  * connects. The connector makes that connection to the proxy instead, and starts it with the
  * address that was meant. No port is taken for this, so the command can still listen on any.
  *
- * None of this is a wall: the proxy decides each connection again, whoever names its destination.
- * It is asked beforehand only so that a refused connect fails, instead of being reset later. */
+ * In a network namespace none of this is a wall: the proxy decides each connection again, whoever
+ * names its destination. It is asked beforehand only so that a refused connect fails, instead of
+ * being reset later. */
 #include "stage_two/redirect.h"
 
 #include "stage_two/channel.h"
+#include "stage_two/network.h"
 #include "stage_two/open_sockets.h"
+#include "stage_two/own_servers.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -73,28 +76,67 @@ static bool leads_to_the_host(const struct address *aimed, uint64_t port,
     return false;
 }
 
-enum route choose_route(int socket, const struct address *aimed, const struct records *setup,
-                        struct destination *destination, struct address *instead)
+static struct way instead(struct way way, int socket, enum route route, uint64_t port)
 {
-    const struct record *proxy = find_record(setup, REDIRECT);
-    int family = aimed->any.sa_family;
+    int family = way.address.any.sa_family;
 
-    if (!proxy || !read_destination(aimed, destination) ||
-        socket_option(socket, SO_DOMAIN) != family)
-        return AS_AIMED;
-    uint64_t port = (uint64_t)destination->port[0] << 8 | destination->port[1];
-    int type = socket_option(socket, SO_TYPE);
-    /* For where /etc/resolv.conf could not be replaced. */
-    bool is_query = type == SOCK_DGRAM && port == DNS_PORT;
-    bool leads_out = type == SOCK_STREAM && port &&
-                     (!is_loopback(destination->address) || leads_to_the_host(aimed, port, setup));
-
-    if (!is_query && !leads_out)
-        return AS_AIMED;
     if (family == AF_INET6)
         setsockopt(socket, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    *instead = loopback_address(family, is_query ? DNS_PORT : proxy->number[0]);
-    return is_query ? TO_RESOLVER : TO_PROXY;
+    way.route = route;
+    way.address = loopback_address(family, port);
+    return way;
+}
+
+static struct way nowhere(int error)
+{
+    return (struct way){.route = NOWHERE, .error = error};
+}
+
+/* This one is a wall. Only the sandbox's own servers are reached as aimed. */
+static struct way way_on_shared_loopback(struct way way, int socket, uint16_t port,
+                                         const struct records *setup)
+{
+    const struct record *proxy = find_record(setup, REDIRECT);
+    const uint8_t *address = way.destination.address;
+    bool is_local = is_loopback(address);
+    /* /etc/hosts may give an allowed name an address such as 127.0.0.2. The proxy decides those. */
+    bool leads_out = !is_local || (address[12] == 127 && memcmp(address, mapped_loopback, 16) != 0);
+
+    if (socket_option(socket, SO_TYPE) != SOCK_STREAM)
+        return nowhere(ENETUNREACH);
+    if (is_local && real_port(port))
+        return instead(way, socket, TO_LISTENER, real_port(port));
+    if (is_local && has_only_own_servers(port))
+        return way;
+    FOR_EACH(record, setup, REDIRECT_LOOPBACK)
+        leads_out |= record->number[0] == port;
+    if (proxy && port && (leads_out || port == DNS_PORT))
+        return instead(way, socket, port == DNS_PORT ? TO_NAMES : TO_PROXY,
+                       real_port((uint16_t)proxy->number[0]));
+    return nowhere(is_local ? ECONNREFUSED : ENETUNREACH);
+}
+
+struct way choose_way(int socket, const struct address *aimed, const struct records *setup)
+{
+    const struct record *proxy = find_record(setup, REDIRECT);
+    bool is_shared = find_record(setup, SHARED_LOOPBACK);
+    struct way way = {.route = AS_AIMED, .address = *aimed};
+
+    if (!proxy && !is_shared)
+        return way;
+    int family = socket_option(socket, SO_DOMAIN);
+    if (!read_destination(aimed, &way.destination) || family != aimed->any.sa_family)
+        return is_shared && family != AF_UNIX && family != AF_NETLINK ? nowhere(EAFNOSUPPORT) : way;
+    uint16_t port = (uint16_t)(way.destination.port[0] << 8 | way.destination.port[1]);
+    if (is_shared)
+        return way_on_shared_loopback(way, socket, port, setup);
+    int type = socket_option(socket, SO_TYPE);
+    if (type == SOCK_DGRAM && port == DNS_PORT) /* where /etc/resolv.conf could not be replaced */
+        return instead(way, socket, TO_RESOLVER, DNS_PORT);
+    if (type == SOCK_STREAM && port &&
+        (!is_loopback(way.destination.address) || leads_to_the_host(aimed, port, setup)))
+        return instead(way, socket, TO_PROXY, proxy->number[0]);
+    return way;
 }
 
 int ask_proxy(struct question *question, const struct destination *destination, uint64_t now,
@@ -105,7 +147,8 @@ int ask_proxy(struct question *question, const struct destination *destination, 
     if (question->is_granted)
         return 0;
     if (question->fd < 0) {
-        struct address proxy = loopback_address(AF_INET, find_record(setup, REDIRECT)->number[0]);
+        uint64_t planned = find_record(setup, REDIRECT)->number[0];
+        struct address proxy = loopback_address(AF_INET, question_port() ? question_port() : planned);
 
         question->fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (question->fd < 0 || connect(question->fd, &proxy.any, proxy.length) < 0)
@@ -124,10 +167,16 @@ int ask_proxy(struct question *question, const struct destination *destination, 
     return MUST_WAIT;
 }
 
-int name_destination(int socket, const struct destination *destination)
+int send_preamble(int socket, const struct way *way, const struct records *setup)
 {
-    uint8_t preamble[1 + sizeof *destination] = {0};
+    const struct record *key = find_record(setup, SHARED_LOOPBACK);
+    uint8_t kind = way->route == TO_NAMES;
+    struct iovec parts[] = {
+        {key ? key->text : NULL, key ? strlen(key->text) : 0},
+        {&kind, way->route != TO_LISTENER},
+        {(void *)&way->destination, way->route == TO_PROXY ? sizeof way->destination : 0},
+    };
+    struct msghdr preamble = {.msg_iov = parts, .msg_iovlen = sizeof parts / sizeof *parts};
 
-    memcpy(preamble + 1, destination, sizeof *destination);
-    return send(socket, preamble, sizeof preamble, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? errno : 0;
+    return sendmsg(socket, &preamble, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? errno : 0;
 }

@@ -17,16 +17,31 @@ struct question {
     bool is_granted;
 };
 
-enum route { AS_AIMED, TO_PROXY, TO_RESOLVER };
+enum route {
+    AS_AIMED,
+    TO_PROXY,
+    TO_RESOLVER,
+    /* The rest are for a shared loopback. */
+    TO_LISTENER, /* one of ours, which the command knows by another port */
+    TO_NAMES,    /* the proxy, for lookups over TCP */
+    NOWHERE,
+};
+
+struct way {
+    enum route route;
+    struct address address; /* to connect to */
+    struct destination destination;
+    int error; /* for NOWHERE */
+};
+
 enum { MUST_WAIT = -1 };
 
-/* Says where a connect goes. For the last two, it gives the address to connect to instead. */
-enum route choose_route(int socket, const struct address *aimed, const struct records *setup,
-                        struct destination *destination, struct address *instead);
+struct way choose_way(int socket, const struct address *aimed, const struct records *setup);
 
 /* Returns 0 if the proxy may take this connection, an errno, or MUST_WAIT. Never waits. */
 int ask_proxy(struct question *question, const struct destination *destination, uint64_t now,
               const struct records *setup);
 
-/* Tells the proxy where a new connection to it was aimed. Returns 0 or an errno. */
-int name_destination(int socket, const struct destination *destination);
+/* Starts a new connection to the launcher, with the key and with where it was aimed. Returns 0 or an
+ * errno. */
+int send_preamble(int socket, const struct way *way, const struct records *setup);

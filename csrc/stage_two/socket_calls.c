@@ -2,11 +2,14 @@
 
 #include "stage_two/channel.h"
 #include "stage_two/denials.h"
+#include "stage_two/lent_sockets.h"
 #include "stage_two/open_sockets.h"
+#include "stage_two/own_servers.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/time.h>
@@ -26,15 +29,6 @@ static struct binding {
     uint64_t socket;
     int folder;
 } bindings[REMEMBERED];
-
-/* Returns a number that no other socket ever has, or 0. */
-static uint64_t cookie_of(int socket)
-{
-    uint64_t cookie = 0;
-
-    getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){sizeof cookie});
-    return cookie;
-}
 
 static bool is_unix_name(const struct address *address)
 {
@@ -81,7 +75,7 @@ static int admit_path(const struct caller *caller, struct address *address, int 
     if ((*held = open_as_caller(caller, path_in(address))) < 0)
         return errno;
     *address = address_of(*held);
-    if (is_open_file(*held))
+    if (is_open_file(*held) || find_record(setup, ANY_SOCKET))
         return 0;
     /* A server takes ECONNREFUSED as leave to remove a stale file. */
     int error = knock(address, type);
@@ -142,20 +136,19 @@ static bool has_timed_out(int socket, uint64_t waited)
 }
 
 /* Even a socket that does not block waits here, for the moment that the proxy takes to answer. */
-static int connect_to_proxy(int socket, struct attempt *attempt, const struct address *proxy,
-                            const struct destination *destination, uint64_t now,
-                            const struct records *setup)
+static int connect_to_launcher(int socket, struct attempt *attempt, const struct way *way,
+                               uint64_t now, const struct records *setup)
 {
-    int error = ask_proxy(&attempt->question, destination, now, setup);
+    int error = way->route == TO_PROXY ? ask_proxy(&attempt->question, &way->destination, now, setup) : 0;
 
     if (error)
         return error;
-    error = connect_at_once(socket, proxy, !(fcntl(socket, F_GETFL) & O_NONBLOCK));
+    error = connect_at_once(socket, &way->address, !(fcntl(socket, F_GETFL) & O_NONBLOCK));
     if (error == EINPROGRESS)
-        error = connect_at_once(socket, proxy, false);
+        error = connect_at_once(socket, &way->address, false);
     if (error == EINTR || error == EALREADY)
         return MUST_WAIT;
-    return error ? error : name_destination(socket, destination);
+    return error ? error : send_preamble(socket, way, setup);
 }
 
 int try_connect(int listener, struct attempt *attempt, uint64_t now, const struct records *setup)
@@ -180,12 +173,13 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
     if (take_outcome(attempt, &error))
         return error;
 
-    struct address address = attempt->address;
-    struct destination destination;
-    enum route route = choose_route(socket, &attempt->address, setup, &destination, &address);
-    if (route == TO_PROXY)
-        return connect_to_proxy(socket, attempt, &address, &destination, now, setup);
-    if (route == AS_AIMED && only_redirects)
+    struct way way = choose_way(socket, &attempt->address, setup);
+    struct address address = way.address;
+    if (way.route == NOWHERE)
+        return way.error;
+    if (way.route == TO_PROXY || way.route == TO_LISTENER || way.route == TO_NAMES)
+        return connect_to_launcher(socket, attempt, &way, now, setup);
+    if (way.route == AS_AIMED && only_redirects)
         return LEFT_TO_KERNEL;
 
     bool is_unix = is_unix_name(&address), blocking = !(fcntl(socket, F_GETFL) & O_NONBLOCK);
@@ -200,6 +194,34 @@ int try_connect(int listener, struct attempt *attempt, uint64_t now, const struc
     if (has_timed_out(socket, now - attempt->began))
         return is_unix ? EAGAIN : EINPROGRESS;
     return MUST_WAIT;
+}
+
+int prepare_lent_bind(const struct seccomp_notif *call, const struct records *setup)
+{
+    struct caller caller = {.thread = (pid_t)call->pid, .pidfd = -1};
+    AUTO_CLOSE int socket = copy_descriptor(&caller, (int)call->data.args[0]);
+    struct address address;
+
+    sweep_lent_sockets(true); /* a closed one may hold this very port */
+    if (!find_record(setup, SHARED_LOOPBACK) || socket_option(socket, SO_PROTOCOL) != IPPROTO_UDP) {
+        watch_lent_socket(cookie_of(socket), true);
+        return LEFT_TO_KERNEL;
+    }
+    /* It has a port already, and can serve nobody. */
+    if (copy_address(&caller, call->data.args[1], (int)call->data.args[2], &address) < 0)
+        return errno;
+    return address.any.sa_data[0] || address.any.sa_data[1] ? EACCES : 0;
+}
+
+void prepare_lent_listen(const struct seccomp_notif *call, const struct records *setup)
+{
+    AUTO_CLOSE int socket = copy_lent_socket((pid_t)call->pid, (int)call->data.args[0]);
+
+    if (find_record(setup, SHARED_LOOPBACK) && socket_option(socket, SO_PROTOCOL) == IPPROTO_TCP)
+        claim_server(socket, (int)call->data.args[1]);
+    else
+        listen(socket, (int)call->data.args[1]);
+    watch_lent_socket(cookie_of(socket), true);
 }
 
 void note_bind(const struct seccomp_notif *call)

@@ -28,3 +28,7 @@ void keep_outcome(const struct attempt *attempt, int error);
 /* These only learn from the call. The kernel then carries it out. */
 void note_bind(const struct seccomp_notif *call);
 void note_listen(const struct seccomp_notif *call);
+
+/* The same two calls under the guard, after those. The first returns LEFT_TO_KERNEL or its answer. */
+int prepare_lent_bind(const struct seccomp_notif *call, const struct records *setup);
+void prepare_lent_listen(const struct seccomp_notif *call, const struct records *setup);

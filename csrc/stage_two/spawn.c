@@ -4,6 +4,7 @@
 
 #include "stage_two/channel.h"
 #include "stage_two/file_server.h"
+#include "stage_two/guard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -141,7 +142,7 @@ static int become_command(void *argument)
 /* It executes nothing, so it needs memory of its own. The launcher sees a failure as its end. */
 static pid_t fork_file_server(struct child *child)
 {
-    pid_t pid = fork();
+    pid_t pid = fork_trusted();
 
     if (pid == 0 && prepare(child))
         serve_files();

@@ -4,6 +4,7 @@
 #include "core/privileges.h"
 #include "stage_two/channel.h"
 #include "stage_two/connector.h"
+#include "stage_two/guard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -68,6 +69,7 @@ void restrict_self(const struct records *setup)
         must(sbx_drop_capabilities(), "drop capabilities", NULL);
     if (!is_capable)
         require_no_capabilities();
+    prepare_guard(setup);
     prepare_connector(setup, is_capable);
 }
 
@@ -112,6 +114,8 @@ int install_filter(const struct records *setup, bool can_listen)
         return listener;
     /* A chain of filters has one listener at most, and a container may have taken it. */
     errno = ENOTSUP;
+    if (has_guard())
+        fail("use a seccomp listener and process_vm_readv, as the container profile must", NULL);
     FOR_EACH(grant, setup, GRANT_SOCKET)
         fail("intercept connections, which it must do to grant only", grant->text);
     must(install(setup, SECCOMP_RET_ALLOW, REFUSE, REFUSE), "install the seccomp filter", NULL);

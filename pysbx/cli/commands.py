@@ -36,14 +36,17 @@ HELP = option("-h --help", None, "show this help")
 VERSION = option("--version", None, "show the version")
 _JSON = option("--json", None, "print JSON")
 _STAT = option("--stat", None, "count the changed lines of each file")
+_SECCOMP_PROFILE = option(
+    "--seccomp-profile", None, "only print a profile with which a container lets pysbx work"
+)
 _WORKSPACE = option("-C --workspace", "FOLDER", "the workspace, if it is not the current folder")
 
 # fmt: off
 _POLICY = {
     "start from a profile": (
         Option("profiles", ("-p", "--profile"), str, "NAME|FILE",
-               "agent (default), workspace, read-only, minimal, full-access, a stored name, or a "
-               "file", True),
+               "agent (default), container, workspace, read-only, minimal, full-access, a stored "
+               "name, or a file", True),
         option("-C --workspace", "FOLDER", "where to start, and the base of relative rules"),
     ),
     **BY_TASK,
@@ -103,7 +106,7 @@ _ACTIONS = (
     Command("explain", "show what a policy allows, or allows at these paths, and run nothing",
             {"options": (_JSON,), **_POLICY}, ("PATH...",), epilog=_EXAMPLES),
     Command("doctor", "check this host, and try each wall",
-            {"options": (_JSON,)}, epilog=_EXAMPLES),
+            {"options": (_JSON, _SECCOMP_PROFILE)}, epilog=_EXAMPLES),
     Command("mcp", "serve a shell and file tools to an MCP client, on stdio", _POLICY),
     Command("session", "list or stop the sandboxes of `run --session`", {}, verbs=_SESSION_VERBS),
     Command("draft", "review, apply or discard the changes kept in a draft",

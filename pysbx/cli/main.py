@@ -28,6 +28,10 @@ def _pysbx(words: list[str]) -> int:
 
         is_listing = arguments.verb == "list"
         return list_sessions(arguments.json) if is_listing else stop_session(arguments.name)
+    if arguments.action == "doctor" and arguments.seccomp_profile:
+        from pysbx.cli.doctor.seccomp_profile import print_profile
+
+        return print_profile()
     if arguments.action == "doctor":
         from pysbx.cli.doctor.command import doctor
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pysbx
+from pysbx.policy.load import load_profile
 from pysbx.store.layout import Store
 from pysbx.store.tree import remove_tree
 
@@ -107,6 +108,11 @@ def check_sandbox(sandbox: object) -> None:
     """Refuse an adapter's argument that is neither a policy nor None."""
     if sandbox is not None and not isinstance(sandbox, pysbx.Sandbox):
         raise TypeError(f"expected a pysbx.Sandbox or None, and got {sandbox!r:.100}")
+
+
+def has_no_mounts(profile: str, workspace: str) -> bool:
+    """Say whether a profile is built on `container`."""
+    return load_profile(profile, workspace).is_container
 
 
 def exit_status(returncode: int) -> int:

@@ -8,7 +8,7 @@ from errno import EFBIG, EROFS
 from typing import Any, Literal, TypeVar, overload
 
 import pysbx
-from pysbx.integrations._support import Running, Scratch, exit_status, needs_extra
+from pysbx.integrations._support import Running, Scratch, exit_status, has_no_mounts, needs_extra
 
 with needs_extra("inspect-ai"):
     import anyio.to_thread
@@ -165,6 +165,8 @@ def _policy(config: str | None, scratch: Scratch) -> pysbx.Sandbox:
     if os.path.isdir(folder := os.path.expanduser(config)):
         image, variables = os.path.abspath(folder), {"LANG": "C.UTF-8"}
         return scratch.sandbox(rootfs=image, fake_root=True, write=[], deny=[], set_env=variables)
+    if has_no_mounts(config, scratch.workspace):  # it shows no other workspace anyway
+        return pysbx.Sandbox(config, workspace=scratch.workspace)
 
     def profile(**policy: Any) -> pysbx.Sandbox:
         own = scratch.workspace

@@ -11,7 +11,7 @@ from pysbx._errors import SHORTAGES, DigestError, HostError, ProfileError, Sandb
 from pysbx.launch.failures import CannotStartError, NoBwrapError, SetupError
 from pysbx.paths.mount_table import mount_points
 from pysbx.paths.resolve import is_within
-from pysbx.plan.backends import BWRAP, LANDLOCK, Backend
+from pysbx.plan.backends import BWRAP, CONTAINER, LANDLOCK, Backend
 from pysbx.plan.host import Bwrap, Traits, users_can_mount_overlays
 from pysbx.policy.model import Home, Profile
 
@@ -41,6 +41,8 @@ class Failure(NamedTuple):
 def first_attempt(profile: Profile) -> Attempt:
     if profile.is_agent and not (profile.view.home or profile.view.rootfs):
         profile = _with_its_home(profile)
+    if profile.is_container:
+        return Attempt(profile, CONTAINER)
     return Attempt(profile, LANDLOCK if profile.backend == LANDLOCK.name else BWRAP)
 
 
@@ -80,7 +82,7 @@ def _without_an_optional_part(profile: Profile, error: SandboxError) -> Profile 
     view, why = profile.view, error.cause.rstrip(".")
     if view.layered_caches:
         return profile._replace(view=view._replace(layered_caches=(), why_no_home_layer=why))
-    if profile.programs or not (view.lasting_home or view.lasting_tmp):
+    if profile.programs or profile.is_container or not (view.lasting_home or view.lasting_tmp):
         return None
     view = view._replace(why_no_lasting_tmp=why * view.lasting_tmp, why_no_lasting_home=why)
     return profile._replace(view=view._replace(lasting_home=False, lasting_tmp=False))
@@ -91,6 +93,10 @@ def _with_its_home(profile: Profile) -> Profile:
     from pysbx.plan.home.survey import survey_home
 
     view = profile.view._replace(home=(home := survey_home(profile)))
+    if profile.is_container:
+        from pysbx.plan.home.elsewhere import without_mounts
+
+        return profile._replace(view=view._replace(home=without_mounts(home)))
     if home.caches and not users_can_mount_overlays():
         view = view._replace(why_no_home_layer="overlays need Linux 5.11")
     if home.caches and view.lasting_home and not view.why_no_home_layer:
@@ -132,7 +138,8 @@ def _in_context(attempt: Attempt, failure: Failure) -> SandboxError | OSError:
             fix=f"{error.fix}, or make bwrap work:",
             details=_diagnosed(attempt.why_no_bwrap)._lines(),
         )
-    is_landlocks = attempt.profile.backend == LANDLOCK.name and not was_planned
+    is_landlocks = attempt.backend is LANDLOCK and attempt.profile.backend == LANDLOCK.name
+    is_landlocks &= not was_planned
     if is_landlocks and isinstance(error, SandboxError) and error.kind == "backend":
         return error._reworded(fix=f"{error.fix}, or use --backend bwrap")
     return _diagnosed(error) if isinstance(error, HostError) else error

@@ -85,6 +85,9 @@ class Leased:
         from pysbx.store.leases import Leases
 
         view = self.profile.view
+        # The container profile has links in its home where the others have mount points.
+        names = [each.name for each in self.profile.programs]
+        names += ["container"] * self.profile.is_container
         self.layers = Leases(
             self.profile.workspace,
             draft=view.draft,
@@ -94,7 +97,7 @@ class Leased:
             look_only=look_only,
             lasting_tmp=view.lasting_tmp,
             private_homes=view.private_homes,
-            home_name="+".join(sorted(program.name for program in self.profile.programs)),
+            home_name="+".join(sorted(names)),
         )
         stacks = tuple(self.layers.stacks.items())
         view = view._replace(stacks=stacks, kept_folders=tuple(self.layers.kept_folders.items()))

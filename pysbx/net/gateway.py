@@ -11,7 +11,7 @@ import os
 import select
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from pysbx._errors import ProfileError, SandboxError, shortage
@@ -61,6 +61,9 @@ class Gateway:
                 from pysbx.net.published import listen_on_port
 
                 self._outside += [(port, self._keep(x.detach())) for x in listen_on_port(port)]
+            if inspection:
+                for name, path in plan.trust_files:
+                    self._write(path, inspection.files[name])
             if not self._loader.is_safe:
                 self._import()
             owned = self._owned.pop_all()
@@ -83,7 +86,7 @@ class Gateway:
             for planned, fd in zip(self._plan.listeners, listeners, strict=True):
                 if fd is not None:
                     self._inside.append((planned, fd))
-                    if planned.kind != "tcp":
+                    if planned.kind != "tcp" and not self._plan.key:  # or stage two has bound it
                         _bind(fd, planned)
             if self._inside or self._outside:
                 self._watching.acquire()
@@ -125,6 +128,8 @@ class Gateway:
         avoid = ways_out.union(filter(None, self._plan.loopback_secrets()))
         with self._lock:
             self._require_open()
+            if self._plan.key:  # the loopback is the host's
+                return port
             if port not in self._host_ports:
                 if self._dialer is None:
                     raise ProfileError(
@@ -149,6 +154,12 @@ class Gateway:
     def _keep(self, fd: int) -> int:
         self._owned.callback(os.close, fd)
         return fd
+
+    def _write(self, path: str, content: bytes) -> None:
+        """Make a file that lasts as long as the gateway, in a folder that commands can write."""
+        with open(path, "xb") as file:
+            self._owned.callback(_remove, path)
+            file.write(content)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -202,6 +213,11 @@ def new_inspection(plan: NetworkPlan, files: FilePolicy) -> "Inspection":
 def block_signals() -> None:
     """Keep this thread from taking a signal that its program has blocked in order to wait for."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 def _bind(fd: int, listener: Listener) -> None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # csrc/stage_two/redirect.c starts a connection with this byte, an IPv6 address and a port.
 _REDIRECTED = b"\0"
+_FOR_NAMES = b"\1"  # or with this one, for DNS over TCP
 _DESTINATION_BYTES = 18
 _DATAGRAMS_AT_ONCE = 64
 _HTTP_PORT = 80
@@ -56,6 +57,9 @@ class Proxy:
         if first == _REDIRECTED:
             preamble = await client.receive_exactly(1 + _DESTINATION_BYTES, deadline)
             await self._serve_redirected(client, *self._destination(preamble[1:]))
+        elif first == _FOR_NAMES:
+            await client.receive_exactly(1, deadline)
+            await self._serve_lookups(client)
         elif first == bytes([socks.VERSION]):
             await self._serve_socks(client, deadline)
         elif tunnel := await serve_http(client, self._router, deadline):
@@ -71,6 +75,13 @@ class Proxy:
                     packet, sender = listener.recvfrom(names.MAX_QUERY_BYTES)
                     if reply := answer(packet):
                         listener.sendto(reply, sender)
+
+    async def _serve_lookups(self, client: Stream) -> None:
+        while await client.peek(deadline := handshake_deadline()):
+            length = int.from_bytes(await client.receive_exactly(2, deadline))
+            if not (reply := self._answer_query(await client.receive_exactly(length, deadline))):
+                return
+            await client.send(len(reply).to_bytes(2) + reply, deadline)
 
     def _answer_query(self, query: bytes) -> bytes | None:
         def address_for(name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import hmac
 import socket
 import sys
 import threading
@@ -11,10 +12,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pysbx._records import Denial
-from pysbx.net.clients import Clients
+from pysbx.net.clients import Clients, Handler
 from pysbx.net.published import BACKLOG, listen_on_free_port
 from pysbx.net.relay import relay
-from pysbx.net.stream import Stream, dial, family_of, open_stream
+from pysbx.net.stream import Stream, dial, family_of, handshake_deadline, open_stream
 from pysbx.net.waiter import NEVER, READ, Waiter, report_fault, wake
 from pysbx.plan.network.model import LOOPBACK_ADDRESSES, Endpoint, Listener, NetworkPlan
 from pysbx.policy.domains import check_pattern, join_authority
@@ -35,6 +36,7 @@ class Service:
         inspection: "Inspection | None",
     ) -> None:
         self.connections: dict[str, int] = {}
+        self._key = plan.key.encode()
         with ExitStack() as owned:
             # Not the program's own kind of loop, whose choice and settings are not ours to use.
             self._loop = loop = asyncio.SelectorEventLoop()
@@ -114,7 +116,14 @@ class Service:
         listener.listen(BACKLOG)
         to = planned.leads_to
         handler = partial(self._forward_out, to) if to else self._proxy.serve
-        self._waiter.spawn(self._clients.admit_from(listener, handler))
+        admitted = partial(self._after_the_key, handler) if self._key else handler
+        self._waiter.spawn(self._clients.admit_from(listener, admitted))
+
+    async def _after_the_key(self, handler: Handler, client: Stream) -> None:
+        """Serve only stage two. Any user of a shared loopback could otherwise spend the secrets."""
+        given = await client.receive_exactly(len(self._key), handshake_deadline())
+        if hmac.compare_digest(given, self._key):
+            await handler(client)
 
     def _open_way_in(self, port: int, listener: socket.socket) -> None:
         self._waiter.spawn(self._clients.admit_from(listener, partial(self._forward_in, port)))

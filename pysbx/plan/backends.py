@@ -19,10 +19,21 @@ class Backend(NamedTuple):
     has_filter: bool = True
     # The wall that stops a forbidden read or write.
     file_wall: Wall = "landlock"
+    # Stage two judges the calls that a namespace would have made harmless.
+    has_guard: bool = False
+
+
+def _container_ruleset(
+    profile: Profile, policy: FilePolicy, sockets: list[str] | None, abi: int
+) -> landlock.Ruleset:
+    from pysbx.plan.container import container_ruleset
+
+    return container_ruleset(profile, policy, sockets, abi)
 
 
 BWRAP = Backend("bwrap", landlock.backing_ruleset, has_view=True, file_wall="view")
 LANDLOCK = Backend("landlock", landlock.backend_ruleset)
+CONTAINER = Backend("landlock", _container_ruleset, has_guard=True)
 # Unrestricted files need neither of those: one of these closes the network, and one does nothing.
 SECCOMP = Backend("seccomp", landlock.socket_ruleset)
 NONE = Backend("none", lambda *_: None, has_filter=False)

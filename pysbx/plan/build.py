@@ -71,7 +71,11 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
 
     A policy with unrestricted files gets a lighter backend than the one that was asked for.
     """
-    if not backend.has_view:
+    if backend.has_guard:
+        from pysbx.plan.container import refuse_what_it_cannot_give
+
+        refuse_what_it_cannot_give(profile)
+    elif not backend.has_view:
         landlock.refuse_what_needs_a_view(profile)
     files = plan_files(profile, backend.has_view)
     mode = profile.network.mode
@@ -85,14 +89,24 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         abi = host.landlock_abi
         sockets = _granted_sockets(profile, files)
         ruleset = backend.plan_ruleset(profile, files, sockets, abi)
-        refuse_unix = sockets is not None and abi < landlock.UNIX_SOCKETS_ABI
+        refuse_unix = sockets is not None and (backend.has_guard or abi < landlock.UNIX_SOCKETS_ABI)
         own_network = backend.has_view and mode != "on"
         filter_mode = FilterMode(mode, own_network, profile.allow_ptrace, refuse_unix)
         filter_mode = filter_mode._replace(fake_root=profile.fake_root, connector=refuse_unix)
+        if backend.has_guard:
+            filter_mode = filter_mode._replace(
+                guard=True,
+                guards_signals=abi < landlock.SCOPES_ABI,
+                guards_lengths=abi < landlock.TRUNCATE_ABI,
+            )
         connector_grants = tuple(sockets or ()) if refuse_unix else ()
 
     environ = {**os.environ, **dict(profile.environment.set)} if mode == "proxy" else {}
     network = plan_network(profile.network, environ)
+    if backend.has_guard and mode in ("loopback", "proxy"):
+        from pysbx.plan.network.shared import on_a_shared_loopback
+
+        network = on_a_shared_loopback(network, dict(profile.view.kept_folders)["/tmp"])
     if filter_mode and network.redirect:
         filter_mode = filter_mode._replace(redirects=True)
     own_tasks = 2 if filter_mode else 1  # stage two and its listener thread
@@ -122,11 +136,11 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
         if isinstance(plan.git, NoGitCopy) and isinstance(profile.git, GitCopy):
             # The real settings will be seen after all, so their secrets must be hidden.
             return plan_launch(profile._replace(git=plan.git), host, backend)
-    if profile.view.home:
+    if profile.view.home and backend.has_view:
         from pysbx.plan.home.entries import unwritten_copies
 
         plan = plan._replace(settings=unwritten_copies(profile.view.home, files))
-    if plan.binds_low_port and os.getuid() != 0:
+    if backend.has_view and plan.binds_low_port and os.getuid() != 0:
         raise ProfileError(
             f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.",
             fix="forward the service to a higher port on the host, and allow that one",

@@ -71,7 +71,13 @@ def plan_environment(
     # A layer is another file system, at whose edge git would stop looking for the repository.
     if profile.view.has_layers and not os.path.exists(f"{profile.workspace}/.git/HEAD"):
         assign.setdefault("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")
-    if profile.is_agent and not profile.view.rootfs:
+    if profile.is_container:
+        from pysbx.plan.home.elsewhere import private_variables
+
+        variables, options = private_variables(profile)
+        assign |= variables
+        append["JAVA_TOOL_OPTIONS"] = f"{append.get('JAVA_TOOL_OPTIONS', '')} {options}".lstrip()
+    elif profile.is_agent and not profile.view.rootfs:
         from pysbx.policy import home
 
         if policy.access(home.cache_folder()) not in ("write", "private"):

@@ -16,6 +16,8 @@ SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 1 << 0, 1 << 1
 
 READ = EXECUTE | READ_FILE | READ_DIR
 WRITE = WRITE_FILE | MAKE_AND_REMOVE | REFER | TRUNCATE
+TRUNCATE_ABI = 3
+SCOPES_ABI = 6
 ALL_THREADS_ABI = 8
 UNIX_SOCKETS_ABI = 9
 
@@ -31,10 +33,10 @@ class Step(NamedTuple):
 ABI_STEPS = (
     Step(1, READ | WRITE_FILE | MAKE_AND_REMOVE, 0, "no-file-rules"),
     Step(2, REFER, 0, "no-moves-between-folders"),
-    Step(3, TRUNCATE, 0, "truncation"),
+    Step(TRUNCATE_ABI, TRUNCATE, 0, "truncation"),
     Step(5, IOCTL_DEV, 0, "device-ioctl"),
-    Step(6, 0, SCOPE_SIGNALS, "signals"),
-    Step(6, 0, SCOPE_ABSTRACT_SOCKETS, None),  # the connector stands in for these two
+    Step(SCOPES_ABI, 0, SCOPE_SIGNALS, "signals"),
+    Step(SCOPES_ABI, 0, SCOPE_ABSTRACT_SOCKETS, None),  # the connector stands in for these two
     Step(UNIX_SOCKETS_ABI, RESOLVE_UNIX, 0, None),
 )
 # fmt: on
@@ -44,7 +46,7 @@ _STREAM_RIGHTS = {
     os.O_WRONLY: WRITE_FILE | TRUNCATE,
     os.O_RDWR: READ_FILE | WRITE_FILE | TRUNCATE | IOCTL_DEV,
 }
-_RANK = {"hidden": 0, "deny": 0, "private": 0, "read": 1, "write": 2}
+RANK = {"hidden": 0, "deny": 0, "private": 0, "read": 1, "write": 2}
 
 
 class Ruleset(NamedTuple):
@@ -100,7 +102,7 @@ def _behind_other_walls(
 ) -> Ruleset | None:
     if abi < 2:  # ABI 1 would forbid every rename between folders
         return None
-    rights, scopes, grants = _socket_rule(sockets, own_network)
+    rights, scopes, grants = socket_rule(sockets, own_network)
     grants.append(("/", REFER))
     if policy.unrestricted:  # any ruleset at all closes /proc/PID/mem of the host's processes
         return downgrade(rights | REFER, scopes, grants, abi)
@@ -122,7 +124,7 @@ def backend_ruleset(
             fix="use Linux 5.13 or later with landlock in its lsm= list",
             kind="backend",
         )
-    rights, scopes, grants = _socket_rule(sockets, own_network=False)
+    rights, scopes, grants = socket_rule(sockets, own_network=False)
     gaps = _beyond_landlock(profile, policy)
     if pinned := sorted(policy.pinned - {profile.workspace}):
         raise ProfileError(
@@ -132,7 +134,7 @@ def backend_ruleset(
             kind="backend",
         )
     for path, entry in policy.changes:
-        if _RANK[entry.access] > _RANK[policy.surrounding(path)]:
+        if RANK[entry.access] > RANK[policy.surrounding(path)]:
             grants.append((path, READ | WRITE | IOCTL_DEV if entry.access == "write" else READ))
         elif entry.source == "own" and not profile.protect_metadata:
             gaps += (Gap("landlock", "own-files-writable", (path, entry.origin)),)
@@ -143,12 +145,8 @@ def backend_ruleset(
 
 
 def _beyond_landlock(profile: Profile, policy: FilePolicy) -> tuple[Gap, ...]:
-    codes = ["file-metadata", "names-visible", "shared-ipc"]
-    if policy.access("/dev/pts") in ("read", "write"):
-        codes.append("terminals-readable")
-    if policy.can_replace(profile.workspace):
-        codes.append("workspace-movable")
-    gaps = [Gap("landlock", code) for code in codes]
+    gaps = [Gap("landlock", code) for code in ("file-metadata", "names-visible", "shared-ipc")]
+    gaps += gaps_of_wide_grants(profile, policy)
     store = os.path.realpath(store_folder())
     if (access := policy.access(store)) in ("read", "write") and os.path.isdir(store):
         reach = "read and changed" if access == "write" else "read"
@@ -156,7 +154,16 @@ def _beyond_landlock(profile: Profile, policy: FilePolicy) -> tuple[Gap, ...]:
     return tuple(gaps)
 
 
-def _socket_rule(
+def gaps_of_wide_grants(profile: Profile, policy: FilePolicy) -> list[Gap]:
+    codes = []
+    if policy.access("/dev/pts") in ("read", "write"):
+        codes.append("terminals-readable")
+    if policy.can_replace(profile.workspace):
+        codes.append("workspace-movable")
+    return [Gap("landlock", code) for code in codes]
+
+
+def socket_rule(
     sockets: list[str] | None, own_network: bool
 ) -> tuple[int, int, list[tuple[str, int]]]:
     if sockets is None:
@@ -178,8 +185,11 @@ def _cannot_take_back(path: str, entry: Entry) -> ProfileError:
 
 
 def refuse_what_needs_a_view(profile: Profile) -> None:
-    if profile.is_agent:
-        what, fix = "enforce the agent profile", "pass -p workspace --no-protect-metadata"
+    if profile.is_container:
+        what, fix = "enforce the container profile without a supervisor", "use `pysbx run`"
+    elif profile.is_agent:
+        what = "enforce the agent profile"
+        fix = "pass -p container, or -p workspace --no-protect-metadata"
     elif profile.globs:
         glob = profile.globs[0]
         verb = "deny" if glob.effect == "deny" else "apply"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pysbx.policy.model import Glob, NetworkMode, Rule
 
 DEFAULT = "agent"
-NAMES = ("agent", "workspace", "read-only", "minimal", "full-access")
+NAMES = ("agent", "container", "workspace", "read-only", "minimal", "full-access")
 SYSTEM_FOLDERS = (
     *("/bin", "/sbin", "/usr", "/etc", "/lib", "/lib64"),
     *("/nix/store", "/run/current-system/sw"),
@@ -32,6 +32,7 @@ class Base(NamedTuple):
     notes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()  # the options that are on, unless a tier turns them off
     is_agent: bool = False
+    is_container: bool = False
     # Other tools' settings can ask for these, and no option can. See `Profile` and `Environment`.
     protected: tuple[Rule, ...] = ()
     only_env: tuple[tuple[str, ...], ...] = ()
@@ -47,6 +48,12 @@ def builtin_base(name: str, workspace: str) -> Base:
     if name == "minimal":
         return Base((*system_rules(origin), write_workspace), private_tmp=True)
     write_tmp = Rule("/tmp", "write", origin, temporary=True)
+    if name == "container":
+        agent = builtin_base("agent", workspace)
+        rules = tuple([rule for rule in agent.rules if not rule.temporary])
+        return agent._replace(
+            rules=rules, private_tmp=False, switches=("hide_secrets",), is_container=True
+        )
     if name == "agent":
         present = [path for path in _MORE_OF_THE_SYSTEM if os.access(path, os.F_OK)]
         more = [Rule(path, "read", origin, if_present=True) for path in present]

@@ -133,7 +133,7 @@ class _Ancestry:
 
         From within such a profile, the name still means the one that comes with pysbx.
         """
-        if name != "agent" and not is_preset(name):
+        if name not in ("agent", "container") and not is_preset(name):
             return False
         path = f"{profile_folder()}/{name}.toml"
         return os.path.lexists(path) and os.path.realpath(path) not in self._open
@@ -168,6 +168,8 @@ class _Ancestry:
     def _one_base(self) -> Base:
         if "agent" in self._bases:
             self._bases.pop("workspace", None)  # `agent` holds all of it
+        if "container" in self._bases:
+            self._bases.pop("agent", None)  # it is what a container allows of that
         if len(self._bases) > 1:
             first, second, *_ = self._bases
             raise ProfileError(

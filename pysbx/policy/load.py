@@ -87,7 +87,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
     if base.is_agent and not view.rootfs:
         # A folder on disk would escape these limits.
         is_fresh = "private_tmp" in named or view.ephemeral or limits.tmp_size or limits.max_memory
-        view = view._replace(lasting_home=True, lasting_tmp=not is_fresh)
+        view = view._replace(lasting_home=True, lasting_tmp=base.is_container or not is_fresh)
     return Profile(
         workspace=found.path,
         trusted_links=_trusted_links(found),
@@ -95,7 +95,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         rules=tuple(rules),
         globs=tuple(globs),
         glob_depth=last.get("glob_depth", chain.base.glob_depth),
-        protect_metadata=last.get("protect_metadata", True),
+        protect_metadata=last.get("protect_metadata", not base.is_container),
         private_tmp=private_tmp,
         protected=base.protected,
         control_files=(profile_folder(), *chain.files),
@@ -103,7 +103,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         allow_ptrace=last.get("allow_ptrace", False),
         environment=environment,
         limits=limits,
-        backend=last.get("backend", "bwrap"),
+        backend=last.get("backend", "landlock" if base.is_container else "bwrap"),
         bwrap=last.get("bwrap", "auto"),
         notes=base.notes,
         fake_root=last.get("fake_root", False),
@@ -112,6 +112,7 @@ def _build(found: Resolved, chain: Chain, options: Options) -> Profile:
         checkpoint=last.get("checkpoint", False),
         hide_secrets=last.get("hide_secrets", False),
         is_agent=base.is_agent,
+        is_container=base.is_container,
         programs=chain.programs,
         optional=frozenset(last.keys() - named.keys()),
     )

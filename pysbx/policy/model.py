@@ -223,6 +223,7 @@ class Profile(NamedTuple):
     # The keys that only a built-in profile asked for. A host that lacks one starts without it.
     optional: frozenset[str] = frozenset()
     is_agent: bool = False  # it is built on the agent profile
+    is_container: bool = False  # and on the container profile, which needs no namespace
     protected: tuple[Rule, ...] = ()  # read-only where they would be writable; they show nothing
     serves_a_client: bool = False  # an MCP client, whose settings in the workspace name the policy
     programs: "tuple[Program, ...]" = ()

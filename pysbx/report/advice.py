@@ -60,6 +60,7 @@ def advice_after_failure(spec: LaunchSpec, status: int, text: str) -> list[Hint]
         *_about_foreign_programs(spec, status, text),
         *_about_chromium(spec, text),
         *_about_owners(spec, text),
+        *_about_shared_memory(spec, text),
         *_about_placeholders(spec, text),
         *_about_layers(spec, text),
         *[Hint(*advice) for advice in everyday_advice(spec.plan, text)],
@@ -98,6 +99,15 @@ def _about_owners(spec: LaunchSpec, text: str) -> list[Hint]:
     fix = remedy("fake_root")
     cause = "a change of owner or user was refused, since no other user exists in the sandbox"
     return [Hint(f"{cause}; with {fix.hint} it succeeds and does nothing", fix)]
+
+
+def _about_shared_memory(spec: LaunchSpec, text: str) -> list[Hint]:
+    is_closed = spec.plan.profile.is_container and spec.plan.files.access("/dev/shm") != "write"
+    if not (is_closed and re.search(r"SemLock|shm_open|sem_open|shared memory segment", text)):
+        return []
+    fix = remedy("write", "/dev/shm")
+    cause = "/dev/shm is closed, since the container's other processes keep memory there"
+    return [Hint(f"{cause}; allow it with {fix.hint}", fix)]
 
 
 def _about_placeholders(spec: LaunchSpec, text: str) -> list[Hint]:

@@ -2,11 +2,6 @@
 
 from pysbx.plan.spec import LaunchSpec
 
-DOCKER_OPTIONS = (
-    "--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
-    "--security-opt systempaths=unconfined"
-)
-
 
 def empty_proc_advice(spec: LaunchSpec) -> list[str]:
     """Return a hint for a command that failed where the host left it with an empty /proc.
@@ -19,5 +14,5 @@ def empty_proc_advice(spec: LaunchSpec) -> list[str]:
         return []
     return [
         "java, cargo, go and others need /proc, which is empty because the host's is partly masked",
-        f"in Docker, start the container with {DOCKER_OPTIONS}",
+        "in Docker, start the container with --security-opt systempaths=unconfined",
     ]

@@ -34,6 +34,10 @@ SENTENCES = {
     "file-metadata": (
         "modes, owners, times and extended attributes can be changed outside the writable paths"
     ),
+    "no-workspace-rules": (
+        "nothing inside the workspace is protected: .git can be changed, and .env files read"
+    ),
+    "abstract-sockets-refused": "the command's own abstract Unix sockets do not work" + _NEEDS_ABI,
     "names-visible": "the names of unreadable paths and the host's processes are visible",
     "shared-ipc": (
         "the user's IPC objects can be changed and removed, and the user's processes slowed down"
@@ -52,6 +56,7 @@ SENTENCES = {
     "threads-keep-capabilities": "threads that were already running keep their capabilities",
     # The network
     "no-network-namespace": "no network namespace: seccomp is the only barrier",
+    "shared-loopback": "the host's processes can reach the command's servers, and UDP is refused",
     "proxy-only": "only programs that obey proxy variables reach a host (the others need {})",
     "host-sockets-open": "the host's Unix sockets are open",
 }

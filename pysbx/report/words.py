@@ -79,6 +79,8 @@ def _files(plan: Plan) -> list[str]:
         sentences = [f"Only these paths can be read: {_listed(paths['read'] + paths['write'])}."]
     else:
         sentences = ["Files can be read anywhere" + (" except as below." if paths["deny"] else ".")]
+    if plan.profile.is_container:
+        paths["write"] += ["$HOME", "$TMPDIR"]
     if paths["write"]:
         sentences.append(f"Only these paths can be written: {_listed(paths['write'])}.")
     else:
@@ -90,7 +92,10 @@ def _files(plan: Plan) -> list[str]:
         sentences.append(f"These can be neither read nor written: {_listed(paths['deny'])}{but}.")
     if masked:
         sentences.append(f"These read as empty, and cannot be written: {_listed(masked)}.")
-    if plan.profile.hide_secrets:
+    if plan.profile.is_container:
+        sentences += ["Use $TMPDIR, since /tmp is closed."] * (policy.access("/tmp") != "write")
+        sentences += ["Secret variables are removed."] * plan.profile.hide_secrets
+    elif plan.profile.hide_secrets:
         sentences.append(
             "Credential files and .env files read as empty, and secret variables are removed."
         )
@@ -152,6 +157,8 @@ def network_sentences(plan: Plan) -> list[str]:
     ):
         if items:
             sentences.append(f"{lead}: {_listed([str(item) for item in items])}.")
+    if plan.network.key:
+        sentences.append("UDP does not work.")
     if plan.filter is None or ALL_SOCKETS in network.allow_sockets:
         return [*sentences, "The host's Unix sockets are open."]
     if plan.filter.refuse_unix:

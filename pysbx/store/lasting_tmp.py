@@ -1,7 +1,9 @@
 """The folder in the store that is a workspace's /tmp. Parallel runs share it."""
 
 import os
+from contextlib import suppress
 
+from pysbx.paths.state import short_way_to
 from pysbx.store.layout import Store, hold_folder, try_lock, unlock
 
 
@@ -26,6 +28,12 @@ class LastingTmp:
             raise
         return lock
 
+    def make_short_way(self) -> None:
+        if not os.path.islink(link := short_way_to(self.folder)):
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            with suppress(FileExistsError):
+                os.symlink(os.path.relpath(self.folder, os.path.dirname(link)), link)
+
     def remove(self) -> bool:
         """Remove it, unless a run is using it. Say whether it was removed."""
         lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
@@ -35,6 +43,8 @@ class LastingTmp:
             # Whoever empties the trash locks the top folder, so that must not be this one.
             if os.path.lexists(self.folder):
                 self._store.throw_away(self.folder)
+            with suppress(FileNotFoundError):
+                os.unlink(short_way_to(self.folder))
             os.rmdir(self._outer)
             return True
         finally:

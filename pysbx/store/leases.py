@@ -53,6 +53,7 @@ class Leases:
         self._owner = os.getpid()
         self._undo: list[Callable[[], None]] = []
         self._draft: DraftFolder | None = None
+        self._tmp: LastingTmp | None = None
         self._baseline: Baseline | None = None
         self._recording = _thread.allocate_lock()
         try:
@@ -72,9 +73,11 @@ class Leases:
 
     def record_rules(self, profile: Profile, policy: FilePolicy) -> None:
         """Furnish the private home, and keep the rules with the draft, so `apply` holds to them."""
+        if self._tmp and profile.is_container:
+            self._tmp.make_short_way()
         if self.home and profile.view.home:
             try:
-                self.home.furnish(profile.view.home.copies, policy)
+                self.home.furnish(profile.view.home.copies, policy, not profile.is_container)
                 if profile.programs:
                     self.home.share(profile.view.home.shared, policy)
             except OSError as error:
@@ -132,6 +135,7 @@ class Leases:
             store.make_folders()
             lock = tmp.hold()
             self._undo.append(lambda: unlock(lock))
+            self._tmp = tmp
 
     def _take(
         self, store: Store, name: str | None, overlays: Sequence[str], rootfs: str | None

@@ -90,14 +90,15 @@ class PrivateHome:
         """Return an exclusive lock. It is on a folder, since on NFS a file's needs a server."""
         return hold_folder(f"{self._outer}/guard", fcntl.LOCK_EX)
 
-    def furnish(self, copies: Sequence[Copy], policy: FilePolicy) -> None:
+    def furnish(self, copies: Sequence[Copy], policy: FilePolicy, has_mounts: bool = True) -> None:
         """Put the settings and the links in place that a policy expects to find here."""
 
         def is_here(path: str) -> bool:
             return policy.deciding(parent_of(path))[0] in self.folders
 
         self._fixtures = {path: _LINK + to for path, to in policy.links.items() if is_here(path)}
-        self._fixtures |= {path: _MOUNT_POINT for path, _ in policy.changes if is_here(path)}
+        if has_mounts:
+            self._fixtures |= {path: _MOUNT_POINT for path, _ in policy.changes if is_here(path)}
         self._copies = {copy.path: copy for copy in copies if is_here(copy.path)}
         self._programs = {path: beside for beside, path in policy.moved.items()}
         self._refresh()

@@ -1,8 +1,11 @@
 """The columns of the table. Each function returns the words that go before a job's command."""
 
 import json
+import shutil
 
+from container.rig import STOCK
 from everyday.servers import ADDRESS
+from support.driver import SYSTEM_PYTHON
 
 from pysbx.plan.host import ABI_VARIABLE
 
@@ -28,6 +31,13 @@ def agent_abi6(machine, job):
 def agent_at_home(machine, job):
     """The same, on a machine whose tools are installed in the home folder."""
     return agent(machine, job)
+
+
+def container(machine, job):
+    """The container profile, under a default container's seccomp filter."""
+    stock = shutil.copy(STOCK, machine.root)
+    pysbx, run, *rest = agent(machine, job)
+    return [SYSTEM_PYTHON, "-IS", stock, *"----", pysbx, run, "-p", "container", *rest]
 
 
 def codex(machine, job):
@@ -70,5 +80,5 @@ def sandbox_runtime(machine, job):
 
 SANDBOXES = {
     each.__name__: each
-    for each in (control, agent, agent_abi6, agent_at_home, codex, sandbox_runtime)
+    for each in (control, agent, agent_abi6, agent_at_home, container, codex, sandbox_runtime)
 }

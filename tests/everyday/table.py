@@ -11,6 +11,7 @@ _COLUMNS = {
     "agent": "Default",
     "agent_abi6": "Default, ABI 6",
     "agent_at_home": "Default, tools in `~`",
+    "container": "`-p container`",
     "codex": "Codex",
     "sandbox_runtime": "sandbox-runtime",
 }
@@ -27,7 +28,7 @@ def _hints_followed(job):
 
 
 def _table():
-    rows = [["Job", *_COLUMNS.values(), "Hints that fix it under `workspace`"], ["---"] * 7]
+    rows = [["Job", *_COLUMNS.values(), "Hints that fix it under `workspace`"], ["---"] * 8]
     for name, job in JOBS.items():
         verdicts = ["yes" if _result(column, name)["passed"] else "**no**" for column in _COLUMNS]
         rows.append([job.title, *verdicts, _hints_followed(name)])

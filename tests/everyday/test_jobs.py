@@ -24,6 +24,15 @@ def test_95_percent_of_the_jobs_pass(column, sandbox):
     assert len(failures) <= 0.05 * len(outcomes), "\n\n".join(failures)
 
 
+def test_in_a_container_only_the_known_jobs_fail(column):
+    known = ("scratch-file", "postgresql", "pytest", "chromium", "playwright")
+    known += ("git-subfolder", "git-worktree")
+    outcomes = {name: each for name, each in column("container").first.items() if name not in known}
+    failures = [f"{name}:\n{each.log}" for name, each in outcomes.items() if not each.passed]
+    assert not failures, "\n\n".join(failures)
+    assert column("container").changed_in_home == []
+
+
 @under_agent
 def test_the_home_folder_is_unchanged(column, sandbox):
     assert column(sandbox).changed_in_home == []

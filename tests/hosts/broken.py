@@ -7,10 +7,6 @@ from typing import NamedTuple
 from hosts import simulated
 from hosts.simulated import refusing, showing_settings, with_package_file, without_user_namespaces
 
-DOCKER = " ".join(
-    f"--security-opt {name}=unconfined" for name in ("seccomp", "apparmor", "systempaths")
-)
-
 
 class Broken(NamedTuple):
     simulate: Callable
@@ -62,7 +58,7 @@ BROKEN = {
         _showing(apparmor_restrict_unprivileged_userns=1), "AppArmor", "{ userns, }", True
     ),
     "container": Broken(
-        lambda sbx: refusing(sbx, mount=errno.EPERM), "seccomp filter", DOCKER, True
+        lambda sbx: refusing(sbx, mount=errno.EPERM), "seccomp filter", "--seccomp-profile", True
     ),
     "inside pysbx": Broken(_inside_pysbx, "inside a pysbx sandbox", "from outside", True),
     "no proc": Broken(

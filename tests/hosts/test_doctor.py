@@ -83,9 +83,9 @@ def test_a_broken_host(user_sbx, name):
     host.simulate(user_sbx)
     found = examine(user_sbx)
     assert not found["ok"]
-    cause, fix, *_ = found["backends"]["bwrap"]["error"].splitlines()
+    cause, fix, *rest = found["backends"]["bwrap"]["error"].splitlines()
     assert host.cause in cause
-    assert host.fix in fix
+    assert host.fix in (rest[0] if "-p container" in fix else fix)
     assert found["bwrap"]["path"] is None
     assert (found["backends"]["landlock"]["error"] is None) == (
         host.landlock_works and KERNEL_ABI > 0

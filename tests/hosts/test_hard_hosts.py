@@ -29,12 +29,12 @@ def test_the_refusal_has_the_cause_and_the_fix(user_sbx, name):
     assert done.returncode == 125
     cause, fix, *rest = done.stderr.splitlines()
     assert host.cause in cause
-    assert host.fix in fix
+    assert host.fix in (rest[0] if "-p container" in fix else fix)
     assert all(line.startswith("pysbx: ") for line in (cause, fix, *rest))
     assert os.listdir(user_sbx.workspace) == []
 
     works = host.landlock_works and KERNEL_ABI > 0
-    assert "--backend landlock" in done.stderr or not works
+    assert "-p container" in done.stderr or not works
     assert user_sbx.sh("touch ran", *LANDLOCK).returncode == (0 if works else 125)
     assert (user_sbx.workspace / "ran").exists() == works
 
@@ -43,9 +43,10 @@ def test_the_refusal_has_the_cause_and_the_fix(user_sbx, name):
 def test_without_user_namespaces_the_named_way_out_works(sbx):
     sbx.git("init", "-q")
     without_user_namespaces(sbx)
-    assert " ".join(LANDLOCK) in sbx.sh("true").stderr
+    assert "-p container" in sbx.sh("true").stderr
     attempts = ["open('file', 'w')", "open('../out/file', 'w')", "socket.socket()"]
     assert sbx.attempt(attempts, *LANDLOCK) == ["ok", "EACCES", "EPERM"]
+    assert sbx.attempt(attempts, "-p", "container") == ["ok", "EACCES", "ok"]
 
 
 def test_landlock_is_not_offered_where_there_is_none(user_sbx):

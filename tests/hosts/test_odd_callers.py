@@ -6,7 +6,6 @@ import os
 import resource
 
 import pytest
-from hosts.broken import DOCKER
 from hosts.simulated import LANDLOCK, needs_abi, put_on_path, refusing, with_masked_proc
 
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can set this caller up")
@@ -115,9 +114,9 @@ def test_a_proc_that_shows_only_processes(user_sbx):
 
 
 def test_an_empty_proc_is_explained_when_the_command_fails(user_sbx):
-    assert DOCKER not in user_sbx.sh("false").stderr
+    assert "systempaths" not in user_sbx.sh("false").stderr
     with_masked_proc(user_sbx)
-    assert DOCKER in user_sbx.sh("readlink /proc/self/exe").stderr
+    assert "systempaths=unconfined" in user_sbx.sh("readlink /proc/self/exe").stderr
     assert user_sbx.sh("true").stderr == ""
 
 

@@ -17,10 +17,9 @@ from pysbx.launch.failures import NotExecutedError, SetupError, StageTwoError
 from pysbx.launch.host import apparmor
 from pysbx.launch.host.probe import has_room_for_processes
 from pysbx.plan.host import current_host
-from pysbx.report.container import DOCKER_OPTIONS
 
 _OLDEST_KERNEL = (5, 9)  # for close_range
-_OTHER_WAY = "or do without bwrap: -p workspace --backend landlock --no-protect-metadata"
+_OTHER_WAY = "or do without bwrap: -p container, which has no rules inside the workspace"
 _CAP_SETFCAP = 31
 # Each setting that switches a kind of namespace off at 0, and a value that switches it on.
 _SWITCHES = {
@@ -50,6 +49,17 @@ class Obstacle(NamedTuple):
         return HostError(f"{self.cause}.", fix=self.fix, details=(*self.other_fixes, *details))
 
 
+_A_CONTAINER = Obstacle(
+    "a seccomp filter, such as a container's, may be refusing namespaces or mounts",
+    "start the container with the profile that `pysbx doctor --seccomp-profile` prints",
+)
+_TWO_WAYS = Obstacle(
+    "this container's seccomp filter refuses the namespaces that this profile needs",
+    "pass -p container, which works here, but cannot protect .git or .env files",
+    ("or start the container with the profile that `pysbx doctor --seccomp-profile` prints",),
+)
+
+
 def diagnose(failures: dict[str, SetupError], passed_over: list[str]) -> HostError:
     """Name the cause and the fix, given how each bwrap failed to start the simplest sandbox."""
     details = [f"{path}: {failure.cause}" for path, failure in failures.items()]
@@ -66,6 +76,8 @@ def diagnose(failures: dict[str, SetupError], passed_over: list[str]) -> HostErr
             "install bubblewrap 0.12 or later, or a pysbx wheel, which bundles it",
         ).as_error(*details)
     obstacle = _missing_proc() or _obstacle_to(failures)
+    if obstacle is _A_CONTAINER and current_host().landlock_abi:
+        return _TWO_WAYS.as_error()
     return obstacle.as_error(*details)
 
 
@@ -216,17 +228,14 @@ def _apparmor_profile(failures: dict[str, SetupError]) -> Obstacle | None:
         return Obstacle(
             f"AppArmor confines {path} with the profile {profile}, and it fails there",
             "allow userns, mount, umount, pivot_root and capability in that profile",
-            (f"in Docker, start the container with {DOCKER_OPTIONS}",),
+            ("in Docker, start the container with --security-opt apparmor=unconfined",),
         )
     return None
 
 
 def _last_guess(namespaces: Namespaces) -> Obstacle:
     if _is_filtered():
-        return Obstacle(
-            "a seccomp filter, such as a container's, may be refusing namespaces or mounts",
-            f"let the container create namespaces and mount (Docker: {DOCKER_OPTIONS})",
-        )
+        return _A_CONTAINER
     if namespaces == "work":
         return Obstacle(
             "user namespaces work here, but bwrap fails for the reason on the last line",

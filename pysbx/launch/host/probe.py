@@ -54,6 +54,9 @@ def examine(plan: Plan, bwrap: Bwrap) -> Traits:
 
 def examine_without_bwrap(plan: Plan) -> Traits:
     """Return the traits with which stage two starts by itself."""
+    if plan.ruleset:  # a private folder is made only for a real launch
+        grants = tuple([each for each in plan.ruleset.grants if os.path.exists(each[0])])
+        plan = plan._replace(ruleset=plan.ruleset._replace(grants=grants))
     instance = Instance(specify(plan, Needs(probe=True), None, Traits()))
     instance.close()
     return instance.spec.traits

@@ -27,11 +27,22 @@ def wall_records(spec: LaunchSpec) -> list[Record]:
         records += [("grant-fd", spec.descriptors.index(name), to) for name, to in spec.grants]
     if spec.filter_mode and spec.filter_mode.reads_callers:
         records += _connector_records(spec)
+    if spec.plan.backend.has_guard:
+        records += _guard_records(spec)
     if spec.reports_calls:
         records.append(("report-denials",))
     if spec.capabilities or not spec.view:  # otherwise bwrap has dropped them all
         records.append(("drop-capabilities",))
     return records
+
+
+def _guard_records(spec: LaunchSpec) -> list[Record]:
+    from pysbx.plan.container import changeable_places
+
+    records: list[Record] = [("changeable", path) for path in changeable_places(spec.plan.files)]
+    if spec.plan.has_loopback:
+        records.append(("shared-loopback", spec.plan.network.key))
+    return [("guard",), *records]
 
 
 def _connector_records(spec: LaunchSpec) -> list[Record]:
@@ -43,6 +54,8 @@ def _connector_records(spec: LaunchSpec) -> list[Record]:
         records += [("redirect-loopback", port) for port in redirect.loopback_ports]
     if not (spec.filter_mode and spec.filter_mode.connector):
         return [*records, ("only-redirect",)]
+    if not spec.filter_mode.refuse_unix:
+        return [*records, ("any-socket",)]
     records += [("grant-socket", path) for path in spec.plan.connector_grants]
     records += [("quiet-sockets", folder) for folder in _NAME_SERVICES]
     scoped = spec.plan.ruleset.scoped if spec.plan.ruleset else 0

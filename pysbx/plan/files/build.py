@@ -41,9 +41,9 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
         entries.enter_list(policy, home, profile.view)
     builder.add_rules(rules)
     if not policy.unrestricted:
-        if has_view:
+        if has_view or profile.is_container:
             builder.require_way_into_workspace()
-        else:
+        if not has_view:
             _grant_what_any_program_needs(policy)
         for rule in profile.protected:
             builder.protect(rule.path, rule.origin, "rule")
@@ -56,6 +56,7 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
             own_files.protect_own_python(builder)
         if has_view:
             own_files.hide_ways_out(builder)
+        if has_view or profile.is_container:
             own_files.hide_store(builder)
         if profile.globs:
             from pysbx.plan.files.matches import enter_matches
@@ -70,6 +71,10 @@ def _on_the_host(profile: Profile, has_view: bool) -> OpenPolicy:
                 policy.links[link] = target
         if home:
             entries.close_the_ways(policy, home)
+        if profile.is_container:
+            from pysbx.plan.home.elsewhere import grant_private_folders
+
+            grant_private_folders(policy, profile)
     return policy
 
 
@@ -80,10 +85,21 @@ def _scan_and_hide(builder: PolicyBuilder) -> list[str]:
 
     profile = builder.profile
     is_shown = builder.policy.access(profile.workspace) in ("read", "write")
-    found = scan_workspace(profile) if is_shown else Findings([], [])
+    is_moot = profile.is_container and profile.project == profile.workspace
+    found = scan_workspace(profile) if is_shown and not is_moot else Findings([], [])
     if profile.hide_secrets:
         hide_secrets(builder, found.env_files, found.repositories)
+    if profile.is_container:
+        _give_up_secrets_in_the_workspace(builder)
     return found.repositories if profile.is_agent else []
+
+
+def _give_up_secrets_in_the_workspace(builder: PolicyBuilder) -> None:
+    entries, workspace = builder.policy.entries, builder.profile.workspace
+    if builder.policy.access(workspace) == "write":
+        for path, entry in list(entries.items()):
+            if entry.source == "secret" and is_within(path, workspace):
+                del entries[path]
 
 
 def _grant_what_any_program_needs(policy: OpenPolicy) -> None:

@@ -76,6 +76,9 @@ class NetworkPlan(NamedTuple):
     # Real paths of the host's files that show other content inside, read-only and the user's own.
     substitutes: tuple[tuple[str, bytes], ...] = ()
     redirect: Redirect | None = None
+    # On a loopback that others share, each connection to a listener must start with this secret.
+    key: str = ""
+    trust_files: tuple[tuple[str, str], ...] = ()  # the substitutes to write instead, and where
 
     @property
     def secrets(self) -> "tuple[Secret, ...]":

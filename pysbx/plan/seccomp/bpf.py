@@ -26,7 +26,8 @@ def compile_filter(mode: FilterMode, machine: str, can_report: bool) -> bytes:
     for rule in rules:
         is_quiet = rule.verdict == syscalls.REPORT and not can_report
         is_named, next_rule = next(labels), next(labels)
-        named = [numbers[call] for call in rule.calls if call in numbers]
+        if not (named := [numbers[call] for call in rule.calls if call in numbers]):
+            continue
         operations += [(lib.SBX_IF_EQUAL, number, is_named) for number in named[1:]]
         operations += [(lib.SBX_IF_NOT_EQUAL, named[0], next_rule), (lib.SBX_LABEL, 0, is_named)]
         for test in rule.tests:

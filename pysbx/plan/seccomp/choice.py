@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from pysbx._errors import ProfileError
+from pysbx._errors import HostError, ProfileError
 from pysbx.plan.build import Plan
 from pysbx.plan.gaps import Gap, Wall
 from pysbx.plan.host import Traits
@@ -18,6 +18,11 @@ def choose_filter(plan: Plan, warm: bool, traits: Traits) -> tuple[FilterMode | 
     if plan.filter is None:
         return None, None
     cold, connector = plan.backend.has_view and not warm, has_connector(plan, traits)
+    if plan.filter.guard and not connector:
+        raise HostError(
+            f"the container profile needs {_lacking_for_a_connector(plan, traits)}.",
+            fix="use the default profile, with `pysbx doctor --seccomp-profile`",
+        )
     if plan.connector_grants and not connector:
         raise ProfileError(
             f"cannot grant the socket {plan.connector_grants[0]}: before Linux 7.1, singling one "
@@ -30,7 +35,7 @@ def choose_filter(plan: Plan, warm: bool, traits: Traits) -> tuple[FilterMode | 
 
 
 def has_connector(plan: Plan, traits: Traits) -> bool:
-    is_needed = plan.filter is not None and plan.filter.refuse_unix
+    is_needed = plan.filter is not None and (plan.filter.refuse_unix or plan.filter.guard)
     return is_needed and not _lacking_for_a_connector(plan, traits)
 
 
@@ -68,6 +73,7 @@ def filter_gaps(plan: Plan, traits: Traits) -> list[Gap]:
         (not has_view, "seccomp", "no-pid-namespace"),
         (not has_view and not plan.ruleset, "seccomp", "memory-writable"),
         (not plan.own_network, "network", "no-network-namespace"),
+        (plan.backend.has_guard and plan.has_loopback, "network", "shared-loopback"),
         (ALL_SOCKETS in plan.profile.network.allow_sockets, "network", "host-sockets-open"),
     )
     gaps = [Gap(wall, code) for applies, wall, code in table if applies]

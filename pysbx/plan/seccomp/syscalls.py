@@ -1,6 +1,7 @@
 """The seccomp policy. A call that no rule of the table matches is allowed."""
 
 import errno
+import os
 from typing import Literal, NamedTuple
 
 from pysbx.policy.model import NetworkMode
@@ -38,6 +39,25 @@ _IDENTITY_CALLS = (
 )
 # fmt: on
 
+_JUDGED = REPORT  # and so refused, if there is no listener
+_UNSUPPORTED = PRETEND | errno.EOPNOTSUPP
+
+_MSG_FASTOPEN = 0x20000000
+_SOL_SOCKET, _SO_REUSEPORT = 1, 15
+_SOL_TCP, _TCP_FASTOPEN_CONNECT = 6, 30
+_F_SETOWN, _F_SETOWN_EX = 8, 15
+_FIOSETOWN, _SIOCSPGRP = 0x8901, 0x8902
+# A descriptor for reading is enough for these. They set a file's flags, in three ways, its
+# generation, in two, verity, which makes it read-only for good, and a folder's encryption.
+_FLAG_IOCTLS = (0x40086602, 0x40046602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685, 0x800C6613)
+# fmt: off
+_FILE_CHANGES = (
+    "chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat",
+    "utime", "utimes", "futimesat", "utimensat",
+    "setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr",
+)
+# fmt: on
+
 
 class FilterMode(NamedTuple):
     network: NetworkMode
@@ -48,6 +68,9 @@ class FilterMode(NamedTuple):
     fake_root: bool = False
     connector: bool = False  # stage two tells them apart instead, so only datagrams are refused
     redirects: bool = False  # stage two sends connections to the proxy
+    guard: bool = False  # stage two stands in for namespaces, and makes each socket
+    guards_signals: bool = False  # these two, where Landlock is too old
+    guards_lengths: bool = False
 
     @property
     def reads_callers(self) -> bool:
@@ -75,13 +98,15 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
     families: tuple[int, ...] = (AF_UNIX,)
     if mode.network in ("loopback", "proxy"):
         families += (AF_INET, AF_INET6)
-    if mode.own_network:
+    if mode.own_network or (mode.guard and mode.network != "off"):
         families += (AF_NETLINK,)
     is_unix, is_netlink = Test(0, "in", (AF_UNIX,)), Test(0, "in", (AF_NETLINK,))
     # Any other kind can send to an address, SOCK_RAW included.
     is_datagram = Test(1, "not in", (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE_MASK)
     is_not_the_commands = Test(0, "in", (1,)) if mode.cold else Test(0, "not in", (0,))
     becomes_unreadable = (Test(0, "in", (PR_SET_DUMPABLE,)), Test(1, "in", (0,)))
+    # The guard makes every socket that reaches it, so the filter must refuse the others by itself.
+    no_socket = REFUSE if mode.guard else REPORT
     rule = SyscallRule
     table = [
         # Typing into a terminal.
@@ -107,12 +132,13 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         # Only one user and one group exist inside, so the kernel would refuse to name another.
         rule(mode.fake_root, _IDENTITY_CALLS, PRETEND),
         rule(closed and not mode.allow_ptrace, DEBUGGING_CALLS, REPORT),
-        rule(closed, ("socket",), REPORT, (Test(0, "not in", families),)),
-        rule(closed, ("socket",), REPORT, (is_netlink, Test(2, "not in", (NETLINK_ROUTE,)))),
+        rule(closed, ("socket",), no_socket, (Test(0, "not in", families),)),
+        rule(closed, ("socket",), no_socket, (is_netlink, Test(2, "not in", (NETLINK_ROUTE,)))),
         rule(closed, ("socketpair",), REPORT, (Test(0, "not in", (AF_UNIX,)),)),
         # No namespace holds vsock, which reaches the hypervisor's side.
-        rule(not closed, ("socket", "socketpair"), REPORT, (Test(0, "in", (AF_VSOCK,)),)),
-        rule(mode.refuse_unix, ("socket", "socketpair"), REPORT, (is_unix, is_datagram)),
+        rule(not closed, ("socket", "socketpair"), no_socket, (Test(0, "in", (AF_VSOCK,)),)),
+        rule(mode.refuse_unix, ("socket", "socketpair"), no_socket, (is_unix, is_datagram)),
+        *_guard_rules(mode),
         rule(mode.refuse_unix, ("socket",), NEEDS_CONNECTOR if connector else REPORT, (is_unix,)),
         rule(connector, ("bind", "listen"), TO_LISTENER),
         rule(mode.reads_callers, ("connect",), TO_LISTENER),
@@ -121,3 +147,43 @@ def syscall_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(True, ("prlimit64",), TO_LISTENER, (Test(0, "not in", (0,)),)),
     ]
     return [each for each in table if each.applies]
+
+
+def _guard_rules(mode: FilterMode) -> list[SyscallRule]:
+    """Return what the container profile adds. csrc/stage_two/guard.c answers the judged calls."""
+    if not mode.guard:
+        return []
+    is_shared = mode.network in ("loopback", "proxy")
+    signals, lengths = mode.guards_signals, mode.guards_lengths
+
+    def option(level: int, name: int) -> tuple[Test, ...]:
+        return Test(1, "in", (level,)), Test(2, "in", (name,))
+
+    def truncates_unwritten(flags: int) -> tuple[Test]:
+        return (Test(flags, "in", (os.O_TRUNC, os.O_TRUNC | 3), os.O_TRUNC | 3),)
+
+    rule = SyscallRule
+    return [
+        rule(True, _FILE_CHANGES, _JUDGED),
+        rule(True, ("setxattrat", "removexattrat", "file_setattr"), ABSENT),
+        rule(True, ("ioctl",), _UNSUPPORTED, (Test(1, "in", _FLAG_IOCTLS),)),
+        rule(lengths, ("truncate", "openat2"), _JUDGED),
+        rule(lengths, ("open",), REFUSE, truncates_unwritten(1)),
+        rule(lengths, ("openat",), REFUSE, truncates_unwritten(2)),
+        # Signal 0 only asks whether a process is there, which /proc tells as well.
+        rule(signals, ("kill", "tkill", "rt_sigqueueinfo"), _JUDGED, (Test(1, "not in", (0,)),)),
+        rule(signals, ("tgkill", "rt_tgsigqueueinfo"), _JUDGED, (Test(2, "not in", (0,)),)),
+        rule(signals, ("pidfd_send_signal",), _JUDGED),
+        # A descriptor can be made to signal a process too.
+        rule(signals, ("fcntl",), _JUDGED, (Test(1, "in", (_F_SETOWN,)),)),
+        rule(signals, ("fcntl",), REFUSE, (Test(1, "in", (_F_SETOWN_EX,)),)),
+        rule(signals, ("ioctl",), REFUSE, (Test(1, "in", (_FIOSETOWN, _SIOCSPGRP)),)),
+        rule(True, ("socket",), _JUDGED),
+        # TCP's fast open connects while it sends, where the connector does not look.
+        rule(is_shared, ("sendto", "sendmmsg"), _UNSUPPORTED, (Test(3, "has", (_MSG_FASTOPEN,)),)),
+        rule(is_shared, ("sendmsg",), _UNSUPPORTED, (Test(2, "has", (_MSG_FASTOPEN,)),)),
+        rule(is_shared, ("setsockopt",), _UNSUPPORTED, option(_SOL_TCP, _TCP_FASTOPEN_CONNECT)),
+        # It would let the command take over the clients of a service that has it too. Servers ask
+        # for it out of habit, and one that does share a port fails at its second bind.
+        rule(is_shared, ("setsockopt",), PRETEND, option(_SOL_SOCKET, _SO_REUSEPORT)),
+    ]
