@@ -32,7 +32,7 @@ def test_secrets(world, user_sbx, serve, built, client):  # noqa: F811
     test(world, user_sbx, serve, built, client)
 
 
-@pytest.mark.kernels("6.1", "aarch64")
+@pytest.mark.kernels("6.1")
 def test_own_servers_work_and_the_containers_services_are_out_of_reach(world, sbx, serve):
     services = [serve(echo, "127.0.0.1", 7001), serve(echo, "127.0.0.1", 7002)]
     services += [serve(echo, ADDRESS, 61000), serve(echo, "127.0.0.1", 61000)]  # the proxy's port

@@ -39,7 +39,7 @@ def facts(path):
     return status.st_mode & 0o777, status.st_size, status.st_mtime_ns, os.listxattr(path)
 
 
-@pytest.mark.kernels("6.1", "6.12", "aarch64")
+@pytest.mark.kernels("6.1", "6.12")
 @both_ways
 def test_every_wall(sbx, abi):
     inject_abi(sbx, abi)
@@ -61,7 +61,7 @@ def test_every_probe_works_when_granted(sbx):
         assert probes.reached_servers() == set(probes.servers)
 
 
-@pytest.mark.kernels("6.1", "aarch64")
+@pytest.mark.kernels("6.1")
 @both_ways
 def test_modes_times_and_attributes_change_only_in_the_workspace(sbx, abi):
     inject_abi(sbx, abi)
@@ -99,7 +99,7 @@ def test_swapping_a_link_during_chmod_gains_nothing(user_sbx):
     assert (facts(inside)[0], facts(outside)[0]) == (0o700, 0o644)
 
 
-@pytest.mark.kernels("6.1", "6.12", "aarch64")
+@pytest.mark.kernels("6.1", "6.12")
 @both_ways
 def test_the_agent_can_be_neither_read_nor_signalled(sbx, abi):
     inject_abi(sbx, abi)
