@@ -3,6 +3,7 @@
 import http.server
 import itertools
 import json
+import re
 from typing import NamedTuple
 
 LAST_WORD = "FINISHED"
@@ -31,6 +32,12 @@ class Model:
     @property
     def heard(self):
         return "\n".join(request.body for request in self.requests)
+
+    @property
+    def results(self):
+        """What the tools said, roughly, for a failed test to show."""
+        pattern = r'(?:"function_call_output"|"tool_result"|"functionResponse").{0,600}'
+        return "\n".join(dict.fromkeys(re.findall(pattern, self.heard)))
 
     def answer(self, path, body):
         """Return the events of a stream, or else one JSON value, or else None."""

@@ -23,6 +23,7 @@ def behind_tls(folder, handle_plain, hosts=("localhost", "other.localhost")):
     key, certificate = folder / "key.pem", folder / "cert.pem"
     request = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
     names = f"-subj /CN={hosts[0]} -addext subjectAltName=DNS:{',DNS:'.join(hosts)}"
+    names += " -addext basicConstraints=CA:FALSE"  # rustls takes no authority for a server
     command = [*request.split(), *names.split(), "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import dnslib
 
-ADDRESS = "192.0.2.10"  # of every name under example.org
+ADDRESS = "192.0.2.10"  # of every name that it serves
 _CLONE_NEWNET = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 @contextlib.contextmanager
-def own_network():
+def own_network(domains=("example.org",)):
     """Move this thread, and all that it starts, there. Yields the names that are looked up."""
     settings = Path("/etc/resolv.conf")
     lines = map(str.split, settings.read_text().splitlines() if settings.exists() else ())
@@ -26,14 +26,14 @@ def own_network():
         try:
             script = f"link set lo up\naddr add {ADDRESS} dev lo\naddr replace {name_server} dev lo"
             subprocess.run(["ip", "-batch", "-"], input=script, text=True, check=True)
-            with _serving_names(name_server) as asked:
+            with _serving_names(name_server, domains) as asked:
                 yield asked
         finally:
             assert _libc.setns(original.fileno(), _CLONE_NEWNET) == 0
 
 
 @contextlib.contextmanager
-def _serving_names(address):
+def _serving_names(address, domains):
     asked = set()
 
     def serve():
@@ -41,7 +41,7 @@ def _serving_names(address):
             query = dnslib.DNSRecord.parse(received[0])
             reply, name = query.reply(), str(query.q.qname).rstrip(".")
             asked.add(name)
-            if query.q.qtype == dnslib.QTYPE.A and name.endswith("example.org"):
+            if query.q.qtype == dnslib.QTYPE.A and name.endswith(domains):
                 reply.add_answer(dnslib.RR(name, rdata=dnslib.A(ADDRESS)))
             server.sendto(reply.pack(), received[1])
 

@@ -47,3 +47,12 @@ def install_sandbox_runtime(install):
     (folder / "bin/srt").symlink_to("../node_modules/@anthropic-ai/sandbox-runtime/dist/cli.js")
     (folder / "bin/bwrap").symlink_to(install.bwrap)
     return folder
+
+
+def install_agent(install, name):
+    """Return a new folder of programs that has a coding agent."""
+    packages = REPOSITORY / ".tools/agents" / name / "node_modules"
+    assert (packages / ".bin" / name).exists(), f"{name} is not installed: run make agents"
+    copy = _public_folder(install) / "node_modules"
+    shutil.copytree(packages, copy, symlinks=True, copy_function=_link_or_copy)
+    return copy / ".bin"

@@ -64,6 +64,15 @@ class Console:
         self.expect(re.escape(line) + "\r\n")
         return self.expect(prompt).removesuffix(prompt).replace("\r\n", "\n").strip()
 
+    def wait_for(self, condition, seconds=_PATIENCE_SECONDS, pause=0.05):
+        """Keep reading meanwhile, since a program that draws would otherwise stall."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, self.unread[-3000:]
+            time.sleep(pause)
+            while select.select([self.master], [], [], 0)[0]:
+                self.unread += os.read(self.master, 2**16)
+
     def status(self):
         def has_ended():
             while select.select([self.master], [], [], 0)[0]:

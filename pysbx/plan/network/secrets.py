@@ -20,6 +20,7 @@ class Secret(NamedTuple):
     name: str
     hosts: tuple[str, ...]  # patterns
     stand_in: bytes  # as long as the value
+    salt: bytes
     fingerprint: bytes  # tells whether a later caller has the same value
 
     def real_value(self) -> bytes:
@@ -51,7 +52,7 @@ class Secret(NamedTuple):
 
     def _is(self, value: bytes) -> bool:
         is_as_long = len(value) == len(self.stand_in)
-        return is_as_long and _fingerprint(self.stand_in, value) == self.fingerprint
+        return is_as_long and _fingerprint(self.salt, value) == self.fingerprint
 
 
 def plan_secrets(rules: Iterable[str]) -> tuple[Secret, ...]:
@@ -61,8 +62,8 @@ def plan_secrets(rules: Iterable[str]) -> tuple[Secret, ...]:
     secrets = []
     for name, patterns in hosts.items():
         value = _checked_value(name)
-        stand_in = stand_in_for(name, len(value))
-        secrets.append(Secret(name, tuple(patterns), stand_in, _fingerprint(stand_in, value)))
+        stand_in, salt = stand_in_for(name, len(value)), os.urandom(16)
+        secrets.append(Secret(name, tuple(patterns), stand_in, salt, _fingerprint(salt, value)))
     # The longest first, in case one contains another.
     return tuple(sorted(secrets, key=lambda each: -len(each.stand_in)))
 

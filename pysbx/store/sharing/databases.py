@@ -84,7 +84,7 @@ class _Exchange:
     ) -> None:
         self.agreed = Agreed(sides.state)
         self._real, self._inside = real, inside
-        self._workspace = sides.workspace
+        self._parameters = {"workspace": sides.workspace, "folder": os.path.dirname(database.path)}
         # The real schema names the columns, and those of each table's key.
         self._tables: dict[str, tuple[Rows, list[str], list[str]]] = {}
         for table in database.tables:
@@ -129,7 +129,7 @@ class _Exchange:
         for name, (table, columns, key) in self._tables.items():
             listed = ", ".join(f"{_quoted(name)}.{_quoted(each)}" for each in columns)
             query = f"SELECT {listed} FROM {_quoted(name)} WHERE {table.where}"
-            for row in connection.execute(query, {"workspace": self._workspace}):
+            for row in connection.execute(query, self._parameters):
                 rows[f"{name}:{[row[each] for each in key]!a}"] = dict(row)
         return rows
 
