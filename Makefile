@@ -3,6 +3,7 @@ PYTHON ?= /usr/bin/python3
 JOBS ?= 3
 PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
+AGENTS ?= claude codex gemini opencode
 KERNELS ?= 5.10 6.1 6.12 aarch64
 
 BIN := .venv/bin
@@ -33,7 +34,7 @@ SLOW_TESTS := tests/packaging tests/hardening
 .PHONY: build test test-slow test-pure test-new-git integrations kernels fuzz cpython bench
 .PHONY: lint format wheel tools clean
 .PHONY: build-packages test-packages cross-packages kernel-packages
-.PHONY: everyday everyday-slice
+.PHONY: everyday everyday-slice agents
 .NOTPARALLEL:
 
 build: $(PRODUCT)
@@ -74,6 +75,18 @@ everyday: build $(VENV) $(CODEX) $(SRT) $(OLD_BWRAP) $(addprefix $(EVERYDAY)-,uv
 everyday-slice: build $(VENV) $(addprefix $(EVERYDAY)-,uv node)
 	$(BIN)/python -m pytest tests/everyday/test_jobs.py --jobs '$(EVERYDAY_SLICE)' \
 		-k 'not peer and not abi6' $(PYTEST_ARGS)
+
+AGENT_claude := @anthropic-ai/claude-code@2.1.358
+AGENT_codex := @openai/codex@0.177.3
+AGENT_gemini := @google/gemini-cli@0.72.0
+AGENT_opencode := opencode-ai@1.19.5
+
+agents: build $(VENV) $(foreach name,$(AGENTS),.tools/agents/$(name)/node_modules)
+	$(BIN)/python -m pytest -n $(JOBS) tests/agents/test_real_agents.py \
+		-k '$(subst $() ,$() or ,$(AGENTS))' $(PYTEST_ARGS)
+
+.tools/agents/%/node_modules: | test-packages
+	npm install --no-audit --no-fund --prefix $(@D) $(AGENT_$*)
 
 bench: build $(VENV)
 	$(BIN)/python -m benchmarks
