@@ -99,14 +99,15 @@ static struct way way_on_shared_loopback(struct way way, int socket, uint16_t po
     const struct record *proxy = find_record(setup, REDIRECT);
     const uint8_t *address = way.destination.address;
     bool is_local = is_loopback(address);
-    /* /etc/hosts may give an allowed name an address such as 127.0.0.2. The proxy decides those. */
+    /* The proxy decides the rest of 127.0.0.0/8 too. Docker translates 127.0.0.11:53 into its name
+     * server's port, so a server of the command's own on port 53 would prove nothing there. */
     bool leads_out = !is_local || (address[12] == 127 && memcmp(address, mapped_loopback, 16) != 0);
 
     if (socket_option(socket, SO_TYPE) != SOCK_STREAM)
         return nowhere(ENETUNREACH);
-    if (is_local && real_port(port))
+    if (!leads_out && real_port(port))
         return instead(way, socket, TO_LISTENER, real_port(port));
-    if (is_local && has_only_own_servers(port))
+    if (!leads_out && has_only_own_servers(port))
         return way;
     FOR_EACH(record, setup, REDIRECT_LOOPBACK)
         leads_out |= record->number[0] == port;

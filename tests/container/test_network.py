@@ -47,6 +47,9 @@ def test_own_servers_work_and_the_containers_services_are_out_of_reach(world, sb
         f"beside = socket.create_server(('127.0.0.2', 7002)); {TALK('127.0.0.1', 7002)}": (
             "ECONNREFUSED"
         ),
+        "wide = socket.create_server(('', 7007)); socket.socket().connect(('127.0.0.11', 7007))": (
+            "ENETUNREACH"  # a runtime may translate this address
+        ),
         TALK(ADDRESS, 61000): "ENETUNREACH",
         f"{new_udp}.sendto(b'x', {to})": "EPIPE",
         f"{new_udp}.sendmsg([b'x'], [], 0, ('{ADDRESS}', 7004))": "EPIPE",
