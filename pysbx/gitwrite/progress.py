@@ -48,7 +48,10 @@ _FORMS = {
     **dict.fromkeys(("sequencer/head", "sequencer/abort-safety"), _COMMIT),
     **dict.fromkeys(("COMMIT_EDITMSG", "TAG_EDITMSG", "MERGE_MSG", "SQUASH_MSG"), _TEXT),
     **dict.fromkeys(("BISECT_ANCESTORS_OK", "BISECT_FIRST_PARENT"), _FLAG),
-    **dict.fromkeys(("BISECT_LOG", "BISECT_NAMES", "info/exclude", "info/sparse-checkout"), _TEXT),
+    **dict.fromkeys(("info/exclude", "info/sparse-checkout"), _TEXT),
+    # git 2.30 gives these two to a shell's `eval`, and the first after expanding its patterns.
+    "BISECT_NAMES": rb"(?![^*?\[]*[*?\[])(?: %s){0,1000}\n?" % _QUOTED,
+    "BISECT_LOG": rb"(?:#[^\n]*\n|git bisect(?: [\w-]+| %s){1,1000}\n){0,10000}" % _QUOTED,
     "MERGE_HEAD": _COMMITS,
     "MERGE_MODE": rb"(?:no-ff)?",
     "FETCH_HEAD": rb"(?:<id>\t(?:not-for-merge)?\t[^\n\0]*\n)*",

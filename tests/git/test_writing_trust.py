@@ -92,6 +92,15 @@ def test_the_look_into_a_worktree_follows_no_link_that_comes_meanwhile(repo):
     assert (repo.workspace / "was/f/.git").read_text().startswith("gitdir:")
 
 
+@pytest.mark.parametrize(
+    ("name", "line"), [("BISECT_NAMES", "; ./run"), ("BISECT_LOG", "git bisect start $(./run)")]
+)
+def test_a_bisection_holds_no_words_that_an_old_git_would_give_to_a_shell(repo, name, line):
+    inside(repo, "git bisect start @ @~ -- .husky sub; git bisect skip || true")
+    assert repo.sh(f"echo '{line}' >>.git/{name}", OPTION).returncode == 123
+    assert "./run" not in shell(repo, f"cat .git/{name}")
+
+
 def test_a_link_on_the_path_cannot_put_another_program_in_gits_place(repo):
     shell(repo, "mkdir bin; ln -s /bin/true bin/git")
     path = {"PATH": f"{repo.workspace}/bin:{repo.env['PATH']}"}
