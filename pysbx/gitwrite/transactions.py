@@ -1,7 +1,8 @@
 """Make each git command of one sandbox a transaction. Any thread may call in.
 
 Commands may overlap, as in a pipeline. They share one copy, as they would share one git folder.
-Changes are taken when a command that writes has ended, and never from the middle of the only one.
+Changes are taken when a command that writes ends, or begins beside another. They are never taken
+from the middle of the only one.
 """
 
 import os
@@ -43,6 +44,8 @@ class Transactions:
                 is_locked = self._stays_locked(
                     f"{found[0][0].mirror.common}/{found[0][1][0]}index.lock"
                 )
+            if call.writes:
+                self._take_from_other_writers()
             self._catch_up()
             self._calls[number] = call
             for repository, (worktree, checkout) in found[:1]:
@@ -111,6 +114,18 @@ class Transactions:
 
     def _has_writer(self) -> bool:
         return any(call.writes for call in self._calls.values())
+
+    def _take_from_other_writers(self) -> None:
+        """Take the steps so far of commands that are still open, if they hold up the host's news.
+
+        Otherwise `git clean`, say, would delete a file that the host has begun to track.
+        """
+        writers = [each for each in self._calls.values() if each.writes]
+        for repository in self._repositories if writers else ():
+            with suppress(OSError):
+                if repository.mirror.is_behind() and (refusal := repository.take(is_told=True)):
+                    for each in writers:
+                        each.refusal = refusal
 
     def _catch_up(self) -> None:
         for repository in self._repositories:

@@ -60,6 +60,15 @@ def test_clean_spares_a_file_that_the_host_has_committedmeanwhile(repo):
     assert shell(repo, "cat notes; ls") == "1\n2\na\nnotes\nsub\n"
 
 
+def test_clean_spares_it_beside_a_git_command_that_stays_open(repo):
+    stay = "git -c alias.stay='!touch open; exec sleep 60' stay >/dev/null 2>&1 &"
+    refresh = "until [ -e open ]; do sleep .01; done; touch -d yesterday a; git status >&2"
+    process = paused(repo, f"{stay} {refresh}", "git clean -qfd")
+    shell(repo, "echo 1 >notes; git add notes; git commit -qm notes; echo 2 >>notes")
+    resumed(process)
+    assert shell(repo, "cat notes; ls") == "1\n2\na\nnotes\nsub\n"
+
+
 def test_a_commit_that_the_host_has_dropped_stays_dropped(repo):
     shell(repo, "echo two >a; git commit -qam mistake")
     process = paused(repo, "git status >&2", COMMIT("new"))
