@@ -14,6 +14,7 @@
 
 enum { PIDFD_OF_THREAD = O_EXCL }; /* from Linux 6.9 */
 enum { SMALLEST_PAGE = 4096 };
+static const uint64_t WITHOUT_TAG = UINT64_MAX >> 8; /* a pointer's top byte is free on aarch64 */
 
 static int (*copy_socket)(pid_t thread, int fd);
 
@@ -29,7 +30,8 @@ bool can_read_callers(void)
     AUTO_CLOSE int fd = open_descriptor_of(&self, SBX_CHANNEL_FD);
     struct address original = {0}, copy;
 
-    return fd >= 0 && copy_address(&self, (uintptr_t)&original, 1, &copy) == 0 &&
+    /* We are not dumpable, so we cannot try /proc/PID/mem on ourselves. */
+    return fd >= 0 && (copy_socket || copy_address(&self, (uintptr_t)&original, 1, &copy) == 0) &&
            access("/proc/self/fd", F_OK) == 0;
 }
 
@@ -84,10 +86,26 @@ int copy_descriptor(const struct caller *caller, int fd)
     return (int)syscall(SYS_pidfd_getfd, caller->pidfd, fd, 0);
 }
 
+/* Docker 20.10 refuses process_vm_readv too. */
+static int copy_through_proc(pid_t thread, uint64_t pointer, void *bytes, size_t size)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/%d/mem", thread);
+    AUTO_CLOSE int memory = open(path, O_RDONLY | O_CLOEXEC);
+    if (memory < 0)
+        return -1;
+    bool is_whole = pread(memory, bytes, size, (off_t)(pointer & WITHOUT_TAG)) == (ssize_t)size;
+    errno = EFAULT;
+    return is_whole ? 0 : -1;
+}
+
 int copy_memory(const struct caller *caller, uint64_t pointer, void *bytes, size_t size)
 {
     struct iovec ours = {bytes, size}, theirs = {(void *)pointer, size};
 
+    if (copy_socket)
+        return copy_through_proc(caller->thread, pointer, bytes, size);
     errno = EFAULT; /* if only a part can be read */
     return process_vm_readv(caller->thread, &ours, 1, &theirs, 1, 0) == (ssize_t)size ? 0 : -1;
 }

@@ -21,7 +21,8 @@ struct address {
     socklen_t length;
 };
 
-/* From now on copy_descriptor uses this, which knows only some of the caller's sockets. */
+/* From now on copy_descriptor uses this, which knows only some of the caller's sockets, and all
+ * else is read through /proc. */
 void do_without_pidfd_getfd(int (*copy)(pid_t thread, int fd));
 
 /* False where a container's filter refuses the calls that this takes, or /proc is empty. */

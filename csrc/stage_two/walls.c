@@ -115,7 +115,7 @@ int install_filter(const struct records *setup, bool can_listen)
     /* A chain of filters has one listener at most, and a container may have taken it. */
     errno = ENOTSUP;
     if (has_guard())
-        fail("use a seccomp listener and process_vm_readv, as the container profile must", NULL);
+        fail("use a seccomp listener and /proc, as the container profile must", NULL);
     FOR_EACH(grant, setup, GRANT_SOCKET)
         fail("intercept connections, which it must do to grant only", grant->text);
     must(install(setup, SECCOMP_RET_ALLOW, REFUSE, REFUSE), "install the seccomp filter", NULL);

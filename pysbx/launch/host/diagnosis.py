@@ -95,6 +95,8 @@ def _obstacle_to(failures: dict[str, SetupError]) -> Obstacle:
     if obstacle := _caller_obstacle() or _setting_obstacle():
         return obstacle
     namespaces = try_namespaces()
+    if namespaces == "refused" and _is_filtered():  # before the container's AppArmor profile
+        return _A_CONTAINER
     return (
         _apparmor_restriction(failures, namespaces)
         or _apparmor_profile(failures)
