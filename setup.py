@@ -8,7 +8,7 @@ from setuptools import setup
 # A build front end runs this file without its folder on the path.
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
-from buildtools.commands import BuildNative, SdistWithBubblewrap
+from buildtools.commands import BuildNative, FreshModules, SdistWithBubblewrap
 from buildtools.extensions import ABI3_TAG, IS_STABLE_ABI, extension_modules
 from buildtools.scripts import BOOTSTRAP, BuildScripts
 
@@ -17,6 +17,7 @@ setup(
     scripts=[str(BOOTSTRAP)],
     cmdclass={
         "build_ext": BuildNative,
+        "build_py": FreshModules,
         "build_scripts": BuildScripts,
         "sdist": SdistWithBubblewrap,
     },

@@ -21,9 +21,11 @@ BATCH = 48
 
 def launch(scene: Scene) -> dict[str, Contender]:
     checked = partial(scene.checked, probes=[Probe("write in .git", "touch .git")])
+    scene.move_home()
+    default = partial(launchers.cold, profile="agent")
     return {
-        "pysbx": checked(launchers.cold),
-        "pysbx, a first run": checked(launchers.first_run),
+        "pysbx": scene.checked(default, workspace=scene.new_checkout("default")),
+        "pysbx, workspace": checked(launchers.cold),
         "bare bwrap": checked(launchers.bare_bwrap),
         "bwrap, .git writable": scene.checked(partial(launchers.bare_bwrap, protected=())),
         "Codex's launcher": checked(launchers.codex_launcher),
@@ -31,8 +33,8 @@ def launch(scene: Scene) -> dict[str, Contender]:
 
 
 def command_line(scene: Scene) -> dict[str, Contender]:
-    def run(*options: str, profile: str = "workspace") -> Callable[[Path], Launcher]:
-        return partial(launchers.command_line, options=("-p", profile, *options))
+    def run(*options: str) -> Callable[[Path], Launcher]:
+        return partial(launchers.command_line, options=options)
 
     def python(code: str) -> Contender:
         words = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]
@@ -41,17 +43,16 @@ def command_line(scene: Scene) -> dict[str, Contender]:
     scene.move_home()
     stop = [f"{launchers.PREFIX}/bin/pysbx", "session", "stop", "bench"]
     scene.callback(lambda: subprocess.run(stop, stderr=subprocess.DEVNULL))
+    checkout = scene.new_checkout("default")
     return {
-        "pysbx run": scene.checked(run()),
+        "pysbx run": scene.checked(run(), workspace=checkout),
         "with --allow-domain": scene.checked(
-            run("--allow-domain", scene.server), probes=scene.domain_rules
+            run("--allow-domain", scene.server), probes=scene.domain_rules, workspace=checkout
         ),
-        "with -p agent": scene.checked(
-            run(profile="agent"), workspace=scene.new_workspace("agent")
-        ),
+        "with -p workspace": scene.checked(run("-p", "workspace")),
         # Apart, so that its placeholders do not spare the others their own.
         "with --session": scene.checked(
-            run("--session", "bench"), workspace=scene.new_workspace("session")
+            run("--session", "bench"), workspace=scene.new_checkout("session")
         ),
         "codex sandbox": scene.checked(launchers.codex_sandbox),
         "floor: an empty Python": python(""),
@@ -60,8 +61,11 @@ def command_line(scene: Scene) -> dict[str, Contender]:
 
 
 def warm(scene: Scene) -> dict[str, Contender]:
+    scene.move_home()
+    default = partial(launchers.warm, profile="agent")
     return {
-        "pysbx": scene.checked(launchers.warm),
+        "pysbx": scene.checked(default, workspace=scene.new_checkout("default")),
+        "pysbx, workspace": scene.checked(launchers.warm),
         "floor: encoded once": scene.checked(floors.encoded_once),
         "floor: with the rules checked": scene.checked(
             partial(floors.encoded_once, checks_rules=True)

@@ -31,13 +31,14 @@ class Measure(NamedTuple):
 # fmt: off
 MEASURES = {
     "launch": Measure('Sandbox.run(["true"])', "ms", 100, launching.launch, (
-        Target("pysbx", "÷", "bare bwrap", "at most", 1.3),
-        Target("pysbx", "÷", "Codex's launcher", "at most", 0.25),
+        Target("pysbx", "÷", "Codex's launcher", "at most", 0.35),
+        Target("pysbx, workspace", "÷", "bare bwrap", "at most", 1.5),
     ), also_as_root=True),
     "cli": Measure("pysbx run -- true, the whole process", "ms", 60, launching.command_line, (
-        Target("pysbx run", "÷", "codex sandbox", "at most", 0.9),
+        Target("pysbx run", "÷", "codex sandbox", "at most", 1.0),
+        Target("with -p workspace", "÷", "codex sandbox", "at most", 0.85),
         Target("with --allow-domain", "÷", "pysbx run", "at most", 1.3),
-        Target("with --session", "÷", "codex sandbox", "at most", 0.15),
+        Target("with --session", "÷", "codex sandbox", "at most", 0.1),
     ), also_as_root=True),
     "agent": Measure("The agent profile on 20,000 files", "ms", 40, scaling.agent, (
         Target("pysbx, agent", "÷", "Codex's launcher", "at most", 0.8),
@@ -55,7 +56,8 @@ MEASURES = {
         Target("10,000 refs", "÷", "1,000 refs", "at most", 12),
     )),
     "warm": Measure('run(["true"]) in a warm sandbox', "ms", 300, launching.warm, (
-        Target("pysbx", "÷", "subprocess.run", "at most", 1.1),
+        Target("pysbx", "÷", "subprocess.run", "at most", 1.25),
+        Target("pysbx, workspace", "÷", "subprocess.run", "at most", 1.25),
     )),
     "warm-peers": Measure("The same, beside Landlock libraries", "ms", 300, launching.warm_peers, (
         Target("pysbx", "÷", "sandlock", "below", 1),

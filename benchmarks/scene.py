@@ -64,6 +64,14 @@ class Scene(ExitStack):
         (self.folder / name / ".git").mkdir(parents=True)
         return self.folder / name
 
+    def new_checkout(self, name: str) -> Path:
+        """The default profile has more to do in a real repository. This one has 200 files."""
+        plant_files(checkout := self.folder / name, source_paths(200))
+        git(checkout, "init", "--quiet")
+        git(checkout, "add", "--all")
+        git(checkout, "commit", "--quiet", "--message", "Add the tree")
+        return checkout
+
     def move_home(self) -> None:
         """The agent profile can write its private home, so the probes must aim outside that."""
         (self.folder / "home").mkdir()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 from setuptools.command.sdist import sdist
 
 from buildtools import executables
@@ -44,6 +45,15 @@ class BuildNative(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         super().build_extension(ready_to_compile(ext, Path(self.build_temp), self.toolchain))
+
+
+class FreshModules(build_py):
+    """Keeps the modules of an earlier build, which may since have been deleted, out of a wheel."""
+
+    def run(self) -> None:
+        for module in Path(self.build_lib).glob("pysbx/**/*.py"):
+            module.unlink()
+        super().run()
 
 
 class SdistWithBubblewrap(sdist):

@@ -54,6 +54,11 @@ def _convert_from_0_2(folder: str, real: RealFolder) -> None:
             known = set((real.read(path) or b"").splitlines(keepends=True))
             lines = (copy.read(path) or b"".join(known)).splitlines(keepends=True)
             base[path] = b"".join([line for line in lines if line in known])
+    # It handed folders in as links, which would now look like a command's work.
+    with Tree(f"{folder}/copy", widens=True) as tree:
+        for path in filter(is_inside, in_copy):
+            if (node := tree.node(path)) and node.is_link and node.inode == in_copy[path][1]:
+                copy_files.remove(tree, path, folder)
     os.makedirs(f"{folder}/base", exist_ok=True)
     with Tree(f"{folder}/base") as tree:
         for path, content in base.items():
