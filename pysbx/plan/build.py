@@ -137,9 +137,11 @@ def plan_launch(profile: Profile, host: Host, backend: Backend) -> Plan:
             # The real settings will be seen after all, so their secrets must be hidden.
             return plan_launch(profile._replace(git=plan.git), host, backend)
     if profile.view.home and backend.has_view:
-        from pysbx.plan.home.entries import unwritten_copies
+        from pysbx.plan.home.entries import login_script, unwritten_copies
 
-        plan = plan._replace(settings=unwritten_copies(profile.view.home, files))
+        plan = plan._replace(
+            settings=unwritten_copies(profile.view.home, files) | login_script(files)
+        )
     if backend.has_view and plan.binds_low_port and os.getuid() != 0:
         raise ProfileError(
             f"only root can show a port below {_FIRST_UNPRIVILEGED_PORT} inside the sandbox.",

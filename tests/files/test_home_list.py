@@ -339,3 +339,10 @@ def test_a_harder_host_shows_the_same_list(user_sbx, host):
     kept = [f"{sbx.home}/.a"] * (host == "a home on a network")
     assert [line for line in done.stdout.splitlines() if "=" not in line] == ["ran", *kept]
     assert (SECRET in done.stdout, "'../a': Read-only" in done.stderr) == (False, True)
+
+
+def test_a_login_shell_keeps_the_programs_of_the_home_folder(sbx):
+    folder = program(sbx, ".cargo/bin/tool", "echo ran").parent
+    sbx.env["PATH"] += f":{folder}"
+    for options in ([], ["-r", "/"], ["-r", "/etc/profile"]):
+        assert sbx.run(*options, "--", "bash", "-lc", "tool").stdout == "ran\n"

@@ -4,11 +4,12 @@ import os
 
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan.files.policy import PRIVATE_HOME, Entry, FilePolicy, OpenPolicy
-from pysbx.plan.home.redaction import content_of
+from pysbx.plan.home.redaction import content_of, read_settings
 from pysbx.plan.home.survey import is_tool_state
 from pysbx.policy.home import home_folder
 from pysbx.policy.model import Home, PrivateView
 
+_LOGIN_SCRIPT = "/etc/profile"
 _CLOSED = Entry("hidden", "only what is listed is shown here", "view")
 _CACHE = Entry("write", "a cache, whose changes stay private", "list")
 # Every tool keeps its state in these, even if a workspace lies there too.
@@ -61,3 +62,15 @@ def unwritten_copies(home: Home, policy: FilePolicy) -> dict[str, bytes]:
         if (entry.access in ("hidden", "private") and os.path.isfile(copy.source))
         or (entry.access == "read" and copy.is_always_made)
     }
+
+
+def login_script(policy: FilePolicy) -> dict[str, bytes]:
+    """Return /etc/profile with PATH kept, if it would replace that, as Debian's does.
+
+    Agents run `bash -lc`, and the user's start-up files, which would mend PATH, are not shown.
+    """
+    content = read_settings(_LOGIN_SCRIPT) if policy.access(_LOGIN_SCRIPT) == "read" else None
+    if not content or b'PATH="/' not in content:
+        return {}
+    ending = b"\nPATH=${pysbx_path:+$pysbx_path:}$PATH; unset pysbx_path\n"
+    return {_LOGIN_SCRIPT: b"pysbx_path=$PATH\n" + content + ending}
