@@ -1,4 +1,4 @@
-# An image in which an agent runs its commands through pysbx. docs/containers.md has more.
+# An image in which an agent runs its commands through pysbx. docs/security.md has more.
 #
 #   make wheel && docker build -f examples/Dockerfile -t agent dist
 #   docker run --rm -v "$PWD:/work" -u "$(id -u)" agent pysbx run -- python3 -m unittest

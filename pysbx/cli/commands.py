@@ -15,6 +15,7 @@ class Command(NamedTuple):
     epilog: str = ""
     required: tuple[Option, ...] = ()
     refused: tuple[tuple[str, str], ...] = ()  # flags that we know of, and why they are not here
+    most_used: tuple[str, ...] = ()  # the keys of the options that `--help` lists first
 
 
 def option(flags: str, metavar: str | None, summary: str) -> Option:
@@ -45,19 +46,23 @@ _WORKSPACE = option("-C --workspace", "FOLDER", "the workspace, if it is not the
 _POLICY = {
     "start from a profile": (
         Option("profiles", ("-p", "--profile"), str, "NAME|FILE",
-               "agent (default), container, workspace, read-only, minimal, full-access, a stored "
-               "name, or a file", True),
+               "agent (default); claude, codex, gemini or opencode to run that program; container, "
+               "workspace, read-only, minimal, full-access, a stored name, or a file", True),
         option("-C --workspace", "FOLDER", "where to start, and the base of relative rules"),
     ),
     **BY_TASK,
 }
 _OF_RUN = (
-    Option("timeout", ("--timeout",), _seconds, "SECONDS", "then send TERM, and KILL 2 s later"),
+    Option("timeout", ("--timeout",), _seconds, "SECONDS", "end the command after this long"),
     option("--report", "FILE", "write the result as JSON"),
     Option("hints", ("--hints",), one_of("failure", "always", "never"), "failure|always|never",
            "when to say what was blocked (default: failure)"),
     option("--session", "NAME",
            "run in this warm sandbox, which starts on first use (default: $PYSBX_SESSION)"),
+)
+_MOST_USED = (
+    "profiles", "workspace", "read", "write", "deny", "allow_domains", "secrets", "publish_ports",
+    "draft", "checkpoint", "session", "timeout",
 )
 
 _EXAMPLES = """\
@@ -65,7 +70,7 @@ examples:
   pysbx run -- make test                      only this project and your tools; no network
   pysbx run -r ~/data -d build -- pytest      show one more folder, and deny another
   pysbx run --allow-domain example.org -- curl https://example.org
-  pysbx run -p read-only -- git log
+  pysbx run -p claude -- claude               a whole agent; `pysbx undo` takes its work back
   pysbx explain ~/.ssh/id_ed25519             what would a command be allowed?
   pysbx doctor                                does the sandbox work on this host?
 
@@ -102,7 +107,8 @@ _COMPLETION_VERBS = (
 )
 _ACTIONS = (
     Command("run", "run a command under a policy",
-            {"options": _OF_RUN, **_POLICY}, ("COMMAND...",), epilog=_EXAMPLES),
+            {"options": _OF_RUN, **_POLICY}, ("COMMAND...",), epilog=_EXAMPLES,
+            most_used=_MOST_USED),
     Command("explain", "show what a policy allows, or allows at these paths, and run nothing",
             {"options": (_JSON,), **_POLICY}, ("PATH...",), epilog=_EXAMPLES),
     Command("doctor", "check this host, and try each wall",

@@ -16,7 +16,7 @@ def help_text(path: list[Command]) -> str:
     groups = {"options": (), **command.options}
     groups["options"] += (*(each for each in inherited if each is not VERSION), HELP)
     sections = {"commands": [(verb.name, verb.summary) for verb in command.verbs]}
-    for heading, options in groups.items():
+    for heading, options in _with_most_used_first(groups, command.most_used).items():
         sections[heading] = [(_label(option), option.help) for option in options]
 
     listed = {heading: [row for row in rows if row[1]] for heading, rows in sections.items()}
@@ -27,6 +27,18 @@ def help_text(path: list[Command]) -> str:
         if rows:
             parts.append("\n".join([f"{heading}:", *(_row(*row, width) for row in rows)]))
     return "\n\n".join([*parts, command.epilog]).rstrip()
+
+
+def _with_most_used_first(
+    groups: dict[str, tuple[Option, ...]], keys: tuple[str, ...]
+) -> dict[str, list[Option]]:
+    """Move the options with these keys out of their groups, into a first group of their own."""
+    by_key = {each.key: each for options in groups.values() for each in options}
+    others = {
+        heading: [each for each in options if each.key not in keys]
+        for heading, options in groups.items()
+    }
+    return {"most used": [by_key[key] for key in keys], **others}
 
 
 def _usage(path: list[Command]) -> str:

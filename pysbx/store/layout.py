@@ -1,4 +1,30 @@
-"""The store's folders, its format, and the locks that tell live runs from dead ones."""
+"""The store's folders, its format, and the locks that tell live runs from dead ones.
+
+    format                       FORMAT. A store with another is refused
+    checked                      the device number of the file system that was found fit
+    runs/ID, runs/ID.lock        one run's work folders, which any call removes once it is unlocked
+    git/KEY/ID/                  one sandbox's copy of a git folder, in copy/, with notes on it.
+                                 `memory` and `watch` are in Python's marshal format
+    trash/                       folders that are being removed
+    workspaces/KEY/drafts/NAME/  a draft
+        files/, image/           the upper layers over the workspace, and over the image in `rootfs`
+        git/                     its own copy of the git folder
+        about                    the workspace's path, the time of creation in ns, and its inode
+        root                     the real folder of a draft that pysbx has made itself
+        baseline, bases/         the host's state at each touched path, and its text files' content
+        rules/                   the file rules of each policy that the draft ran under
+        guard, lease             the locks of the `pysbx draft` commands, and of a sandbox
+        started, applying, *.modes   notes of work in progress, from which the next call recovers
+    workspaces/KEY/undo/undo@N/  the draft that reverses an operation. A socket is a deletion
+        what, git-changes, pack  its name; the old refs and index entries in JSON; their objects
+    workspaces/KEY/layers/KEY/   a private layer, over the folder that its file `path` names
+        ID/, ID.uses             one run's layer, and the layers beneath it while that run lasts
+        stack                    the finished layers, topmost first. Unmounted ones are merged
+
+A KEY is the first half of the SHA-256 of a real path, in hex. The small files are lists of texts,
+each ended by a NUL. The layers have the kernel's format: a deletion is a character device 0:0, and
+a replaced folder has the attribute `user.overlay.opaque`.
+"""
 
 import fcntl
 import os

@@ -73,8 +73,12 @@ def test_help_and_version(sbx):
     assert "pysbx run -- make test" in sbx.pysbx("--help", check=True).stdout
     groups = sbx.pysbx("run", "--help", check=True).stdout.split("\n\n")
     [network] = [group for group in groups if group.startswith("let it reach the network:")]
-    assert "--allow-domain DOMAIN" in network
-    assert "--write" not in network
+    assert "--deny-domain DOMAIN" in network
+    assert "--mask" not in network
+    first = groups[2]
+    assert first.startswith("most used:\n  -p, --profile")
+    assert first.count("\n  -") == 12
+    assert [group for group in groups if "--allow-domain DOMAIN" in group] == [first]
 
 
 def test_the_workspace_is_where_the_command_starts(sbx):

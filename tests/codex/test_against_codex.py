@@ -164,7 +164,7 @@ def both_ways(old, new):
     return f"mv {old} {new} && mv {new} {old}"
 
 
-# Rows of "Differences" in docs/codex.md: a profile, a script, and Codex's status and ours.
+# Differences that docs/agents.md lists: a profile, a script, and Codex's status and ours.
 DIFFERENCES = {
     "read inside deny": (
         writable(project("deny", "secrets"), project("read", "secrets/open")),

@@ -14,7 +14,7 @@ from pysbx.plan.landlock import UNIX_SOCKETS_ABI
 SUITES = ("os", "subprocess", "signal", "selectors", "asyncio", "concurrent_futures")
 SECONDS_PER_SUITE = 1200
 
-# docs/compatibility.md explains each of these.
+# docs/security.md explains each of these.
 CONSEQUENCES = {
     "test.test_os.ChownFileTests.test_chown_with_root",
     "test.test_os.ChownFileTests.test_chown_without_permission",

@@ -7,13 +7,18 @@ from support.install import REPOSITORY
 
 from pysbx.policy.options import OPTIONS
 
+
+def runnable(page):
+    """Return the page without the section on frameworks, which `make integrations` runs."""
+    return re.sub(r"\n## Frameworks\n.*?(?=\n## )", "", page.read_text(), flags=re.DOTALL)
+
+
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{index}")
     for page in PAGES
-    if page.name != "integrations.md"  # `make integrations` runs these
     for index, (language, code) in enumerate(
-        re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+        re.findall(r"^```(sh|python|toml)\n(.*?)^```", runnable(page), re.MULTILINE | re.DOTALL)
     )
 ]
 
@@ -45,5 +50,5 @@ def test_links(page):
 
 
 def test_every_option_is_in_the_table():
-    table = (REPOSITORY / "docs/cli.md").read_text()
+    table = (REPOSITORY / "docs/commands.md").read_text()
     assert [flag for option in OPTIONS for flag in option.flags if f"`{flag}`" not in table] == []

@@ -1,11 +1,11 @@
-"""Rewrites the table of docs/compatibility.md from the results of a whole run."""
+"""Rewrites the table of docs/security.md from the results of a whole run."""
 
 import json
 
 from everyday.catalogue import JOBS, RESULTS
 from support.install import REPOSITORY
 
-_PAGE = REPOSITORY / "docs/compatibility.md"
+_PAGE = REPOSITORY / "docs/security.md"
 _START, _END = "<!-- make everyday writes this table -->\n", "<!-- end of the table -->\n"
 _COLUMNS = {
     "agent": "Default",

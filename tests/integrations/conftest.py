@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs/integrations.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs/agents.md"
 
 os.environ |= {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -64,10 +64,10 @@ def scratch_parent(tmp_path, monkeypatch):
 
 @pytest.fixture
 def examples():
-    """Gives the code blocks under a `##` heading of the manual's page. Each must be short."""
+    """Gives the code blocks under a heading of the manual's page. Each must be short."""
 
     def under(heading, language="python"):
-        section = MANUAL.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+        section = MANUAL.read_text().split(f"## {heading}\n")[1].split("\n##")[0]
         blocks = re.findall(rf"^```{language}\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
         assert blocks
         assert all(len([*filter(None, block.splitlines())]) < 10 for block in blocks)

@@ -16,7 +16,7 @@ from mcp import Client, StdioServerParameters
 
 import pysbx
 
-PAGE = Path(__file__).parents[2] / "docs/mcp.md"
+PAGE = Path(__file__).parents[2] / "docs/agents.md"
 
 pytestmark = pytest.mark.anyio
 
@@ -281,12 +281,11 @@ def test_a_missing_package_names_the_extra():
     assert done.stderr.endswith("pysbx: pip install 'pysbx[mcp]'\n")
 
 
-async def test_the_lines_of_the_manual(examples):
-    (short,) = examples("MCP", "console")
-    lines = re.findall(r"mcp add pysbx -- (.*)", short + PAGE.read_text())
+async def test_the_lines_of_the_manual():
+    lines = re.findall(r"mcp add pysbx -- (.*)", PAGE.read_text())
     cursor = json.loads(PAGE.read_text().split("```json")[1].split("```")[0])["mcpServers"]["pysbx"]
     words = [cursor["command"], *cursor["args"]]
-    assert [line.split() for line in lines] == [words[:-2]] * 4
+    assert [line.split() for line in lines] == [words[:-2]] * 2
     words[-1] = words[-1].replace("${workspaceFolder}", os.getcwd())
     async with Client(StdioServerParameters(command=words[0], args=words[1:], cwd="/")) as client:
         await Model(client)("shell", command="echo hello >greeting")

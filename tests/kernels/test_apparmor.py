@@ -103,7 +103,7 @@ def test_the_refusal_has_a_command_that_lifts_it(user_sbx, shell):
 
 
 def test_the_manuals_step_for_github_actions(user_sbx, shell):
-    manual = (REPOSITORY / "docs/hosts.md").read_text()
+    manual = (REPOSITORY / "docs/security.md").read_text()
     step = re.search(r"run: \|\n(.*?) +pysbx doctor\n```", manual, re.DOTALL)[1]
     user_sbx.hide_system_bwrap()
     restrict(user_sbx)
