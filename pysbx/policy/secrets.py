@@ -142,9 +142,13 @@ def home_folders() -> list[str]:
     return list(dict.fromkeys(home.rstrip("/") for home in homes if home.startswith("/")))
 
 
-def existing_stores(workspace: str = "") -> list[Store]:
-    """A tool's variable with a relative path counts only if `workspace` is given."""
+def existing_stores(workspace: str = "", folders: set[str] | None = None) -> list[Store]:
+    """A tool's variable with a relative path counts only if `workspace` is given.
+
+    `folders` receives each folder whose content the answer depends on.
+    """
     listings: dict[str, list[str] | None] = {}
+    folders = set() if folders is None else folders
 
     def names_in(folder: str) -> list[str] | None:
         """List a folder once, which is quicker than asking for each name. None is for unknown."""
@@ -159,11 +163,13 @@ def existing_stores(workspace: str = "") -> list[Store]:
     for root, rest, tool, treatment in _places(workspace, names_in):
         folder, _, name = f"{root}/{rest}".rstrip("/").rpartition("/")
         is_pattern = "*" in rest
+        folders.add(folder)
         if is_pattern and names_in(folder) is None and is_locked_by_us(folder or "/"):
             found.append(Store(folder or "/", LOCKED, "hide"))
         matches = _fitting(names_in(folder) or [], name) if is_pattern else [name]
         paths = [f"{folder}/{each}" for each in matches]
         found += [Store(path, tool, treatment) for path in paths if _may_exist(path)]
+    folders.update(listings)
     return found
 
 

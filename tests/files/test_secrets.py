@@ -231,3 +231,20 @@ def test_gits_ignore_file_brings_in_nothing_that_the_view_covers(user_sbx):
     script = 'cat "$(git config core.excludesFile)"'
     assert is_leaked(sbx.sh(script, "--hide-secrets"))
     assert not is_leaked(sbx.sh(script, "--hide-secrets", "--tmpfs", sbx.outside, check=True))
+
+
+def test_a_store_that_appears_deep_in_a_known_folder_is_hidden_from_the_next_command(user_sbx):
+    (user_sbx.home / ".config/gh").mkdir(parents=True)
+    done = user_sbx.api("""
+        import os, time
+        path = os.path.expanduser("~/.config/gh/hosts.yml")
+        with pysbx.Sandbox("workspace", hide_secrets=True).start() as live:
+            for _ in range(3):
+                time.sleep(0.05)
+                live.run(["true"], check=True)
+            for name in (path, path + ".txt"):
+                with open(name, "w") as file:
+                    file.write(os.path.basename(name))
+            live.run(["cat", path, path + ".txt"])
+    """)
+    assert done.stdout == "hosts.yml.txt"

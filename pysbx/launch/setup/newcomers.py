@@ -18,7 +18,7 @@ from pysbx.plan.files.planted import appearance, is_hollow
 from pysbx.plan.files.policy import Entry
 from pysbx.plan.files.run_by_others import obeyed_in
 from pysbx.plan.home.redaction import import_parsers
-from pysbx.plan.late_secrets import late_secrets
+from pysbx.plan.late_secrets import KnownStores, late_secrets
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.home import home_folder
 from pysbx.store.set_aside import set_aside
@@ -40,6 +40,7 @@ class Newcomers:
         self._is_idle = True
         self._alerts: list[Alert] = []
         self._places = plan.files.host.secret_places
+        self._stores = KnownStores(plan.profile.workspace)
         self._hidden = set(plan.files.entries)
         if spec.needs.warm and _startup.is_in_use():
             import_parsers()
@@ -96,7 +97,7 @@ class Newcomers:
     def _new_secrets(self) -> dict[str, Entry]:
         if not (self._plan.profile.hide_secrets and self._has_view):
             return {}
-        places, masks = late_secrets(self._plan, self._places)
+        places, masks = late_secrets(self._plan, self._stores, self._places)
         masks = {path: entry for path, entry in masks.items() if path not in self._hidden}
         if masks and not self._watcher:
             raise SandboxError(

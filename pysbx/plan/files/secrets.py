@@ -75,7 +75,9 @@ def _version_of(path: str) -> str:
     return f"{path}\0{status.st_ino} {status.st_size} {status.st_ctime_ns}"
 
 
-def find_secrets(profile: Profile, env_files: list[Match], repositories: list[str]) -> Found:
+def find_secrets(
+    profile: Profile, stores: list[Store], env_files: list[Match], repositories: list[str]
+) -> Found:
     folders: dict[str, tuple[Store, ...]] = dict.fromkeys(
         (profile.workspace, profile.project), _IN_THE_WORKSPACE
     )
@@ -87,12 +89,14 @@ def find_secrets(profile: Profile, env_files: list[Match], repositories: list[st
         for name, tool, treatment in known
         if os.access(path := os.path.join(folder, name), os.F_OK, follow_symlinks=False)
     ]
-    stores = existing_stores(profile.workspace) + own
-    return Found(stores, _named_by_variables(profile), env_files, [profile.project, *repositories])
+    return Found(
+        stores + own, _named_by_variables(profile), env_files, [profile.project, *repositories]
+    )
 
 
 def hide_secrets(builder: PolicyBuilder, env_files: list[Match], repositories: list[str]) -> None:
-    found = find_secrets(builder.profile, env_files, repositories)
+    stores = existing_stores(builder.profile.workspace)
+    found = find_secrets(builder.profile, stores, env_files, repositories)
     builder.policy.secret_places = found.marks
     hider = _Hider(builder)
     for store in found.stores:
