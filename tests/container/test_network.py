@@ -142,3 +142,13 @@ def test_the_containers_other_processes_cannot_use_the_proxy(world, user_sbx, se
 def test_a_secret_for_localhost_is_refused(user_sbx):
     done = user_sbx.sh("true", "--secret", "TOKEN@localhost:7001", env={"TOKEN": VALUE})
     assert (done.returncode, "could listen for the secret" in done.stderr) == (125, True)
+
+
+def test_no_socket_option_sends_a_packet_or_sets_a_route(world, user_sbx):
+    group = "socket.inet_aton('239.1.2.3') + socket.inet_aton('127.0.0.1')"
+    blocked = [
+        f"socket.socket(type=socket.SOCK_DGRAM).setsockopt(0, socket.IP_ADD_MEMBERSHIP, {group})",
+        "socket.socket().setsockopt(0, socket.IP_OPTIONS, bytes([1, 1, 1, 0]))",
+    ]
+    assert user_sbx.attempt(blocked, "--allow-domain", SITE) == ["ENOTSUP"] * 2
+    assert user_sbx.attempt(blocked, "--network", "on") == ["ok"] * 2

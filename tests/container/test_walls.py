@@ -164,3 +164,10 @@ def test_a_rule_that_cannot_hold_stops_the_launch(user_sbx, options):
     done = user_sbx.sh("touch ran", *options)
     assert (done.returncode, "the container profile cannot" in done.stderr) == (125, True)
     assert not (user_sbx.workspace / "ran").exists()
+
+
+def test_no_call_on_a_subvolume_reaches_the_kernel_but_cloning_does(user_sbx):
+    """The kernel's own answer, for a pipe and a descriptor that is not open, is another errno."""
+    ask = "import fcntl; fcntl.ioctl(os.pipe()[0], {}, 999)".format
+    create, clone = ask(0x5000940E), ask(0x40049409)
+    assert user_sbx.attempt([create, clone]) == ["ENOTSUP", "EBADF"]

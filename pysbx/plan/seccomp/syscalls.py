@@ -45,11 +45,19 @@ _UNSUPPORTED = PRETEND | errno.EOPNOTSUPP
 _MSG_FASTOPEN = 0x20000000
 _SOL_SOCKET, _SO_REUSEPORT = 1, 15
 _SOL_TCP, _TCP_FASTOPEN_CONNECT = 6, 30
+_SOL_IP, _SOL_IPV6 = 0, 41
+# To join a multicast group, in four ways and in three, sends its address out of any device,
+# whatever the socket is tied to. The other options set a route through another address.
+_IP_OPTIONS = (35, 39, 42, 46, 4)
+_IPV6_OPTIONS = (20, 42, 46, 6, 57)
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _FIOSETOWN, _SIOCSPGRP = 0x8901, 0x8902
 # A descriptor for reading is enough for these. They set a file's flags, in three ways, its
 # generation, in two, verity, which makes it read-only for good, and a folder's encryption.
 _FLAG_IOCTLS = (0x40086602, 0x40046602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685, 0x800C6613)
+# Landlock does not see btrfs or bcachefs make, copy or remove a subvolume. Two calls of btrfs's
+# type clone a file's bytes, on any file system, and those need a descriptor for writing.
+_SUBVOLUME_IOCTL_TYPES, _CLONE_IOCTLS = (0x9400, 0xBC00), (0x40049409, 0x4020940D)
 # fmt: off
 _FILE_CHANGES = (
     "chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat",
@@ -155,9 +163,10 @@ def _guard_rules(mode: FilterMode) -> list[SyscallRule]:
         return []
     is_shared = mode.network in ("loopback", "proxy")
     signals, lengths = mode.guards_signals, mode.guards_lengths
+    on_subvolumes = Test(1, "in", _SUBVOLUME_IOCTL_TYPES, 0xFF00), Test(1, "not in", _CLONE_IOCTLS)
 
-    def option(level: int, name: int) -> tuple[Test, ...]:
-        return Test(1, "in", (level,)), Test(2, "in", (name,))
+    def option(level: int, *names: int) -> tuple[Test, ...]:
+        return Test(1, "in", (level,)), Test(2, "in", names)
 
     def truncates_unwritten(flags: int) -> tuple[Test]:
         return (Test(flags, "in", (os.O_TRUNC, os.O_TRUNC | 3), os.O_TRUNC | 3),)
@@ -167,6 +176,7 @@ def _guard_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(True, _FILE_CHANGES, _JUDGED),
         rule(True, ("setxattrat", "removexattrat", "file_setattr"), ABSENT),
         rule(True, ("ioctl",), _UNSUPPORTED, (Test(1, "in", _FLAG_IOCTLS),)),
+        rule(True, ("ioctl",), _UNSUPPORTED, on_subvolumes),
         rule(lengths, ("truncate", "openat2"), _JUDGED),
         rule(lengths, ("open",), REFUSE, truncates_unwritten(1)),
         rule(lengths, ("openat",), REFUSE, truncates_unwritten(2)),
@@ -183,6 +193,8 @@ def _guard_rules(mode: FilterMode) -> list[SyscallRule]:
         rule(is_shared, ("sendto", "sendmmsg"), _UNSUPPORTED, (Test(3, "has", (_MSG_FASTOPEN,)),)),
         rule(is_shared, ("sendmsg",), _UNSUPPORTED, (Test(2, "has", (_MSG_FASTOPEN,)),)),
         rule(is_shared, ("setsockopt",), _UNSUPPORTED, option(_SOL_TCP, _TCP_FASTOPEN_CONNECT)),
+        rule(is_shared, ("setsockopt",), _UNSUPPORTED, option(_SOL_IP, *_IP_OPTIONS)),
+        rule(is_shared, ("setsockopt",), _UNSUPPORTED, option(_SOL_IPV6, *_IPV6_OPTIONS)),
         # It would let the command take over the clients of a service that has it too. Servers ask
         # for it out of habit, and one that does share a port fails at its second bind.
         rule(is_shared, ("setsockopt",), PRETEND, option(_SOL_SOCKET, _SO_REUSEPORT)),
