@@ -1,6 +1,7 @@
 """What coding agents run or obey in their own folders, for when a rule makes those writable."""
 
 import os
+from collections.abc import Iterator
 
 from pysbx.paths.resolve import is_within
 
@@ -37,15 +38,25 @@ _SCRIPTS = (".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".toml")
 def obeyed_in_agent_folders(grants: set[str]) -> list[str]:
     """Return the paths to protect, missing or not, in each agent's folder that a grant covers."""
     paths = [path for path in map(os.path.expanduser, _FILES) if os.path.isfile(path)]
+    for folder, names in _known_folders():
+        real = os.path.realpath(folder)
+        if any(is_within(real, grant) or is_within(grant, real) for grant in grants):
+            paths += [f"{folder}/{name}" for name in (*names, *_scripts_in(folder))]
+    return paths
+
+
+def may_be_planted(path: str) -> bool:
+    """Say whether a run that was granted an agent's folder could have made this file in it."""
+    above, name = os.path.split(path)
+    return any(folder == above and name not in names for folder, names in _known_folders())
+
+
+def _known_folders() -> Iterator[tuple[str, tuple[str, ...]]]:
     for variable, default, below, names in _FOLDERS:
         for start in {os.environ.get(variable) or default, default}:
             folder = os.path.join(os.path.expanduser(start), below).rstrip("/")
-            if not (folder[:1] == "/" and os.path.isdir(folder)):
-                continue
-            real = os.path.realpath(folder)
-            if any(is_within(real, grant) or is_within(grant, real) for grant in grants):
-                paths += [f"{folder}/{name}" for name in (*names, *_scripts_in(folder))]
-    return paths
+            if folder[:1] == "/" and os.path.isdir(folder):
+                yield os.path.normpath(folder), names
 
 
 def _scripts_in(folder: str) -> list[str]:

@@ -13,6 +13,7 @@ from pysbx._errors import ProfileError
 
 FORMATS = ("json", "jsonc", "toml", "env")
 LARGEST_DOCUMENT = 2**26  # bytes
+_DEEPEST = 64  # far below what the recursive functions on a document can take
 
 Document = dict[str, Any]
 Keys = tuple[str, ...]
@@ -31,6 +32,12 @@ def parse(content: bytes, format: str) -> Document:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(document, dict):
         raise ValueError("it is not a table of settings")
+    level: list[Any] = [document]
+    for _ in range(_DEEPEST):
+        groups = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for group in groups for each in group if isinstance(each, dict | list)]
+    if level:
+        raise ValueError("it is nested too deeply")
     return document
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from pysbx._errors import ProfileError
@@ -35,6 +34,7 @@ def read_program(value: object, file: str, workspace: str) -> Program:
         tuple(_history(each, places) for each in table.tables("history")),
         tuple(_database(each, places) for each in table.tables("databases")),
         tuple(_service(each, places) for each in table.tables("services")),
+        tuple(places.variables),
     )
     table.refuse_the_rest()
     return program
@@ -95,25 +95,26 @@ def _is_text(value: object) -> bool:
 class _Places:
     def __init__(self, table: _Table, workspace: str) -> None:
         self._workspace = workspace
-        self.folder = os.path.normpath(_expanded(table.text("folder"), os.environ))
+        self.variables: list[str] = []
+        self.folder = os.path.normpath(self._expanded(table.text("folder")))
         if not self.folder.startswith("/"):
             table.refuse("folder", f"an absolute path, and not {self.folder!r:.100}")
 
     def path(self, text: str) -> str:
         text = text.replace("{slug}", _slug(self._workspace))
-        return os.path.normpath(os.path.join(self.folder, _expanded(text, os.environ)))
+        return os.path.normpath(os.path.join(self.folder, self._expanded(text)))
 
     def source(self, text: str) -> str:
         """Return $NAME or #KEY as it is, and FILE#KEY with the file's whole path."""
         file, mark, key = text.rpartition("#")
         return f"{self.path(file)}{mark}{key}" if file else text
 
-
-def _expanded(text: str, variables: Mapping[str, str]) -> str:
-    """Expand a leading ${NAME:-default} and ~, as a shell does."""
-    if match := re.match(r"\$\{(\w+):-([^}]*)\}", text):
-        text = (variables.get(match[1]) or match[2]) + text[match.end() :]
-    return os.path.expanduser(text)
+    def _expanded(self, text: str) -> str:
+        """Expand a leading ${NAME:-default} and ~, as a shell does."""
+        if match := re.match(r"\$\{(\w+):-([^}]*)\}", text):
+            self.variables.append(match[1])
+            text = (os.environ.get(match[1]) or match[2]) + text[match.end() :]
+        return os.path.expanduser(text)
 
 
 def _slug(path: str) -> str:

@@ -56,6 +56,7 @@ class Program(NamedTuple):
     history: tuple[History, ...]
     databases: tuple[Database, ...]
     services: tuple[Service, ...]
+    variables: tuple[str, ...]  # those that can move its files
 
     def then(self, child: "Program") -> "Program":
         """Add what a file that extends this one says of the same program, in front."""

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from pysbx._errors import ProfileError
 from pysbx.policy import documents
+from pysbx.policy.agent_folders import may_be_planted
 from pysbx.policy.domains import address_of, join_authority, normalise_host
 from pysbx.policy.options import Setting
 from pysbx.policy.program import format_of
@@ -52,6 +53,8 @@ class _Sources:
             if file:
                 folder, name = os.path.split(file)
                 paths = (f"{folder}/{each}" for each in sorted(glob.glob(name, root_dir=folder)))
+                # A new file could otherwise name any variable, and a host to send it to.
+                paths = (each for each in paths if each == file or not may_be_planted(each))
                 found += [x for path in paths for x in documents.select(self._document(path), key)]
             elif mark:
                 found += documents.select(item, key)

@@ -262,10 +262,18 @@ class PrivateHome:
 
     def remove(self) -> bool:
         """Remove it, after setting aside what a killed run has left. Say whether it was removed."""
+        from pysbx.store.sharing.keeper import UNSENT
+
         lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
         try:
             if not try_lock(lock):
                 return False
+            if os.path.exists(f"{self._outer}/{UNSENT}"):
+                raise SandboxError(
+                    f"a run has left a login or history in {printable(self._outer)}, which may "
+                    "be the only copy.",
+                    fix="run any command under that profile to bring it out, or delete that folder",
+                )
             folder = self._folder_for(self._home)
             alerts = self._set_aside(folder, set()) if os.path.isdir(folder) else []
             if any(alert.path == self._home for alert in alerts):

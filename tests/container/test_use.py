@@ -124,3 +124,12 @@ def test_the_whole_default_works_with_the_seccomp_profile_on_an_overlay(sbx):
         before = probes.files_outside()
         assert probes.attempt("-r", sbx.outside)["own socket"] == "ok"
         assert (probes.reached_servers(), probes.files_outside()) == (set(), before)
+
+
+def test_a_presets_moved_folder_leads_to_the_private_one(user_sbx):
+    config = user_sbx.write(user_sbx.outside / "codex/config.toml", 'model = "mine"\n')
+    profile = user_sbx.write("../both.toml", 'extends = ["codex", "container"]')
+    script = 'cd "$CODEX_HOME"; cat config.toml; echo \'{"tokens": 1}\' > auth.json'
+    done = user_sbx.sh(script, "-p", profile, env={"CODEX_HOME": config.parent}, check=True)
+    assert done.stdout == config.read_text()
+    assert "tokens" in config.with_name("auth.json").read_text()

@@ -67,8 +67,9 @@ def private_variables(profile: Profile) -> tuple[dict[str, str], str]:
         return rebase(real, around, folders[around]) if around else path
 
     home = folders.get(tables.home_folder(), tmp)
-    given = {name: os.environ[name] for name in _MOVABLE if name in os.environ}
-    given |= {name: value for name, value in profile.environment.set if name in _MOVABLE}
+    movable = _MOVABLE.union(*(program.variables for program in profile.programs))
+    given = {name: os.environ[name] for name in movable if name in os.environ}
+    given |= {name: value for name, value in profile.environment.set if name in movable}
     variables = {name: moved(value) for name, value in given.items() if moved(value) != value}
     kept = {name: value for name, value in profile.environment.set if name in ("HOME", "TMPDIR")}
     variables |= {"HOME": home, "TMPDIR": tmp} | kept

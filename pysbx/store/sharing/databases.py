@@ -33,16 +33,18 @@ def share_rows(database: Database, sides: Sides, is_idle: bool) -> None:
             with closing(_connect(sides.real)) as real, closing(_connect(staged)) as inside:
                 if is_new:
                     _copy_schema(real, inside, database)
+                _require_plain_tables(real, inside, database)
                 exchange = _Exchange(database, sides, real, inside)
                 exchange.send_out()
                 has_changed = is_idle and (exchange.take_in() or is_new)
             if has_changed:
-                for suffix in _SUFFIXES[1:]:
-                    remove(home, sides.inside + suffix)
                 with open(staged, "rb") as file, replacing(home, sides.inside) as fd:
                     copy_content(file.fileno(), fd)
+                    # Without its log the old file has stale rows, which would go out as news.
+                    for suffix in _SUFFIXES:
+                        remove(home, sides.inside + suffix)
                 exchange.agreed.save()
-    except (sqlite3.Error, MemoryError) as error:
+    except (sqlite3.Error, MemoryError, UnicodeError) as error:  # a message can quote any bytes
         raise OSError(str(error)) from None
     finally:
         for suffix in _SUFFIXES:
@@ -64,8 +66,30 @@ def _connect(path: str) -> sqlite3.Connection:
     deadline = time.monotonic() + _PATIENCE
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 10**5)
     connection.execute("PRAGMA trusted_schema = OFF")
+    connection.execute("PRAGMA cell_size_check = ON")
     connection.row_factory = sqlite3.Row
     return connection
+
+
+def _require_plain_tables(
+    real: sqlite3.Connection, inside: sqlite3.Connection, database: Database
+) -> None:
+    """Refuse what could compute rows without end from a small file, and so fill our memory."""
+
+    def judge(action: int, *details: str | None) -> int:
+        is_in_a_view = action == sqlite3.SQLITE_SELECT and details[-1] is not None
+        return sqlite3.SQLITE_DENY if is_in_a_view else sqlite3.SQLITE_OK
+
+    inside.set_authorizer(judge)
+    for table in database.tables:
+        query = f"PRAGMA table_xinfo({_quoted(table.name)})"
+        ours, theirs = (
+            {x["name"] for x in each.execute(query) if x["hidden"]} for each in (real, inside)
+        )
+        if theirs - ours:  # a generated column, or a virtual table
+            raise sqlite3.Error(f"its table {table.name} is not a plain one")
+        inside.execute(f"SELECT * FROM {_quoted(table.name)} WHERE 0")
+    inside.set_authorizer(None)
 
 
 def _copy_schema(real: sqlite3.Connection, inside: sqlite3.Connection, database: Database) -> None:
@@ -89,8 +113,8 @@ class _Exchange:
         self._tables: dict[str, tuple[Rows, list[str], list[str]]] = {}
         for table in database.tables:
             about = real.execute(f"PRAGMA table_info({_quoted(table.name)})").fetchall()
-            columns = [each["name"] for each in about]
-            columns = [each for each in columns if each in table.columns or not table.columns]
+            wanted = table.columns or [each["name"] for each in about]
+            columns = [each["name"] for each in about if each["pk"] or each["name"] in wanted]
             if not (key := [each["name"] for each in about if each["pk"]]):
                 raise sqlite3.Error(f"it has no table {table.name} with a primary key")
             self._tables[table.name] = (table, columns, key)
@@ -129,8 +153,9 @@ class _Exchange:
         for name, (table, columns, key) in self._tables.items():
             listed = ", ".join(f"{_quoted(name)}.{_quoted(each)}" for each in columns)
             query = f"SELECT {listed} FROM {_quoted(name)} WHERE {table.where}"
-            for row in connection.execute(query, self._parameters):
-                rows[f"{name}:{[row[each] for each in key]!a}"] = dict(row)
+            for values in connection.execute(query, self._parameters):
+                row = dict(zip(columns, values, strict=True))  # not as a command has spelt them
+                rows[f"{name}:{[row[each] for each in key]!a}"] = row
         return rows
 
     def _put(self, connection: sqlite3.Connection, key: str, row: Row, is_there: bool) -> None:

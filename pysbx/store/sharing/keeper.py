@@ -9,6 +9,7 @@ from contextlib import suppress
 from pysbx._records import SET_ASIDE, Alert
 from pysbx._text import printable
 from pysbx.policy.program_model import Database, History, Login
+from pysbx.store.fields import remove_file, write_fields
 from pysbx.store.layout import hold_folder, try_lock, unlock
 from pysbx.store.sharing.databases import share_rows
 from pysbx.store.sharing.logins import share_login, withdraw_login
@@ -17,6 +18,8 @@ from pysbx.store.sharing.transcripts import share_history
 
 # A refresh voids the old token, so the other side must learn of it soon.
 _POLL_SECONDS = 0.25
+
+UNSENT = "unsent"  # a file that is there while the home may hold the only copy of something
 
 Part = Login | History | Database
 
@@ -52,8 +55,10 @@ class Keeper:
         try:
             if self._thread.is_alive():
                 self._thread.join()
-            self._exchange(self._parts)
+            is_all_sent = self._exchange(self._parts)
             if try_lock(self._in_use):
+                if is_all_sent:
+                    remove_file(f"{self._folder}/{UNSENT}")
                 for sides in (sides for part, sides in self._parts if isinstance(part, Login)):
                     withdraw_login(sides)
         finally:
@@ -70,11 +75,15 @@ class Keeper:
         parts: Sequence[tuple[Part, Sides]],
         may_be_idle: bool = False,
         is_polling: bool = False,
-    ) -> None:
+    ) -> bool:
+        """Say whether every part could be exchanged."""
+        is_done = True
         guard = hold_folder(f"{self._folder}/turn", fcntl.LOCK_EX)
         try:
             is_idle = may_be_idle and try_lock(self._in_use)
             fcntl.flock(self._in_use, fcntl.LOCK_SH)
+            if may_be_idle:
+                write_fields(f"{self._folder}/{UNSENT}", [])
             for part, sides in parts:
                 try:
                     if isinstance(part, Login):
@@ -84,9 +93,11 @@ class Keeper:
                     else:
                         share_rows(part, sides, is_idle)
                 except OSError as error:
+                    is_done = False
                     self._alerts += [] if is_polling else [_failure(sides, error)]
         finally:
             unlock(guard)
+        return is_done
 
 
 def _failure(sides: Sides, error: OSError) -> Alert:

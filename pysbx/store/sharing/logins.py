@@ -3,6 +3,8 @@
 Other keys can name a server to take settings from, or a program to run.
 """
 
+import errno
+import json
 import os
 from contextlib import suppress
 
@@ -31,16 +33,24 @@ def share_login(login: Login, sides: Sides, is_running: bool) -> list[Alert]:
         has_news = agreed.get(_KEY, ("", ""))[0] != _stamps(there).get(_KEY, "")
         if real is None or (is_running and not inside and not has_news):
             return []
-        is_newer = step == "out" or (step == "conflict" and inside_time > real_time)
-        if inside is not None and is_newer:
-            alerts = _merge(real, inside, login, sides.real)
+        if inside and step in ("out", "conflict"):
+            # A file can hold several logins, and each side may have refreshed a different one.
+            steps = dict(agreed.steps(_entries(real), _entries(inside)))
+            sent = ("out", "conflict") if inside_time > real_time else ("out",)
+            news = {x: inside[x] for x in inside if not real or steps.get(_key_of(x)) in sent}
+            alerts = _merge(real, news, login, sides.real)
             if real != _parsed(there):
-                _write_real(sides.real, there := documents.unparse(real, "json"))
-        elif here := there:
-            _write(home, sides.inside, here)
-        else:
-            remove(home, sides.inside)
-        agreed[_KEY] = (_stamps(there).get(_KEY, ""), _stamps(here).get(_KEY, ""))
+                if len(there := documents.unparse(real, "json")) > _LARGEST:
+                    raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+                _write_real(sides.real, there)
+        if step != "out" or inside is None:
+            if here := there:
+                _write(home, sides.inside, here)
+            else:
+                remove(home, sides.inside)
+        ours, theirs = (_stamps(x) | _entries(_parsed(x) or {}) for x in (there, here))
+        agreed.clear()
+        agreed.update({key: (ours.get(key, ""), theirs.get(key, "")) for key in ours | theirs})
         agreed.save()
     return alerts
 
@@ -72,13 +82,23 @@ def _merge(
 
 def _parsed(content: bytes) -> documents.Document | None:
     try:
-        return documents.parse(content, "json")
+        document = documents.parse(content, "json")
+        json.dumps(document, allow_nan=False)  # Python reads numbers that no other program would
+        return document
     except ValueError:
         return None
 
 
 def _stamps(content: bytes) -> dict[str, str]:
     return {_KEY: digest(content)} if content else {}
+
+
+def _entries(document: documents.Document) -> dict[str, str]:
+    return {_key_of(name): digest(ascii(value).encode()) for name, value in document.items()}
+
+
+def _key_of(name: str) -> str:
+    return json.dumps(name)  # which has no NUL, and is never _KEY
 
 
 def _read_real(path: str) -> tuple[bytes, int]:

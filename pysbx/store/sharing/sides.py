@@ -52,7 +52,7 @@ def replacing(tree: Tree, path: str) -> Iterator[int]:
     make_folders(tree, parent(path))
     folder, name = tree.place(path, CHANGE)
     staged = f".pysbx-{new_name()}"
-    fd = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    fd = os.open(staged, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
         yield fd
         os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
