@@ -97,17 +97,46 @@ static bool begin(struct line *line, char **arguments)
     return has_begun;
 }
 
+static bool asks_to_borrow(const char *word)
+{
+    bool is_short = word[0] == '-' && word[1] != '-';
+
+    return (is_short && strchr(word, 's')) || !strcmp(word, "--shared") ||
+           !strncmp(word, "--reference", strlen("--reference"));
+}
+
+/* Returns the index of the word "clone" if this is a clone that should own its objects, or else 0.
+ * A local clone inherits the copy's path to the real objects, which exists only in the sandbox. */
+static int find_plain_clone(int count, char **arguments)
+{
+    int at = 1;
+
+    while (at < count && arguments[at][0] == '-')
+        at += strcmp(arguments[at], "-C") && strcmp(arguments[at], "-c") ? 1 : 2;
+    if (at >= count || strcmp(arguments[at], "clone"))
+        return 0;
+    for (int i = at + 1; i < count; i++)
+        if (asks_to_borrow(arguments[i]))
+            return 0;
+    return at;
+}
+
 /* Puts the options that the launcher has named before the caller's arguments. */
 static char **with_options(char *options, int count, char **arguments)
 {
-    char **all = calloc(PACKET + (size_t)count + 1, sizeof *all), **next = all;
+    char **all = calloc(PACKET + (size_t)count + 2, sizeof *all), **next = all;
+    int clone = find_plain_clone(count, arguments);
 
     if (!all)
         fail("cannot run git");
     *next++ = arguments[0];
     for (; *options; options += strlen(options) + 1)
         *next++ = options;
-    memcpy(next, arguments + 1, (size_t)count * sizeof *all);
+    for (int i = 1; i < count; i++) {
+        *next++ = arguments[i];
+        if (i == clone)
+            *next++ = "--dissociate";
+    }
     return all;
 }
 

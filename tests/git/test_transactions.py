@@ -344,3 +344,15 @@ def test_a_refusal_after_a_sessions_last_command_is_named_when_it_stops(repo):
     (kept,) = refs_below(repo, "set-aside")
     assert (stopped.returncode, kept in stopped.stderr) == (123, True)
     assert subjects(repo, kept) == ["late", "first"]
+
+
+@pytest.mark.parametrize("clone", ["git clone -q . copy", "git -C . -c a.b=c clone -q -- . copy"])
+def test_a_clone_of_the_workspace_works_outside(repo, clone):
+    repo.sh(clone, OPTION, check=True)
+    assert repo.git("-C", "copy", "log", "--format=%s").stdout == "first\n"
+
+
+def test_a_clone_that_asks_to_borrow_objects_still_does(repo):
+    repo.sh("git clone -q --shared . copy", OPTION, check=True)
+    assert (repo.workspace / "copy/.git/objects/info/alternates").exists()
+    assert repo.git("-C", "copy", "log", "--format=%s").stdout == "first\n"

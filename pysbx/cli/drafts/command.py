@@ -112,7 +112,7 @@ def _undo(arguments: Arguments) -> int:
     refs = [each for outcome in undone.outcomes for each in outcome.refs]
     _say_some(describe_refs([each for each in refs if not each.left_out]))
     if undone.record.what == OF_A_RUN:
-        say("a checkpoint leaves out ignored files and other repositories, so those are unchanged.")
+        say("ignored files and other repositories are not restored: a checkpoint leaves them out.")
     status = _say_left_out([each for outcome in undone.outcomes for each in left_out_of(outcome)])
     if any(each.left_out for each in refs):
         say(f"to set those refs back too: pysbx draft apply {undone.record.draft.name} --force")
