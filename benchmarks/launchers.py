@@ -104,7 +104,7 @@ def sandbox_runtime(workspace: Path, allow_domains: Sequence[str]) -> Launcher:
 
 def sandlock(workspace: Path) -> Launcher:
     box = importlib.import_module("sandlock").Sandbox(
-        "workspace", fs_readable=["/"], fs_writable=[str(workspace), "/tmp"], cwd=str(workspace)
+        fs_readable=["/"], fs_writable=[str(workspace), "/tmp"], cwd=str(workspace)
     )
     return lambda command: int(box.run(command).exit_code)
 
