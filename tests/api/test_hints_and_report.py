@@ -63,6 +63,7 @@ def test_the_report(sbx):
     assert report == {
         "version": 1,
         "alerts": [],
+        "connections": {},
         "limit": None,
         "exit_status": 1,
         "returncode": 1,

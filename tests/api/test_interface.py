@@ -36,6 +36,7 @@ def test_the_public_names():
         "attach",
         "confine",
         "run",
+        "undo",
     ]
     assert all(getattr(pysbx, name) for name in pysbx.__all__)
     assert not hasattr(pysbx, "Job")
