@@ -29,8 +29,8 @@
 
 /* A pipe delivers a packet of this size whole, however many write to it. */
 enum { PACKET = 4096, CANNOT_RUN = 126, REFUSED = 1 };
-enum request { BEGIN = 'B', END = 'E', KILLED = 'X' };
-enum answer { HOLD_ERRORS = 'H', FAIL = 'F', SUCCEED = 'S' };
+enum request { BEGIN = 'B', END = 'E', KILLED = 'X', LISTED = 'L' };
+enum answer { HOLD_ERRORS = 'H', FAIL = 'F', SUCCEED = 'S', LIST = 'L' };
 
 struct line {
     int requests, answers;
@@ -152,7 +152,7 @@ static int wait_passing_signals(pid_t git, const sigset_t *taken)
     return status;
 }
 
-static int run_git(char **arguments, int errors)
+static int run_git(char **arguments, int file, int stream)
 {
     static const int signals[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
                                   SIGUSR1, SIGUSR2, SIGALRM, SIGPIPE};
@@ -173,12 +173,32 @@ static int run_git(char **arguments, int errors)
     if (git == 0) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != front)
             _exit(CANNOT_RUN);
-        if (errors >= 0)
-            dup2(errors, STDERR_FILENO);
+        if (file >= 0)
+            dup2(file, stream);
         sigprocmask(SIG_SETMASK, &before, NULL);
         become_git(arguments);
     }
     return wait_passing_signals(git, &taken);
+}
+
+/* Runs git with the launcher's arguments, and hands the output over as a file in the line. */
+static void list(struct line *line, char **arguments)
+{
+    char path[sizeof LINE + sizeof line->name];
+    sigset_t before;
+
+    snprintf(path, sizeof path, LINE "/%s", line->name);
+    sigprocmask(SIG_BLOCK, NULL, &before);
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int status = file < 0 ? 0 : run_git(with_options(line->answer + 1, 1, arguments), file, 1);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    if (status != 0)
+        unlink(path);
+    if (WIFSIGNALED(status))
+        raise(WTERMSIG(status));
+    if (!ask(line, LISTED, arguments))
+        fail("cannot reach the launcher");
+    unlink(path);
 }
 
 static void show_errors(int errors)
@@ -210,8 +230,10 @@ int main(int count, char **arguments)
 
     if (count < 1 || is_nested() || !begin(&line, arguments))
         become_git(arguments);
+    if (line.answer[0] == LIST)
+        list(&line, arguments);
     int errors = line.answer[0] == HOLD_ERRORS ? memfd_create("errors", MFD_CLOEXEC) : -1;
-    int status = run_git(with_options(line.answer + 1, count, arguments), errors);
+    int status = run_git(with_options(line.answer + 1, count, arguments), errors, STDERR_FILENO);
     if (!ask(&line, WIFSIGNALED(status) ? KILLED : END, arguments))
         snprintf(line.answer, PACKET, "%cthe changes of this git command were not taken.", FAIL);
     if (line.answer[0] == SUCCEED)

@@ -55,6 +55,24 @@ class Call:
         return verb in _CHECKING_OUT and not is_listing
 
     @property
+    def spares_untracked(self) -> bool:
+        """Whether plain git would refuse it sooner than overwrite an untracked file."""
+        verb, *rest = self.words
+        if verb == "stash":
+            return rest[:1] in (["pop"], ["apply"], ["branch"])
+        is_forced = verb in ("switch", "checkout") and {"-f", "--force"} & {*rest}
+        return self.checks_out and not (is_forced or (verb == "reset" and "--hard" in rest))
+
+    @property
+    def revisions(self) -> list[str]:
+        """The words that may name a commit to check out. A new branch can come from `origin`."""
+        verb, *rest = self.words
+        words = ["@{-1}" if word == "-" else word for word in rest]
+        words = [word for word in words if not word.startswith("-")]
+        guessed = [f"origin/{word}" for word in words if verb in ("switch", "checkout")]
+        return [*words, *guessed, *["refs/stash"] * (verb == "stash")]
+
+    @property
     def inits_in_place(self) -> bool:
         verb, *rest = self.words
         values = rest[rest.index("-b") + 1 :][:1] if "-b" in rest else []

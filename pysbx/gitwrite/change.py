@@ -5,17 +5,19 @@ What git would not have written is refused here. Nothing that cannot be read cou
 
 import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pysbx._text import printable
 from pysbx.gitwrite import progress
 from pysbx.gitwrite.errors import RefusedError
-from pysbx.gitwrite.index import Entry, IndexFile, difference, entries_below
+from pysbx.gitwrite.index import Entry, IndexFile, difference, entries_below, entries_with
 from pysbx.gitwrite.mirror import Edits
 from pysbx.gitwrite.parts import ALTERNATES, PER_WORKTREE, ROOT_REFS, is_shared, kind_of, split
 from pysbx.gitwrite.refs import OBJECT, LogEntry, is_object, is_ref_name, parse_log, target_of
 from pysbx.gitwrite.settings import SettingsChange
 from pysbx.gitwrite.sides import Sides
+from pysbx.gitwrite.untracked import blocked
 from pysbx.store.tree import parent
 
 # refs/replace makes git show other content under an object's name.
@@ -217,7 +219,9 @@ class Change:
         new = sides.indexes.listing(file := plain or file)
         if b"\0S " in b"\0" + new:
             # These marks are pysbx's own, for the sake of files that the command cannot write.
-            protected = sides.rules.protected_in(self.worktrees.get(worktree, "/dev/null"))
+            checkout = self.worktrees.get(worktree, "/dev/null")
+            protected = sides.rules.protected_in(checkout)
+            protected = [*protected, *blocked(sides.place, checkout, _skipped(new))]
             marked = {each.path for each in entries_below(new, protected) if each.is_skipped}
             marked -= {each.path for each in entries_below(old, protected) if each.is_skipped}
             if marked:
@@ -233,6 +237,11 @@ class Change:
     def _require_open(self, path: str, is_common: bool) -> None:
         if not is_common and split(path)[0] not in self.worktrees:
             raise RefusedError("it changes a worktree that the sandbox cannot write")
+
+
+def _skipped(listing: bytes) -> Iterator[str]:
+    for entry in entries_with(listing, b"S "):
+        yield entry.path
 
 
 def _check_ref(path: str, value: str | None, sides: Sides) -> None:

@@ -82,7 +82,7 @@ class GitLease:
         if self._is_draft:
             served.before_command()
         if git.fronted:
-            self._line = Line(f"{self._folder}/line", served.begin, served.end)
+            self._line = Line(f"{self._folder}/line", served.begin, served.listed, served.end)
 
     def before_command(self) -> None:
         """Let a warm sandbox's programs that read git's files see what the host has changed."""

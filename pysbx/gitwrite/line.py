@@ -16,13 +16,15 @@ from contextlib import suppress
 from pysbx._errors import shortage
 from pysbx._native.calls import new_flag, raise_flag
 from pysbx.gitwrite.copy_files import remove_any
+from pysbx.store.tree import Tree
 
-GO, HOLD_ERRORS, FAIL, SUCCEED = "G", "H", "F", "S"
+GO, HOLD_ERRORS, FAIL, SUCCEED, LIST = "G", "H", "F", "S", "L"
 
 Answer = tuple[str, list[str]]
 
 _PACKET = 4096
 _MOST_OPEN = 256
+_LONGEST_LIST = 2**20  # bytes
 _FLAGS = os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
 
 
@@ -52,17 +54,19 @@ def try_thread(function: Callable[[], None]) -> bool:
 class Line:
     """A git command is known by a number.
 
-    `begin` is also given its folder and its arguments. `end` is told whether it can be answered,
-    and whether its git was killed.
+    `begin` is also given its folder and its arguments. If that answers LIST, with arguments for
+    git, `listed` is given the paths that git prints. `end` is told whether it can be answered, and
+    whether its git was killed.
     """
 
     def __init__(
         self,
         folder: str,
         begin: Callable[[int, str, list[str]], Answer],
+        listed: Callable[[int, list[str] | None], Answer],
         end: Callable[[int, bool, bool], Answer],
     ) -> None:
-        self._folder, self._begin, self._end = folder, begin, end
+        self._folder, self._begin, self._listed, self._end = folder, begin, listed, end
         self._open: dict[str, int] = {}  # the FIFO for each command's answers
         self._poller = select.poll()
         self._serving = _thread.allocate_lock()
@@ -100,7 +104,9 @@ class Line:
 
     def _handle(self, packet: str) -> None:
         name, folder, *arguments = [*packet[1:].rstrip("\0").split("\0"), ""]
-        if name in self._open:
+        if name in self._open and packet[0] == LIST:
+            self._answer(name, self._listed(self._open[name], self._read_list(name)))
+        elif name in self._open:
             self._answer(name, self._end(self._open[name], True, packet[0] == "X"))
             self._forget(name)
         elif packet[0] == "B" and "/" not in name and (fd := self._open_fifo(name)) is not None:
@@ -110,6 +116,12 @@ class Line:
                 self._forget(name)  # it then runs by itself
             else:
                 self._answer(name, self._begin(fd, folder, arguments[:-1]))
+
+    def _read_list(self, name: str) -> list[str] | None:
+        with suppress(OSError), Tree(self._folder) as tree, tree.open(name) as file:
+            if len(content := os.read(file.fd, _LONGEST_LIST)) < _LONGEST_LIST:
+                return [path for path in os.fsdecode(content).split("\0") if path.strip("/")]
+        return None
 
     def _open_fifo(self, name: str) -> int | None:
         with suppress(OSError):

@@ -16,6 +16,7 @@ from pysbx.gitwrite import copy_files, unreviewed
 from pysbx.gitwrite.change import IndexChange
 from pysbx.gitwrite.index import GITLINK, Entry, entries_below, entries_with
 from pysbx.gitwrite.sides import Place, index_in
+from pysbx.gitwrite.untracked import blocked, folders_of
 from pysbx.gitwrite.working_files import WorkingFiles, held_folder
 from pysbx.paths.resolve import is_placeholder_at, is_within
 from pysbx.store.fields import read_fields, write_fields
@@ -32,21 +33,31 @@ _SPARSE = (
 class ProtectedFiles:
     def __init__(self, place: Place, workspace: str) -> None:
         self._place, self._mirror, self._workspace = place, place.mirror, workspace
-        self._sparse: set[str] = set()  # the worktrees that are sparse for now
+        self._following: set[str] = set()  # the worktrees in which git is checking out
         # Changes that would take a mount from the sandbox, or meet a placeholder, and so wait for
         # its end. By checkout and path: the entry that the file has, and the one that it lacks.
         self._waiting: dict[tuple[str, str], tuple[Entry | None, Entry | None]] = {}
         # Lists the files that lag behind their entries until the user applies a draft.
         self._held_file = f"{parent(place.mirror.folder)}/held"
 
-    def prepare(self, worktree: str, checkout: str, checks_out: bool) -> list[str]:
-        """Ready the copy for one git command, and return the options that it needs."""
+    def are_in(self, checkout: str) -> bool:
+        return self._mirror.is_filled and bool(self._place.rules.protected_in(checkout))
+
+    def prepare(
+        self, worktree: str, checkout: str, checks_out: bool, untracked: list[str] | None
+    ) -> list[str]:
+        """Ready the copy for one git command, and return the options that it needs.
+
+        With None for the `untracked` files, no sparse checkout would be safe.
+        """
         held = self._held()
         tops = (
             self._place.rules.protected_in(checkout) if checks_out or held or self._waiting else []
         )
         if not (tops and self._mirror.is_filled):
             return []
+        self._following.update([worktree] * checks_out)
+        checks_out &= untracked is not None
         gits, indexes = self._place.tools()
         path, content, status = f"{worktree}index", None, None
         with Tree(self._mirror.copy, widens=True) as copy, suppress(FileNotFoundError):
@@ -63,7 +74,7 @@ class ProtectedFiles:
             file = file._replace(mtime=status and status.st_mtime_ns)
             file = indexes.with_marks(file, [each.path for each in marked], is_skipped=True)
             self._mirror.rewrite(path, file.content, status)
-        if not checks_out:
+        if not checks_out or untracked is None:
             return []
         settings = [
             self._mirror.base.read(e) or b"" for e in ("config", f"{worktree}config.worktree")
@@ -71,22 +82,26 @@ class ProtectedFiles:
         lines = []
         if not is_on(parse_config(b"\n".join(settings)), "core.sparsecheckout"):
             lines = ["*", *[f"!/{_literal(each.path)}" for each in entries_with(listing, b"[Ss] ")]]
+            # A folder's name alone leaves out only a file that would replace that folder.
+            lines += [f"!/{_literal(folder)}" for folder in folders_of(untracked)]
+            lines += [f"!/{_literal(path)}{rest}" for path in untracked for rest in ("", "/**")]
+            self._place.untracked[checkout] = untracked
         lines += [f"!/{_literal(top)}{rest}" for top in tops for rest in ("", "/**")]
         # What the user has edited stays in, so that git keeps it safe as it always does.
         lines += [f"/{_literal(each.path)}" for each in plain if each not in marked]
         patterns = os.fsencode("".join([f"{line}\n" for line in lines]))
         if not self._mirror.add_lines(f"{worktree}info/sparse-checkout", patterns):
             return []
-        self._sparse.add(worktree)
         return [word for each in _SPARSE for word in ("-c", each)]
 
-    def is_sparse(self, worktree: str) -> bool:
-        return worktree in self._sparse
+    def is_following(self, worktree: str) -> bool:
+        return worktree in self._following
 
     def finish(self) -> None:
         """Undo `prepare`, once no command checks anything out. A draft's marks must stay."""
-        while self._sparse:
-            worktree = self._sparse.pop()
+        self._place.untracked.clear()
+        while self._following:
+            worktree = self._following.pop()
             self._mirror.add_lines(f"{worktree}info/sparse-checkout", b"")
             if not self._place.is_draft and f"{worktree}index" in self._mirror.diverged:
                 self._mirror.hand_in_again(f"{worktree}index")
@@ -110,7 +125,18 @@ class ProtectedFiles:
             gone = [path for (_, path), (_, wanted) in self._waiting.items() if not wanted]
             lines = "".join([f"/{_literal(path)}\n" for path in gone])
             self._mirror.add_lines("info/exclude", os.fsencode(lines))
-        return alerts
+        return alerts + self._about_untracked(checkout, index, tops)
+
+    def _about_untracked(self, checkout: str, index: IndexChange, tops: list[str]) -> list[Alert]:
+        """Tell of new entries whose files git did not write, as happens after a fetch."""
+        added = {each.path for each in index.added} - {each.path for each in index.removed}
+        paths = [
+            f"{checkout}/{path}"
+            for path in sorted(blocked(self._place, checkout, added))
+            if not any(is_within(path, top) for top in tops)
+        ]
+        why = "was not checked out, since an untracked file is in its way. See: git diff"
+        return [Alert(SET_ASIDE, path, f"{printable(path)} {why}") for path in paths]
 
     def release(self) -> list[Alert]:
         """Make the changes that have waited for the sandbox's end."""

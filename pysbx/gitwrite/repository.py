@@ -176,7 +176,7 @@ class Repository:
                 self._unprotected[worktree] = checkout
         try:
             for worktree, index in change.indexes.items():
-                if self.protected.is_sparse(worktree) and not index.is_refresh:
+                if self.protected.is_following(worktree) and not index.is_refresh:
                     self.alerts += self.protected.follow(change.worktrees[worktree], index, True)
             for checkout in left:
                 if alerts := worktrees.still_obeyed(checkout, self._outer):

@@ -46,6 +46,7 @@ class Place:
         self.real = RealFolder(mirror.common)
         self.is_draft = False
         self.removed_checkouts: list[str] = []
+        self.untracked: dict[str, list[str]] = {}  # that a sparse checkout leaves out, by checkout
         self.work_folder = mirror.folder
         # The checkouts that the worktrees had at the start. Their rules outlast their removal.
         self.first_checkouts = {

@@ -18,6 +18,7 @@ from pysbx.gitwrite.keeping import TROUBLE
 from pysbx.gitwrite.line import Answer
 from pysbx.gitwrite.real import is_abandoned
 from pysbx.gitwrite.repository import Repository
+from pysbx.gitwrite.untracked import MOST_UNTRACKED, are_in_the_way
 from pysbx.store.tree import Tree
 
 _PATIENCE = 1  # seconds for which a command waits for a git outside to finish with the index
@@ -39,7 +40,7 @@ class Transactions:
             found = [
                 (each, at) for each in self._repositories if (at := each.worktree_at(call.folder))
             ]
-            options, is_locked = [], False
+            is_locked = False
             if found and call.writes and not found[0][0].place.is_draft:
                 is_locked = self._stays_locked(
                     f"{found[0][0].mirror.common}/{found[0][1][0]}index.lock"
@@ -50,14 +51,37 @@ class Transactions:
             self._calls[number] = call
             for repository, (worktree, checkout) in found[:1]:
                 with suppress(*TROUBLE):
-                    options += repository.protected.prepare(worktree, checkout, call.checks_out)
                     if is_locked:
                         self._lock_index(number, repository, f"{worktree}index.lock")
-                if call.inits_in_place and call.folder == checkout:
-                    # It would copy samples into the hooks, which are read-only.
-                    options += ["-c", "init.templatedir="] * repository.mirror.is_filled
-            kind = line.HOLD_ERRORS if call.removes_worktree else line.GO
-            return kind, options * call.takes_options
+                    is_at_risk = call.spares_untracked and repository.protected.are_in(checkout)
+                    if is_at_risk and call.takes_options:
+                        # Only the command's own git knows its view, and all that it ignores.
+                        return line.LIST, ["-C", checkout, "ls-files", "-oz", "--exclude-standard"]
+            return self._go(call, [])
+
+    def listed(self, number: int, untracked: list[str] | None) -> Answer:
+        """Go on with a command that was asked for its untracked files. None means unknown."""
+        with self._turn:
+            return self._go(self._calls[number], untracked)
+
+    def _go(self, call: Call, untracked: list[str] | None) -> Answer:
+        found = [(each, at) for each in self._repositories if (at := each.worktree_at(call.folder))]
+        options = []
+        for repository, (worktree, checkout) in found[:1]:
+            paths = [path.rstrip("/") for path in untracked or ()]
+            with suppress(*TROUBLE):
+                # Where this is not so, git runs as it is, and refuses by itself.
+                is_safe = untracked is not None and len(paths) <= MOST_UNTRACKED
+                is_safe = is_safe and not are_in_the_way(repository.place, worktree, call, paths)
+                left_out = paths if is_safe else None
+                options += repository.protected.prepare(
+                    worktree, checkout, call.checks_out, left_out
+                )
+            if call.inits_in_place and call.folder == checkout:
+                # It would copy samples into the hooks, which are read-only.
+                options += ["-c", "init.templatedir="] * repository.mirror.is_filled
+        kind = line.HOLD_ERRORS if call.removes_worktree else line.GO
+        return kind, options * call.takes_options
 
     def end(self, number: int, is_told: bool, was_killed: bool) -> Answer:
         with self._turn:

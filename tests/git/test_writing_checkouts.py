@@ -273,3 +273,49 @@ def test_what_0_2_has_stored_still_comes_back(repo):
     assert shell(repo, "git status -s; git reflog --format=%gs -1") == "commit: drafted\n"
     inside(repo, "true")
     assert "killed" in shell(repo, "git for-each-ref --format='%(subject)' refs/pysbx/set-aside")
+
+
+THEIRS = """
+git switch -qc theirs; mkdir d; echo theirs | tee u d/u f >/dev/null
+git add .; git commit -qm theirs
+git clone -q . ../out/far; git switch -q main
+"""
+IN_THE_WAY = ["u", "d/u", "d", "f/below"]
+
+
+@pytest.mark.parametrize(
+    "command", ["switch theirs", "checkout -", "merge theirs", "rebase theirs"]
+)
+def test_git_refuses_to_overwrite_an_untracked_file(repo, command):
+    shell(repo, THEIRS)
+    for path in IN_THE_WAY:
+        file = repo.write(path, "mine")
+        done = repo.sh(f"git {command}", OPTION)
+        assert (done.returncode in (1, 2), file.read_text()) == (True, "mine"), done.stderr
+        assert "pysbx:" not in done.stderr
+        shell(repo, "git clean -qfd")
+    repo.write("d/other", "mine")
+    inside(repo, f"git {command}")
+    assert shell(repo, "cat u d/u f; git status -s") == "theirs\n" * 3 + "?? d/other\n"
+
+
+@pytest.mark.parametrize("path", IN_THE_WAY)
+def test_a_pull_leaves_an_untracked_file_and_says_so(repo, path):
+    shell(repo, THEIRS + "git branch -qD theirs")
+    file = repo.write(path, "mine")
+    done = repo.sh("git pull -q ../out/far theirs", OPTION)
+    assert (done.returncode, file.read_text()) == (123, "mine"), done.stderr
+    assert "an untracked file is in its way" in done.stderr
+    assert shell(repo, "git ls-files -t | grep -v ^H || true") == ""
+
+
+def test_a_forced_checkout_does_overwrite_it(repo):
+    shell(repo, THEIRS + "echo mine >u")
+    inside(repo, "git reset -q --hard theirs")
+    assert shell(repo, "cat u; git status -s") == "theirs\n"
+
+
+def test_among_many_untracked_files_a_switch_is_still_whole(repo):
+    shell(repo, ACROSS + "mkdir many; cd many; seq 2001 | xargs touch")
+    repo.sh("git switch -q main", OPTION)
+    assert shell(repo, f"rm -r many; {LOOK}") == NEW

@@ -56,7 +56,7 @@ def run(public_folder):
         (programs / name).symlink_to(shutil.which(name, path=os.defpath))
 
     def run(command, workspace=public_folder, **user):
-        environment = {"PATH": str(programs)}
+        environment = {"PATH": str(programs), "XDG_STATE_HOME": f"{workspace}-state"}
         return subprocess.run(
             command, cwd=workspace, env=environment, capture_output=True, text=True, **user
         )
@@ -69,7 +69,9 @@ def check_sandbox(public_folder, run):
     def check(*pysbx, users=USERS):
         for user in users:
             workspace = Path(tempfile.mkdtemp(dir=public_folder))
-            os.chown(workspace, user.get("user", -1), user.get("group", -1))
+            os.mkdir(store := f"{workspace}-state")
+            for folder in (workspace, store):
+                os.chown(folder, user.get("user", -1), user.get("group", -1))
 
             done = run([*pysbx, "run", "-p", "read-only", "--", "touch", "new"], workspace, **user)
             assert done.returncode == 1
