@@ -81,7 +81,9 @@ class Machine:
 
     def _install_at_home(self):
         """Return the folders for PATH."""
-        for group, (place, programs, links) in _AT_HOME.items():
+        # A slice of the jobs fetches only the tools that it needs.
+        groups = {k: v for k, v in _AT_HOME.items() if (self.tools / "everyday" / k).is_dir()}
+        for group, (place, programs, links) in groups.items():
             for folder in (place, links):
                 (self.home / folder).mkdir(parents=True, exist_ok=True)
             for program in (self.tools / "everyday" / group / programs).iterdir():
@@ -89,7 +91,7 @@ class Machine:
                     target = self.home / place / programs / program.name
                     (self.home / links / program.name).symlink_to(target)
         subprocess.run(["chown", "-hR", f"{_UID}:{_UID}", self.home], check=True)
-        for group, (place, _, _) in _AT_HOME.items():
+        for group, (place, _, _) in groups.items():
             _bind(self.tools / "everyday" / group, self.home / place, "-o", "ro")
             self._mounted.append(self.home / place)
         python = self.home / _AT_HOME["python"][0] / "bin"
