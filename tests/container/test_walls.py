@@ -121,8 +121,10 @@ def test_the_agent_can_be_neither_read_nor_signalled(sbx, abi):
     child = "c = subprocess.Popen(['sleep', '60'], process_group=0); {}; assert c.wait() == -15"
     own = [child.format("c.terminate()"), child.format("os.killpg(c.pid, 15)")]
     done = sbx.api(f"""
-        import json, os, signal, subprocess
+        import ctypes, json, os, signal, subprocess
         os.setsid()
+        # PR_SET_PTRACER, or Yama would keep a child from its parent's memory with no sandbox too.
+        ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGUSR1, signal.SIGIO))
         words = ["/usr/bin/python3", "-ISc", {_ATTEMPTS!r}]
         words += [each.replace("AGENT", str(os.getpid())) for each in {at_the_agent + unseen + own}]
