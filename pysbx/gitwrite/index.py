@@ -23,7 +23,9 @@ _EMPTY_TREES = {
     "sha256": "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
 }
 _ENTRY = rb"(?s)([HhSsMm]) (100644|100755|120000|160000) ([0-9a-f]+) ([0-3])\t(.+)"
-_FILE = {"GIT_INDEX_FILE": f"{SCRATCH}/git/index"}
+# Under git's own name for it, `git diff-tree` would read it while a thread is writing it.
+_NAME = "git/entries"
+_FILE = {"GIT_INDEX_FILE": f"{SCRATCH}/{_NAME}"}
 _MOST_REMEMBERED = 4
 _BLOCK = 4096
 
@@ -115,7 +117,7 @@ class Indexes:
         option = "--skip-worktree" if is_skipped else "--no-skip-worktree"
         given = os.fsencode("".join([f"{path}\0" for path in paths]))
         self._change(self._gits.unchecked, "update-index", "-z", option, "--stdin", given=given)
-        return IndexFile(self._gits.get("git/index"), {}, file.mtime)
+        return IndexFile(self._gits.get(_NAME), {}, file.mtime)
 
     def begin_to_drop_caches(self, file: IndexFile) -> None:
         """Start on `if_plain_without_caches`, the longest step, while the caller checks commits."""
@@ -149,7 +151,7 @@ class Indexes:
         except GitError:
             return None
         listing = self._run(self._gits.checked, "ls-files", "-svz")
-        self._remember(content := self._gits.get("git/index"), listing)
+        self._remember(content := self._gits.get(_NAME), listing)
         return IndexFile(content, {}, file.mtime)
 
     def without_caches(self, file: IndexFile) -> bytes:
@@ -164,7 +166,7 @@ class Indexes:
             self._set(unmerged)
         if self._run(checked, "ls-files", "-svz") != listing:
             raise RefusedError("the index is malformed")
-        self._remember(content := self._gits.get("git/index"), listing)
+        self._remember(content := self._gits.get(_NAME), listing)
         return content
 
     def _drop_caches(self) -> None:
@@ -183,8 +185,8 @@ class Indexes:
 
     def _put(self, file: IndexFile) -> None:
         if file != self._loaded:
-            self._gits.put("git/index.lock", None)
-            self._gits.put("git/index", file.content, file.mtime)
+            self._gits.put(f"{_NAME}.lock", None)
+            self._gits.put(_NAME, file.content, file.mtime)
             for name, content in file.halves.items():
                 self._gits.put(f"git/{name}", content)
             self._loaded = file

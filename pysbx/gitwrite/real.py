@@ -9,11 +9,13 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
 
 from pysbx._native.calls import O_PATH
 from pysbx._text import printable
 from pysbx.gitwrite.errors import ConflictError, RefusedError
 from pysbx.paths.placeholder_kinds import is_placeholder
+from pysbx.store.fields import remove_file
 from pysbx.store.layout import new_name, try_lock
 from pysbx.store.tree import parent, remove_tree
 
@@ -100,22 +102,32 @@ class RealFolder:
     def add(self, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
         """Make read-only files that are named after their content, and sync them."""
         for path, pieces in files:
-            with self._place(path, makes=True) as place:
+            with ExitStack() as owner:
+                if (begun := self._begin_object(path, owner)) is None:
+                    continue
+                place, file = begun
+                os.fchmod(file.fileno(), self._file_mode() & 0o444)
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+                os.rename(file.name, place)
+
+    def _begin_object(self, path: str, owner: ExitStack) -> tuple[str, BinaryIO] | None:
+        """Return an object's place and a temporary file beside it, or None if it is there."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                place = owner.enter_context(self._place(path, makes=True))
                 if os.path.lexists(place):
                     with suppress(OSError):  # or git's gc could take it for long unused
                         os.utime(place, follow_symlinks=False)
-                    continue
+                    return None
                 temporary = f"{parent(place)}/tmp_obj_{new_name()}"  # git's gc knows this name
-                try:
-                    with open(temporary, "xb") as file:
-                        os.fchmod(file.fileno(), self._file_mode() & 0o444)
-                        file.writelines(pieces)
-                        file.flush()
-                        os.fsync(file.fileno())
-                    os.rename(temporary, place)
-                finally:
-                    with suppress(FileNotFoundError):
-                        os.unlink(temporary)
+                owner.callback(remove_file, temporary)
+                return place, owner.enter_context(open(temporary, "xb"))
+            except FileNotFoundError:  # git removes each empty folder when it repacks
+                if time.monotonic() > deadline:
+                    raise
 
     def object_folders(self) -> list[str]:
         """Return the objects folder, and then those that it borrows from."""

@@ -53,7 +53,7 @@ def test_a_commit_goes_to_the_branch_that_the_host_has_switched_to(repo):
     assert shell(repo, "git show --format= --name-only") == "n\n"
 
 
-def test_clean_spares_a_file_that_the_host_has_committedmeanwhile(repo):
+def test_clean_spares_a_file_that_the_host_has_committed_meanwhile(repo):
     process = paused(repo, "git status >&2", "git clean -qfd")
     shell(repo, "echo 1 >notes; git add notes; git commit -qm notes; echo 2 >>notes; echo >junk")
     resumed(process)
@@ -124,6 +124,39 @@ def test_simultaneous_commits_from_eight_sandboxes_and_the_host_lose_nothing(rep
     assert sorted(shell(repo, "git ls-tree --name-only @").split()) == sorted([*made, "a", "sub"])
     assert shell(repo, "git diff --cached --diff-filter=D; find .git -name '*.lock'") == ""
     assert_sound(repo)
+
+
+def test_a_commit_arrives_though_the_hosts_repack_removes_its_objects_folder(repo):
+    script = "echo two >a; git commit -qam second"
+    host = "find .git/objects -type d -empty -name '??' -delete"
+    assert meanwhile(repo, "real.new_name", host, script) == 0
+    assert subjects(repo) == ["second", "first"]
+
+
+def test_a_commit_is_checked_while_only_half_of_its_split_index_is_there(repo):
+    shell(repo, "git config core.splitIndex true; git update-index --split-index")
+    program = """
+        import threading
+        from pysbx.gitwrite.checks import Check
+        from pysbx.gitwrite.confined import Gits
+        is_half, is_checked = threading.Event(), threading.Event()
+        put, check = Gits.put, Check._check_commits
+        def late_put(self, path, *words):
+            if "sharedindex" in path:
+                is_half.set()
+                assert is_checked.wait(60)
+            put(self, path, *words)
+        def early_check(*words):
+            assert is_half.wait(60)
+            try:
+                check(*words)
+            finally:
+                is_checked.set()
+        Gits.put, Check._check_commits = late_put, early_check
+        pysbx.run(["sh", "-c", "echo two >a; git commit -qam second"], git_write=True, check=True)
+    """
+    repo.api(program)
+    assert subjects(repo) == ["second", "first"]
 
 
 def test_a_librarys_commit_arrives_at_the_next_git_command_or_at_the_end(repo):

@@ -72,7 +72,7 @@ def meanwhile(sbx, target, host, script):
     """
     program = f"""
         import subprocess
-        from pysbx.gitwrite import publish, repository, worktrees
+        from pysbx.gitwrite import publish, real, repository, worktrees
         original, pending = {target}, [{host!r}]
         def late(*words, **named):
             while pending:
