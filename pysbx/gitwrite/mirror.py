@@ -66,6 +66,10 @@ class Mirror:
         return self._listed is not self._first_listed
 
     @property
+    def had_locks(self) -> bool:
+        return bool(self._listed.locks)
+
+    @property
     def linked_worktrees(self) -> list[str]:
         """The way to each linked worktree that was handed in."""
         with suppress(OSError):

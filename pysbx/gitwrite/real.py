@@ -9,7 +9,7 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO
+from io import BufferedWriter
 
 from pysbx._native.calls import O_PATH
 from pysbx._text import printable
@@ -112,7 +112,7 @@ class RealFolder:
                 os.fsync(file.fileno())
                 os.rename(file.name, place)
 
-    def _begin_object(self, path: str, owner: ExitStack) -> tuple[str, BinaryIO] | None:
+    def _begin_object(self, path: str, owner: ExitStack) -> tuple[str, BufferedWriter] | None:
         """Return an object's place and a temporary file beside it, or None if it is there."""
         deadline = time.monotonic() + _PATIENCE
         while True:

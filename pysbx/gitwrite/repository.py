@@ -52,6 +52,13 @@ class Repository:
             folder = "" if os.path.lexists(f"{folder}/.git") else parent(folder)
         return (checkouts[folder], folder) if folder in checkouts else None
 
+    def has_fallen_behind(self) -> bool:
+        """Say whether the host may have news for the copy, or a killed git has left it a lock."""
+        try:
+            return self.mirror.had_locks or self.mirror.is_behind()
+        except OSError:
+            return True
+
     def catch_up(self) -> None:
         """Take what was changed outside any git command, and then hand in the host's changes."""
         if self.place.is_draft:

@@ -111,7 +111,10 @@ class Transactions:
 
     def before_command(self) -> None:
         with self._turn:
-            if not self._is_released:
+            # What commands have changed was taken when the last one ended.
+            if not self._is_released and any(
+                each.has_fallen_behind() for each in self._repositories
+            ):
                 self._catch_up()
 
     def new_alerts(self) -> list[Alert]:
