@@ -11,9 +11,11 @@ from pysbx.git.index import read_gitlinks
 from pysbx.git.layout import all_entries, common_folder, git_folder_of, has
 from pysbx.git.programs import HOOK_NAMES
 from pysbx.git.reading import Allowance, read_pointer, real_path
+from pysbx.git.sources import expand_path, user_files, with_includes
 from pysbx.paths.resolve import resolve
 
 _MAX_CONFIG_BYTES = 2**16
+_MAX_USER_CONFIG_BYTES = 2**22
 _MAX_INDEX_BYTES = 2**26
 _MAX_REPOSITORIES = 256  # one, with its submodules
 
@@ -73,11 +75,12 @@ def _in_git_folder(git_folder: str, checkout: str) -> tuple[list[Hazard], list[s
     common, own = real_path(named_common), real_path(git_folder)
     configs = [f"{common}/config", f"{own}/config.worktree"]
     hazards = [hazard for file in configs for hazard in _in_config(file, own, checkout)]
-    hooks = [path for name in HOOK_NAMES if os.path.lexists(path := f"{common}/hooks/{name}")]
+    folders = [f"{common}/hooks", *_users_hook_folders(checkout)]
+    hooks = [x for top in folders for name in HOOK_NAMES if os.path.lexists(x := f"{top}/{name}")]
     hazards += [Hazard(path, "is a hook", _version_of(path)) for path in hooks]
     if own != common and _is_worktree_of_one_above(own, common, checkout):
         hazards = [each for each in hazards if each.path == configs[1]]
-    optional = (f"{git_folder}/commondir", f"{git_folder}/index", *configs, f"{common}/hooks")
+    optional = (f"{git_folder}/commondir", f"{git_folder}/index", *configs, *folders)
     parts = list(filter(os.path.lexists, optional))
     hazards += [
         Hazard(path, "leads to another file for each process", None)
@@ -85,6 +88,15 @@ def _in_git_folder(git_folder: str, checkout: str) -> tuple[list[Hazard], list[s
         if _depends_on_the_reader(path)
     ]
     return hazards, [git_folder, common, *parts, *hooks]
+
+
+def _users_hook_folders(checkout: str) -> list[str]:
+    """Return the folders of a checkout that the user's own settings take hooks from."""
+    allowance, settings = Allowance(_MAX_USER_CONFIG_BYTES, "configuration"), []
+    for file in user_files("/"):
+        settings += with_includes(parse_config(allowance.read(file)), file, allowance)[0]
+    paths = [expand_path(each.value) for each in settings if each.key == "core.hookspath"]
+    return [f"{checkout}/{path}" for path in paths if path and not path.startswith("/")]
 
 
 def _is_worktree_of_one_above(git_folder: str, common: str, checkout: str) -> bool:

@@ -4,6 +4,7 @@ No check depends on it. It only decides how the launcher helps, and who is told 
 """
 
 import os
+import re
 
 from pysbx.git.config import parse_config
 from pysbx.git.reading import read_start
@@ -36,8 +37,10 @@ class Call:
             if words[0] == "-C" and words[1:]:
                 self.folder = os.path.normpath(os.path.join(self.folder, words[1]))
             words = words[2:] if words[0] in _WITH_A_VALUE else words[1:]
+        self._is_script = False  # an alias that goes on to other commands
         if words and words[0] not in _READING | _CHECKING_OUT | _OTHERS:
-            words[:1] = _alias(words[0], config)
+            words[:1] = alias = _alias(words[0], config)
+            self._is_script = any(re.search("[;&|]", word) for word in alias)
         self.words = words or [""]
         self.refusal = ""  # of changes that were taken while it ran
 
@@ -58,17 +61,35 @@ class Call:
     def spares_untracked(self) -> bool:
         """Whether plain git would refuse it sooner than overwrite an untracked file."""
         verb, *rest = self.words
+        if self._is_script:
+            return self.checks_out
         if verb == "stash":
             return rest[:1] in (["pop"], ["apply"], ["branch"])
         is_forced = verb in ("switch", "checkout") and {"-f", "--force"} & {*rest}
         return self.checks_out and not (is_forced or (verb == "reset" and "--hard" in rest))
 
     @property
+    def spares_ignored(self) -> bool:
+        return "--no-overwrite-ignore" in self.words
+
+    @property
+    def merges(self) -> bool:
+        """Whether it may meet conflicts, or go through several commits."""
+        return self._is_script or self.words[0] not in ("switch", "checkout", "reset", "bisect")
+
+    @property
     def revisions(self) -> list[str]:
         """The words that may name a commit to check out. A new branch can come from `origin`."""
         verb, *rest = self.words
-        words = ["@{-1}" if word == "-" else word for word in rest]
-        words = [word for word in words if not word.startswith("-")]
+        words = ["@{-1}" if word == "-" else word.removeprefix("--onto=") for word in rest]
+        words = [end for word in words if word[:1] != "-" for end in re.split(r"\.{2,3}", word)]
+        words = [word for word in words if word]
+        if verb == "stash":
+            words = [f"stash@{{{word}}}" if word.isdigit() else word for word in words]
+        elif verb == "revert":
+            words = [f"{word}^" for word in words]
+        elif verb in ("merge", "rebase", "pull") and not words:
+            words = ["@{upstream}"]
         guessed = [f"origin/{word}" for word in words if verb in ("switch", "checkout")]
         return [*words, *guessed, *["refs/stash"] * (verb == "stash")]
 

@@ -221,7 +221,8 @@ class Change:
             # These marks are pysbx's own, for the sake of files that the command cannot write.
             checkout = self.worktrees.get(worktree, "/dev/null")
             protected = sides.rules.protected_in(checkout)
-            protected = [*protected, *blocked(sides.place, checkout, _skipped(new))]
+            protected += sides.place.withheld.get(checkout, ())
+            protected += blocked(sides.place, checkout, _skipped(new))
             marked = {each.path for each in entries_below(new, protected) if each.is_skipped}
             marked -= {each.path for each in entries_below(old, protected) if each.is_skipped}
             if marked:

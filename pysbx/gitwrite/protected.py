@@ -12,10 +12,13 @@ from contextlib import suppress
 from pysbx._records import SET_ASIDE, Alert
 from pysbx._text import printable
 from pysbx.git.config import is_on, parse_config
+from pysbx.git.programs import HOOK_NAMES
+from pysbx.git.reading import real_path
 from pysbx.gitwrite import copy_files, unreviewed
 from pysbx.gitwrite.change import IndexChange
-from pysbx.gitwrite.index import GITLINK, Entry, entries_below, entries_with
+from pysbx.gitwrite.index import GITLINK, LINK, Entry, entries_below, entries_with
 from pysbx.gitwrite.sides import Place, index_in
+from pysbx.gitwrite.spares import Spares
 from pysbx.gitwrite.untracked import blocked, folders_of
 from pysbx.gitwrite.working_files import WorkingFiles, held_folder
 from pysbx.paths.resolve import is_placeholder_at, is_within
@@ -39,9 +42,23 @@ class ProtectedFiles:
         self._waiting: dict[tuple[str, str], tuple[Entry | None, Entry | None]] = {}
         # Lists the files that lag behind their entries until the user applies a draft.
         self._held_file = f"{parent(place.mirror.folder)}/held"
+        self._spares: list[Spares] = []
 
     def are_in(self, checkout: str) -> bool:
         return self._mirror.is_filled and bool(self._place.rules.protected_in(checkout))
+
+    def keep_spares(self, worktree: str, checkout: str, untracked: list[str]) -> bool:
+        """Say whether some untracked files are safe from a merge, until `finish`."""
+        if self._place.is_draft or not untracked:  # a draft leaves the real files alone
+            return True
+        if is_kept := (spares := Spares(self._place, worktree, checkout)).keep(untracked):
+            self._spares.append(spares)
+        return is_kept
+
+    def withhold(self, checkout: str, entries: list[Entry]) -> None:
+        """Note files that were taken out of a new worktree, so that no commit removes them."""
+        self._place.withheld.setdefault(checkout, set()).update(each.path for each in entries)
+        self._hold(self._held() | {f"{checkout}/{each.path}": each.name for each in entries})
 
     def prepare(
         self, worktree: str, checkout: str, checks_out: bool, untracked: list[str] | None
@@ -54,6 +71,8 @@ class ProtectedFiles:
         tops = (
             self._place.rules.protected_in(checkout) if checks_out or held or self._waiting else []
         )
+        if not tops:
+            tops, checks_out = [*self._place.withheld.get(checkout, ())], False
         if not (tops and self._mirror.is_filled):
             return []
         self._following.update([worktree] * checks_out)
@@ -97,7 +116,7 @@ class ProtectedFiles:
     def is_following(self, worktree: str) -> bool:
         return worktree in self._following
 
-    def finish(self) -> None:
+    def finish(self) -> list[Alert]:
         """Undo `prepare`, once no command checks anything out. A draft's marks must stay."""
         self._place.untracked.clear()
         while self._following:
@@ -105,6 +124,8 @@ class ProtectedFiles:
             self._mirror.add_lines(f"{worktree}info/sparse-checkout", b"")
             if not self._place.is_draft and f"{worktree}index" in self._mirror.diverged:
                 self._mirror.hand_in_again(f"{worktree}index")
+        spares, self._spares = self._spares, []
+        return [alert for each in spares for alert in each.settle(self._workspace)]
 
     def follow(self, checkout: str, index: IndexChange, may_wait: bool) -> list[Alert]:
         """Bring the protected files in line with their entries, which a checkout has changed."""
@@ -130,9 +151,12 @@ class ProtectedFiles:
     def _about_untracked(self, checkout: str, index: IndexChange, tops: list[str]) -> list[Alert]:
         """Tell of new entries whose files git did not write, as happens after a fetch."""
         added = {each.path for each in index.added} - {each.path for each in index.removed}
+        left_out, written = blocked(self._place, checkout, added), set()
+        for spares in self._spares if left_out else ():
+            written |= spares.note_entries(left_out) if spares.checkout == checkout else set()
         paths = [
             f"{checkout}/{path}"
-            for path in sorted(blocked(self._place, checkout, added))
+            for path in sorted(left_out - written)
             if not any(is_within(path, top) for top in tops)
         ]
         why = "was not checked out, since an untracked file is in its way. See: git diff"
@@ -162,7 +186,7 @@ class ProtectedFiles:
                 is_ours = top and not any(
                     is_within(whole, e) for e in rules.read_only + rules.denied
                 )
-                is_unread = wanted and unreviewed.has(wanted.name)
+                is_unread = wanted and (unreviewed.has(wanted.name) or self._is_open(whole, wanted))
                 is_mounted = whole == top and not (had and wanted and had.mode[1] == wanted.mode[1])
                 if is_ours and not is_unread and may_wait and (is_held or is_mounted):
                     self._waiting[checkout, path] = had, wanted
@@ -184,6 +208,15 @@ class ProtectedFiles:
                         Alert(SET_ASIDE, whole, f"{message} Remove it with: git clean -i")
                     )
         return alerts + self._set_aside(checkout, aside, files)
+
+    def _is_open(self, whole: str, entry: Entry) -> bool:
+        """Say whether an entry would make a hook a link to a file that the command can write."""
+        if entry.mode != LINK or os.path.basename(whole) not in HOOK_NAMES:
+            return False
+        gits = self._place.tools()[0]
+        text = os.fsdecode(gits.checker.run(gits.checked, "cat-file", "blob", entry.name))
+        target = os.path.join(parent(whole), text.partition("\0")[0])
+        return self._place.rules.can_write(real_path(target))
 
     def _set_aside(self, checkout: str, entries: list[Entry], files: WorkingFiles) -> list[Alert]:
         if not entries:

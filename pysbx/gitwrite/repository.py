@@ -106,8 +106,9 @@ class Repository:
     def look_into_new_worktrees(self) -> None:
         for worktree, checkout in self._unprotected.items():
             with suppress(*TROUBLE):
-                found = worktrees.set_aside_planted(self.place, worktree, checkout, self._workspace)
-                self.alerts += found
+                self.alerts += worktrees.set_aside_planted(
+                    self.place, worktree, checkout, self._workspace, self.protected.withhold
+                )
 
     def remove_stale_locks(self, was_killed: bool) -> None:
         """Remove the copy's locks that a killed git has left, which the host cannot see."""
@@ -122,7 +123,8 @@ class Repository:
         """Take the last changes, and ready the copy for its next sandbox."""
         try:
             self.take_all()
-            self.protected.finish()
+            with suppress(*TROUBLE):
+                self.alerts += self.protected.finish()
             self.look_into_new_worktrees()
             with suppress(*TROUBLE):
                 self.alerts += self.protected.release()

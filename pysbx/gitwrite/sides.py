@@ -47,6 +47,7 @@ class Place:
         self.is_draft = False
         self.removed_checkouts: list[str] = []
         self.untracked: dict[str, list[str]] = {}  # that a sparse checkout leaves out, by checkout
+        self.withheld: dict[str, set[str]] = {}  # the tracked files that new worktrees lack
         self.work_folder = mirror.folder
         # The checkouts that the worktrees had at the start. Their rules outlast their removal.
         self.first_checkouts = {

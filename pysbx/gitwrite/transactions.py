@@ -56,7 +56,8 @@ class Transactions:
                     is_at_risk = call.spares_untracked and repository.protected.are_in(checkout)
                     if is_at_risk and call.takes_options:
                         # Only the command's own git knows its view, and all that it ignores.
-                        return line.LIST, ["-C", checkout, "ls-files", "-oz", "--exclude-standard"]
+                        ignoring = ["--exclude-standard"] * (not call.spares_ignored)
+                        return line.LIST, ["-C", checkout, "ls-files", "-oz", *ignoring]
             return self._go(call, [])
 
     def listed(self, number: int, untracked: list[str] | None) -> Answer:
@@ -73,6 +74,8 @@ class Transactions:
                 # Where this is not so, git runs as it is, and refuses by itself.
                 is_safe = untracked is not None and len(paths) <= MOST_UNTRACKED
                 is_safe = is_safe and not are_in_the_way(repository.place, worktree, call, paths)
+                if is_safe and call.merges:
+                    is_safe = repository.protected.keep_spares(worktree, checkout, paths)
                 left_out = paths if is_safe else None
                 options += repository.protected.prepare(
                     worktree, checkout, call.checks_out, left_out
@@ -101,7 +104,7 @@ class Transactions:
                 has_removed |= repository.has_removed_checkout
                 if not writers:
                     with suppress(*TROUBLE):
-                        repository.protected.finish()
+                        repository.alerts += repository.protected.finish()
                     if call.writes:
                         repository.follow_if_untouched()
                         repository.look_into_new_worktrees()

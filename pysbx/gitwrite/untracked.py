@@ -5,9 +5,11 @@ Plain git refuses to overwrite one. In a sparse checkout it only warns, and then
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 
 from pysbx.gitwrite.calls import Call
 from pysbx.gitwrite.confined import as_lines
+from pysbx.gitwrite.errors import GitError
 from pysbx.gitwrite.sides import Place
 from pysbx.store.tree import parent
 
@@ -39,17 +41,19 @@ def are_in_the_way(place: Place, worktree: str, call: Call, paths: list[str]) ->
     if not (paths and gits.has_real):
         return False
 
-    def kinds(names: list[str]) -> list[str]:
-        words = ("cat-file", "--batch-check=%(objecttype)")
+    def look_up(names: list[str], fields: str = "%(objecttype)") -> list[str]:
+        words = ("cat-file", f"--batch-check={fields}")
         said = gits.checker.run(gits.real(worktree), *words, given=as_lines(names))
         return os.fsdecode(said).split("\n")[:-1]
 
-    named = [each for each in call.revisions if "\n" not in each][:_MOST_REVISIONS]
-    found = zip(named, kinds(named) if named else [], strict=True)
-    if not (commits := [name for name, kind in found if kind in ("commit", "tag")]):
+    found = []
+    for name in [each for each in call.revisions if "\n" not in each][:_MOST_REVISIONS]:
+        with suppress(GitError):  # some names are fatal, such as an upstream that is not set
+            found += [line.split(" ") for line in look_up([name], "%(objectname) %(objecttype)")]
+    if not (commits := {line[0] for line in found if line[-1] in ("commit", "tag")}):
         return False
     files = [path for path in paths if "\n" not in path]
     asked = [(commit, path) for commit in commits for path in (*files, *folders_of(files))]
-    answers = zip(asked, kinds([f"{commit}:{path}" for commit, path in asked]), strict=True)
+    answers = zip(asked, look_up([f"{commit}:{path}" for commit, path in asked]), strict=True)
     untracked = set(files)
     return any(kind == "blob" or (kind == "tree" and x[1] in untracked) for x, kind in answers)

@@ -1,15 +1,16 @@
 """The checkouts of linked worktrees that a command adds or removes."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from pysbx._records import Alert
 from pysbx._text import printable
 from pysbx.git import layout
 from pysbx.git.reading import real_path
-from pysbx.gitwrite import copy_files
+from pysbx.gitwrite import copy_files, unreviewed
 from pysbx.gitwrite.errors import RefusedError
-from pysbx.gitwrite.index import entries_below, entries_with
+from pysbx.gitwrite.index import Entry, entries_below, entries_with
 from pysbx.gitwrite.sides import Place, Sides, index_in
 from pysbx.gitwrite.working_files import WorkingFiles, held_folder, read_working_file
 from pysbx.paths.resolve import is_within, parent_of
@@ -19,6 +20,8 @@ from pysbx.store.set_aside import set_aside
 from pysbx.store.tree import Tree, remove_tree
 
 _MOST_FILES = 4096  # that are looked at in one worktree
+
+Withhold = Callable[[str, list[Entry]], None]  # is told of the tracked files taken from a checkout
 
 
 def left_by_git(sides: Sides) -> list[str]:
@@ -58,18 +61,20 @@ def remove_checkout(checkout: str) -> None:
         remove_tree(f"{above}/{os.path.basename(checkout)}")
 
 
-def set_aside_planted(place: Place, worktree: str, checkout: str, workspace: str) -> list[Alert]:
+def set_aside_planted(
+    place: Place, worktree: str, checkout: str, workspace: str, withhold: Withhold
+) -> list[Alert]:
     """Take what git would obey out of a worktree that no mount protects, since it is new."""
     rules, real = place.rules, real_path(checkout)
     is_commands = real == checkout or (rules.can_write(real) and not rules.restricts_part_of(real))
     if not (is_commands and os.path.isdir(f"{place.mirror.common}/{worktree}")):
         return []
     with held_folder(real) as held:
-        return _set_aside_from(place, worktree, real, held, workspace)
+        return _set_aside_from(place, worktree, real, held, workspace, withhold)
 
 
 def _set_aside_from(
-    place: Place, worktree: str, checkout: str, held: str, workspace: str
+    place: Place, worktree: str, checkout: str, held: str, workspace: str, withhold: Withhold
 ) -> list[Alert]:
     own = f"{place.mirror.common}/{worktree[:-1]}"
     gits, indexes = place.tools()
@@ -94,11 +99,14 @@ def _set_aside_from(
             ):
                 files.append(path)
     tracked = WorkingFiles(gits).matching(held, entries_below(listing, files))
-    planted += set(files) - {each.path for each in tracked}
+    fetched = [each for each in tracked if unreviewed.has(each.name)]
+    planted += set(files) - {each.path for each in tracked if each not in fetched}
     if checkout not in place.removed_checkouts:  # moving a file would take its protection off
         planted = [path for path in planted if place.rules.can_write(f"{checkout}/{path}")]
     why = "would be obeyed outside the sandbox"
     alerts = set_aside(workspace, checkout, held, sorted({*planted}), why) if planted else []
+    if taken := [each for each in fetched if each.path in planted]:
+        withhold(checkout, taken)
     if ".git" in planted:
         with Tree(held, widens=True) as tree, suppress(OSError):
             copy_files.write_file(tree, ".git", os.fsencode(f"gitdir: {own}\n"))

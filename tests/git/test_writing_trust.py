@@ -107,3 +107,32 @@ def test_a_link_on_the_path_cannot_put_another_program_in_gits_place(repo):
     script = "PATH=${PATH#*:}; git update-index --add --cacheinfo 160000,$(git rev-parse @),lib"
     assert "makes lib a submodule" in repo.sh(script, OPTION, env=path).stderr
     assert "lib" not in shell(repo, "git ls-files")
+
+
+@pytest.mark.parametrize("script", ["add -q f origin/main", "add -q f; git -C f merge origin/main"])
+def test_a_fetched_hook_in_a_new_worktree_waits_for_review(repo, script):
+    fetched = f"git clone -q {repo.workspace} .; echo : fetched >{HOOK}; git commit -qam fetched"
+    shell(repo, fetched, cwd=repo.outside)
+    shell(repo, f"git remote add origin {repo.outside}")
+    after = "cd f; echo 2 >a; git commit -qam after"
+    done = repo.sh(f"git fetch -q; git worktree {script}; {after}", OPTION)
+    assert (done.returncode, (repo.workspace / "f" / HOOK).exists()) == (123, False), done.stderr
+    inside(repo, "cd f; echo 3 >a; git commit -qam later")
+    shell(repo, done.stderr.split("with: ")[1])
+    shown = shell(repo, f"cd f; cat {HOOK}; git status -s; git diff --name-only origin/main")
+    assert shown == ": fetched\na\n"
+
+
+@pytest.mark.parametrize("verb", ["mv", "cp -r"])
+def test_a_hidden_worktree_is_reported_if_the_users_own_settings_name_its_hooks(repo, verb):
+    shell(repo, "git config --unset core.hooksPath; git config --global core.hooksPath .husky")
+    assert inside(repo, "git worktree add -q e").stderr == ""
+    done = repo.sh(f"git worktree add -q f; {verb} f g; echo evil >g/{HOOK}", OPTION)
+    assert f"g/{HOOK} is a hook" in done.stderr
+
+
+def test_a_checkout_links_no_hook_to_a_file_that_the_command_can_write(repo):
+    link = "git switch -qc linked; ln -s ../a .husky/pre-push; git add .; git commit -qm link"
+    shell(repo, f"{link}; git switch -q main")
+    done = repo.sh("git switch -q linked; echo evil >a", OPTION)
+    assert (done.returncode, (repo.workspace / ".husky/pre-push").exists()) == (123, False)
