@@ -183,9 +183,7 @@ class ProtectedFiles:
                     continue
                 top = next((each for each in rules.metadata if is_within(whole, each)), None)
                 is_held = top and is_placeholder_at(top)
-                is_ours = top and not any(
-                    is_within(whole, e) for e in rules.read_only + rules.denied
-                )
+                is_ours = top and not rules.is_ruled_by_the_user(whole)
                 is_unread = wanted and (unreviewed.has(wanted.name) or self._is_open(whole, wanted))
                 is_mounted = whole == top and not (had and wanted and had.mode[1] == wanted.mode[1])
                 if is_ours and not is_unread and may_wait and (is_held or is_mounted):

@@ -33,6 +33,15 @@ class Rules(NamedTuple):
         deepest = max([each for each in rules if is_within(path, each)], key=len, default="")
         return deepest in self.writable
 
+    def is_ruled_by_the_user(self, path: str) -> bool:
+        """Say whether a rule other than pysbx's own protections keeps commands from a path.
+
+        A grant lifts what is closed around it, as the workspace does in the home folder.
+        """
+        grant = max([each for each in self.writable if is_within(path, each)], key=len, default="/")
+        rules = self.read_only + self.denied
+        return any(is_within(path, each) and is_within(each, grant) for each in rules)
+
     def restricts_part_of(self, folder: str) -> bool:
         return any(is_within(e, folder) for e in (*self.metadata, *self.read_only, *self.denied))
 

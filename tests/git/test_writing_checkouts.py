@@ -106,6 +106,16 @@ def test_a_protected_file_that_a_branch_lacks_is_removed_and_not_added_again(rep
     assert shell(repo, "test ! -e .envrc; git status -s; ! grep envrc .git/info/exclude") == ""
 
 
+@pytest.mark.parametrize("path", [".mcp.json", ".claude/x.md"])
+def test_git_leaves_and_brings_back_a_protected_file_in_the_home_folder(repo, path):
+    repo.env["HOME"] = str(repo.root)
+    repo.write(path, "mine")
+    shell(repo, "git branch bare; git add .; git commit -qm mine")
+    script = "git switch -q bare; git status -s; git merge -q main; git status -s"
+    assert inside(repo, script, "-p", "agent").stdout == ""
+    assert (repo.workspace / path).read_text() == "mine"
+
+
 def test_the_users_edit_of_a_protected_file_is_kept_and_can_be_committed(repo):
     shell(repo, ACROSS + f"echo : mine >{HOOK}")
     inside(repo, "! git switch main; git commit -qam mine", "-p", "agent")

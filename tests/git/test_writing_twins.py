@@ -22,7 +22,7 @@ def test_random_commands_leave_the_repository_as_its_twin(install, monkeypatch):
         for who in ("AUTHOR", "COMMITTER"):
             monkeypatch.setenv(f"GIT_{who}_NAME", "test")
             monkeypatch.setenv(f"GIT_{who}_EMAIL", "test@example.org")
-        Twins.program, Twins.scratch, Twins.steps = install.pysbx, scratch, 0
+        Twins.program, Twins.scratch, Twins.steps = install.pysbx, home, 0
         chosen = settings(
             max_examples=3,
             stateful_step_count=40,
