@@ -75,7 +75,8 @@ def _way_to_write(spec: LaunchSpec, place: Resolved, complaint: Complaint) -> Wa
     plan, path = spec.plan, place.path
     files, workspace = plan.files, plan.profile.workspace
     rule_path, entry = files.deciding(path)
-    if "/.git/" in f"{path}/" and entry.source != "own":
+    checkout, in_git, _ = f"{path}/".partition("/.git/")
+    if in_git and is_within(place.reached, checkout or "/") and entry.source != "own":
         return _way_into_git(plan, files.host_path(path))
     if entry.origin == OWN_PYTHON:
         grant = as_option("--write", rule_path)

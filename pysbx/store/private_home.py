@@ -6,7 +6,7 @@ Commands write there at any time, so every path in one is reached through a Tree
 import fcntl
 import os
 from _thread import allocate_lock
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -81,7 +81,8 @@ class PrivateHome:
             staged = f"{self._outer}/{new_name()}"
             make(real, staged)
             if real == self._home:
-                self._alerts += self._set_aside(staged, set())
+                # These were written over the real home, so each has the real lines already.
+                self._alerts += self._set_aside(staged, set(), appends=())
             os.rename(staged, folder)
         finally:
             unlock(guard)
@@ -231,7 +232,9 @@ class PrivateHome:
                 alerts += self._set_aside(folder, {path[top:] for path in self._fixtures})
             return alerts
 
-    def _set_aside(self, folder: str, fixtures: set[str]) -> list[Alert]:
+    def _set_aside(
+        self, folder: str, fixtures: set[str], appends: Collection[str] = STARTUP_FILES
+    ) -> list[Alert]:
         try:
             if not os.access(folder, os.R_OK | os.X_OK):
                 os.chmod(folder, CHANGE)
@@ -242,7 +245,8 @@ class PrivateHome:
                 if name not in fixtures
             ]
             if names := names and self._written(folder, names):
-                return set_aside(self._workspace, self._home, folder, sorted(names), _WHY)
+                places = (self._workspace, self._home, folder)
+                return set_aside(*places, sorted(names), _WHY, hides_root=True, appends=appends)
         except OSError as error:
             cause = f"what the command wrote in the private home cannot be set aside: {error}."
             return [Alert(SET_ASIDE, self._home, f"{cause} It is in {printable(folder)}.")]

@@ -4,27 +4,38 @@ import errno
 import os
 import shlex
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 
 from pysbx._records import SET_ASIDE, Alert
 from pysbx._text import printable
 from pysbx.store import recorded_rules
+from pysbx.store.baseline import MAX_MERGED
 from pysbx.store.copying import copy_entry, copy_layer
 from pysbx.store.draft_folder import DraftFolder
 from pysbx.store.fields import write_fields
-from pysbx.store.layout import Run, Store, unlock
-from pysbx.store.tree import CHANGE, Tree, join, remove_tree
+from pysbx.store.layout import Run, Store, new_name, unlock
+from pysbx.store.tree import CHANGE, Tree, join, parent, remove_tree
 
 
 def set_aside(
-    workspace: str, root: str, source: str, paths: Sequence[str], why: str
+    workspace: str,
+    root: str,
+    source: str,
+    paths: Sequence[str],
+    why: str,
+    *,
+    hides_root: bool = False,
+    appends: Collection[str] = (),
 ) -> list[Alert]:
     """Move `paths` out of the folder `source`, into a new draft that applies them below `root`.
 
     `root` is a real folder, and may be `source` itself. The draft is listed with those of
     `workspace`. `why` follows a path in each alert, as in "is a file that an editor runs". No link
     below `source` is followed. An OSError leaves each path in `source` or in the draft.
+
+    `hides_root` says that the writer could not see the real files, so that replacing one is a
+    conflict. Those named in `appends` get the new lines at their end instead.
     """
     draft, guard = _new_draft(workspace, root)
     try:
@@ -32,7 +43,9 @@ def set_aside(
         with Tree(source, widens=True) as made, draft.upper_tree() as upper, Tree(root) as real:
             kept = [path for path in paths if _move(made, upper, real, path)]
             for path in kept:
-                baseline.expect_way_to(real, path)
+                is_added_to = path in appends and _put_after_real(upper, real, path)
+                is_unseen = hides_root and not (is_added_to or _are_folders(upper, real, path))
+                baseline.expect_way_to(real, parent(path) if is_unseen else path)
         baseline.save()
         if not kept:
             draft.store.throw_away(draft.path)
@@ -93,6 +106,31 @@ def _move(made: Tree, upper: Tree, real: Tree, path: str) -> bool:
     else:
         copy_entry(made, path, node, target, name)
         os.unlink(name, dir_fd=made.place(path, CHANGE)[0])
+    return True
+
+
+def _are_folders(upper: Tree, real: Tree, path: str) -> bool:
+    return all(node and node.is_folder for node in (upper.node(path), real.node(path)))
+
+
+def _put_after_real(upper: Tree, real: Tree, path: str) -> bool:
+    """Give a draft's file the real one's lines before its own. Say whether both are such files."""
+    contents, mode = [], 0
+    for tree in (upper, real):
+        node = tree.node(path)
+        if not (node and node.is_file and node.mode & 0o400 and node.size <= MAX_MERGED):
+            return False
+        with tree.open(path) as file:
+            contents.append(os.read(file.fd, MAX_MERGED))
+        mode = stat.S_IMODE(node.mode)
+    added, old = contents
+    # A new file, since the command may still have its own open, and must not read the real one.
+    folder, name = upper.place(path, CHANGE)
+    fd = os.open(staged := new_name(), os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder)
+    with open(fd, "wb") as whole:
+        os.fchmod(fd, mode)
+        whole.write(old + b"\n" * (old[-1:] not in b"\n") + added)
+    os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
     return True
 
 

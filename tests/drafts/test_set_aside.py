@@ -49,3 +49,27 @@ def test_a_protected_name_is_taken_out_of_the_workspace_and_can_be_applied(folde
     assert os.listdir(workspace / ".codex") == []
     assert Draft("set-aside-2", workspace=workspace).apply() == []
     assert os.listdir(workspace / ".codex") == ["2"]
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_lines_for_a_startup_file_go_after_the_users_own(user_sbx, ending):
+    real = user_sbx.write(user_sbx.home / ".bashrc", f"export MY_TOKEN=mine{ending}")
+    real.chmod(0o600)
+    assert user_sbx.sh("echo new >>~/.bashrc", "-p", "agent").returncode == 123
+    assert user_sbx.run("--draft", "set-aside-1", "--", "true").returncode == 125
+    user_sbx.pysbx("draft", "apply", "set-aside-1", check=True)
+    assert (real.read_text(), real.stat().st_mode & 0o777) == ("export MY_TOKEN=mine\nnew\n", 0o600)
+
+
+@pytest.mark.parametrize("hosts", ["notes", "notes/a", "link to .bashrc"])
+def test_a_file_that_the_command_could_not_see_is_replaced_only_by_force(user_sbx, hosts):
+    real, name = user_sbx.write(user_sbx.home / hosts, "mine"), hosts.partition("/")[0]
+    if hosts.startswith("link"):
+        (user_sbx.home / (name := ".bashrc")).symlink_to(real)
+    assert user_sbx.sh(f"echo new >~/{name}", "-p", "agent").returncode == 123
+    refused = user_sbx.pysbx("draft", "apply", "set-aside-1")
+    assert (refused.returncode, "both added it" in refused.stderr) == (125, True)
+    assert real.read_text() == "mine"
+    if hosts == "notes":
+        user_sbx.pysbx("draft", "apply", "--force", "set-aside-1", check=True)
+        assert real.read_text() == "new\n"

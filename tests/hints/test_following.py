@@ -220,3 +220,10 @@ def test_a_change_of_owner(sbx):
     sbx.write("a")
     assert follow(sbx, "chown 12345 a") == (0, [["--fake-root"]])
     assert said(sbx.sh("chown 12345 missing")) == []
+
+
+def test_a_new_worktree_beside_the_workspace_is_no_write_to_git(user_sbx):
+    user_sbx.host("sh", "-c", "git init -q; git commit -qm first --allow-empty", check=True)
+    said = user_sbx.sh("git worktree add -q ../beside", "-p", "agent").stderr
+    assert "beside/.git" in said.partition("pysbx:")[2]
+    assert "takes code" not in said
