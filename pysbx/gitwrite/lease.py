@@ -7,6 +7,7 @@ used again, so a launch in which nothing has changed costs a few dozen calls to 
 import errno
 import os
 from contextlib import ExitStack, suppress
+from itertools import count
 from typing import TYPE_CHECKING
 
 from pysbx._errors import SHORTAGES, SandboxError
@@ -15,6 +16,7 @@ from pysbx.gitwrite import shelf
 from pysbx.gitwrite.copy_files import remove_any
 from pysbx.gitwrite.line import Line, prepare_line
 from pysbx.gitwrite.mirror import Mirror
+from pysbx.gitwrite.parts import ALTERNATES
 from pysbx.gitwrite.shelf import IN_USE
 from pysbx.gitwrite.stamps import forget_stamps
 from pysbx.plan.files.repositories.writing import find_repository, submodules_of
@@ -130,11 +132,19 @@ class GitLease:
             if mirror.is_filled and not self._is_draft:
                 mirror.empty()
             return repository._replace(copy=mirror.copy)
+        # With the real objects inside it, a backup that `cp` or `tar` makes of it is whole. The
+        # real folder may be such a backup itself.
+        names = (f"borrowed-objects-{number}" for number in count(1))
+        objects_at = next(x for x in names if not os.path.lexists(f"{repository.common}/{x}"))
+        mirror.lender = f"../{objects_at}"
         if not (self._is_draft and os.listdir(mirror.copy)):
+            if not (mirror.base.read(ALTERNATES) or b"").startswith(f"{mirror.lender}\n".encode()):
+                mirror.hand_in_again(ALTERNATES)
             mirror.follow()
         else:
             mirror.list_real()
-        return repository._replace(copy=mirror.copy, shown=mirror.make_mount_points(repository.own))
+        shown = mirror.make_mount_points(repository.own, objects_at)
+        return repository._replace(copy=mirror.copy, shown=shown, objects_at=objects_at)
 
     def _take_kept(self) -> str:
         """Lock the first free copy, so that other tools' files in it last from run to run."""

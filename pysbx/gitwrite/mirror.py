@@ -6,17 +6,15 @@ The copy has git's small files, and borrows the objects from a read-only view of
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from pysbx.git.redaction import without_secrets
 from pysbx.gitwrite import copy_files
 from pysbx.gitwrite.copy_files import FOLDER_MODE, read_file, remove_any, write_file
 from pysbx.gitwrite.errors import RefusedError
 from pysbx.gitwrite.listing import FOLDER, UNKNOWN, Listing, Stamp, list_folder, stamp_at, stamp_of
-from pysbx.gitwrite.parts import ALTERNATES, HIDDEN_REFS, STARTS_EMPTY, kind_of, split
+from pysbx.gitwrite.parts import ALTERNATES, STARTS_EMPTY, as_handed_in, kind_of, split
 from pysbx.gitwrite.real import RealFolder
 from pysbx.gitwrite.stamps import load_stamps, save_stamps
 from pysbx.store.layout import new_name
@@ -47,6 +45,7 @@ class Mirror:
     def __init__(self, folder: str, common: str, shown_at: str) -> None:
         self.folder, self.common, self.shown_at = folder, common, shown_at
         self.copy, self.base = f"{folder}/copy", RealFolder(f"{folder}/base")
+        self.lender = f"{shown_at}/objects"  # what the copy's alternates call the real objects
         # Files that stand for the real ones though they differ, for this sandbox only.
         self.diverged: set[str] = set()
         self._mount_points: tuple[str, ...] = ()
@@ -77,18 +76,19 @@ class Mirror:
             return sorted(way for way in ways if f"{way}commondir" in self._in_copy)
         return []
 
-    def make_mount_points(self, own: str) -> tuple[str, ...]:
+    def make_mount_points(self, own: str, objects_at: str) -> tuple[str, ...]:
         """Return the real folders to show read-only in the copy, after making room for them."""
         found = {path for path, stamp in self._real.files.items() if stamp == FOLDER}
         found = {path for path in found if split(path)[0] in ("", own)}
         shown = sorted(found - {"objects", *STARTS_EMPTY, *[own + name for name in STARTS_EMPTY]})
-        self._mount_points = tuple(sorted(shown, key=lambda path: path != "hooks")[:_MOST_SHOWN])
+        shown = sorted(shown, key=lambda path: path != "hooks")[:_MOST_SHOWN]
+        self._mount_points = (*shown, objects_at)
         for path in self._mount_points:
             if os.path.islink(whole := f"{self.copy}/{path}") or not os.path.isdir(whole):
                 with Tree(self.copy, widens=True) as copy:
                     copy_files.remove(copy, path, self.folder)
                     copy_files.make_folders(copy, path)
-        return self._mount_points
+        return tuple(shown)
 
     def list_copy(self) -> Listing:
         self._listed = list_folder(self.copy, True, self._listed)
@@ -312,7 +312,7 @@ class Mirror:
         """Return a file's content for the copy, or a link's text, or None for anything else."""
         if path == ALTERNATES:
             borrowed = RealFolder(self.common).object_folders()[1:]
-            lines = [f"{folder}\n" for folder in (f"{self.shown_at}/objects", *borrowed)]
+            lines = [f"{folder}\n" for folder in (self.lender, *borrowed)]
             return os.fsencode("".join(lines)), None
         try:
             folder, name = real.place(path)
@@ -375,14 +375,6 @@ class Mirror:
             file.write(content)
         os.utime(staged, ns=(like.st_mtime_ns,) * 2 if like else (10**9, 10**9))
         return staged
-
-
-def as_handed_in(path: str, content: bytes) -> bytes:
-    """Return what a copy is given of a real file."""
-    if path == "packed-refs" and b" refs/pysbx/" in content:
-        hidden = "|".join(HIDDEN_REFS).encode()
-        return re.sub(rb"(?m)^[0-9a-f]+ (?:%s)/.*\n(?:\^.*\n)?" % hidden, b"", content)
-    return without_secrets(content) if kind_of(path) == "settings" else content
 
 
 def _turn(path: str, is_wanted: bool) -> tuple[int, str]:

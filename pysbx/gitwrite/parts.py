@@ -1,6 +1,9 @@
 """What each file of a git folder is. Paths count from the common folder, as refs' names do."""
 
+import re
 from typing import Literal
+
+from pysbx.git.redaction import without_secrets
 
 Kind = Literal[
     "ref",
@@ -94,3 +97,11 @@ def is_shared(ref: str) -> bool:
 def log_of(ref: str) -> str:
     worktree, name = split(ref)
     return f"{worktree}logs/{name}"
+
+
+def as_handed_in(path: str, content: bytes) -> bytes:
+    """Return what a copy is given of a real file."""
+    if path == "packed-refs" and b" refs/pysbx/" in content:
+        hidden = "|".join(HIDDEN_REFS).encode()
+        return re.sub(rb"(?m)^[0-9a-f]+ (?:%s)/.*\n(?:\^.*\n)?" % hidden, b"", content)
+    return without_secrets(content) if kind_of(path) == "settings" else content

@@ -13,6 +13,7 @@ class GitCopy(NamedTuple):
     # These are filled in once a launch has leased a copy.
     copy: str = ""  # in the store
     shown: tuple[str, ...] = ()  # the real folders that are shown in it, read-only
+    objects_at: str = ""  # the folder in it that shows the real objects
     submodules: "tuple[GitCopy, ...]" = ()
     # And these once it is planned.
     target: str = ""  # where the command sees the copy

@@ -385,6 +385,19 @@ def test_a_clone_of_the_workspace_works_outside(repo, clone):
     assert repo.git("-C", "copy", "log", "--format=%s").stdout == "first\n"
 
 
+@pytest.mark.parametrize("options", [[], ["--draft", "d"]])
+def test_a_backup_of_the_workspace_is_whole_outside_and_in_a_sandbox(repo, options):
+    script = "git commit -q --allow-empty -m {}; tar -cf {}/backup.tar ."
+    for name in ("second", "third"):
+        inside(repo, script.format(name, repo.outside), "-w", repo.outside, *options)
+        (restored := repo.outside / name).mkdir()
+        shell(repo, "tar -xf ../backup.tar", cwd=restored)
+        assert subjects(repo, cwd=restored)[0] == name
+        assert_sound(repo, cwd=restored)
+    inside(repo, "git commit -q --allow-empty -m last; git fsck --no-dangling", cwd=restored)
+    assert subjects(repo, cwd=restored) == ["last", "third", "second", "first"]
+
+
 def test_a_clone_that_asks_to_borrow_objects_still_does(repo):
     repo.sh("git clone -q --shared . copy", OPTION, check=True)
     assert (repo.workspace / "copy/.git/objects/info/alternates").exists()

@@ -59,10 +59,11 @@ def test_the_real_git_folder_cannot_be_written_or_uncovered(sbx):
             "os.link('.git/config', 'linked')",
             "os.rename('.git', 'moved')",
             f"os.chmod('{real}/objects', 0)",
+            "open('.git/borrowed-objects-1/x', 'w')",
         ],
         OPTION,
     )
-    assert outcomes == ["ok", "EROFS", "EROFS", "EACCES", "EXDEV", "EBUSY", "EROFS"]
+    assert outcomes == ["ok", "EROFS", "EROFS", "EACCES", "EXDEV", "EBUSY", "EROFS", "EROFS"]
 
 
 def test_a_git_folder_that_the_host_replaces_is_read_only(sbx):

@@ -224,6 +224,8 @@ def with_git_copy(view: View, git: GitCopy, files: FilePolicy) -> View:
         show(f"{_STAGING}/lease{each.copy[len(lease) :] or '/copy'}", git.target + below)
         if not each.is_new:
             show(f"{_STAGING}/real{below}/objects", f"{REAL_FOLDER}{below}/objects", "spot")
+        if each.objects_at:
+            show(f"{_STAGING}/real{below}/objects", f"{git.target}{below}/{each.objects_at}")
         for folder in each.shown:
             show(f"{_STAGING}/real{below}/{folder}", f"{git.target}{below}/{folder}")
     by_stage_two += [Mount("text-mask", text, path) for path, text in git.redacted]
