@@ -115,9 +115,8 @@ class Transactions:
     def before_command(self) -> None:
         with self._turn:
             # What commands have changed was taken when the last one ended.
-            if not self._is_released and any(
-                each.has_fallen_behind() for each in self._repositories
-            ):
+            is_due = (each.has_fallen_behind() for each in self._repositories)
+            if not self._is_released and any(is_due):
                 self._catch_up()
 
     def new_alerts(self) -> list[Alert]:
