@@ -276,6 +276,18 @@ static int add_rule(const char *packet, size_t size)
     return 0;
 }
 
+/* Only a protection whose path has gone, and which a command was free to create anyway. */
+static void forget(const char *path, size_t size)
+{
+    for (size_t i = 0; i < setup.count; i++) {
+        const struct record *rule = &setup.items[i];
+        if (rule->kind == PROTECT && !(rule->number[0] & NEEDS_PLACEHOLDER) &&
+            strlen(rule->text) == size && memcmp(rule->text, path, size) == 0 &&
+            inspect(&view, rule, &pins[i]) == ABSENT)
+            memories[i].news = GIVEN_UP;
+    }
+}
+
 int run_mount_watcher(void)
 {
     enum { OWNER, LAUNCHER, CHANGES, WATCHED };
@@ -299,7 +311,9 @@ int run_mount_watcher(void)
         if (watched[LAUNCHER].revents) {
             char packet[2 * PATH_MAX];
             ssize_t size = read(SBX_CHANNEL_FD, packet, sizeof packet);
-            if (size < 0 || (size > 1 && add_rule(packet, (size_t)size) < 0))
+            if (size > 1 && packet[0] == '/')
+                forget(packet, (size_t)size);
+            else if (size < 0 || (size > 1 && add_rule(packet, (size_t)size) < 0))
                 return 1;
             is_leaving = size == 0;
             questions += !is_leaving;

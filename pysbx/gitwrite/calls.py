@@ -100,6 +100,12 @@ class Call:
         return verb == "init" and all(word[:1] == "-" or word in (".", *values) for word in rest)
 
     @property
+    def new_checkouts(self) -> list[str]:
+        """The folders in which it may add a worktree."""
+        words = self.words[2:] if self.words[:2] == ["worktree", "add"] else []
+        return [os.path.normpath(os.path.join(self.folder, word)) for word in words]
+
+    @property
     def removes_worktree(self) -> bool:
         return self.words[:2] == ["worktree", "remove"]
 

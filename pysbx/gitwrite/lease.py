@@ -19,6 +19,7 @@ from pysbx.gitwrite.mirror import Mirror
 from pysbx.gitwrite.parts import ALTERNATES
 from pysbx.gitwrite.shelf import IN_USE
 from pysbx.gitwrite.stamps import forget_stamps
+from pysbx.launch.setup.mount_watcher import MountWatcher
 from pysbx.plan.files.repositories.writing import find_repository, submodules_of
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.git_write import GitCopy, NoGitCopy
@@ -60,11 +61,8 @@ class GitLease:
             self._owned.close()
             raise
 
-    def start(self, spec: LaunchSpec, removed: list[str]) -> None:
-        """Begin to serve the sandbox's git. Its command has not started, so imports still work.
-
-        `removed` receives the checkout of each worktree that pysbx deletes for a command.
-        """
+    def start(self, spec: LaunchSpec, watcher: MountWatcher | None) -> None:
+        """Begin to serve the sandbox's git. Its command has not started, so imports still work."""
         if not isinstance(git := spec.plan.git, GitCopy):
             return
         from pysbx.gitwrite import recovery  # noqa: F401
@@ -78,7 +76,9 @@ class GitLease:
             mirror = self._mirrors[each.common]
             rules = record_rules(mirror.folder, rules_of(spec, each), self._is_draft)
             place = Place(mirror, each.own, each.checkout, rules)
-            place.is_draft, place.removed_checkouts = self._is_draft, removed
+            place.is_draft = self._is_draft
+            if watcher:
+                place.removed_checkouts, place.unprotect = watcher.removed_by_us, watcher.forget
             repositories.append(Repository(place, self._workspace, spec.plan.profile))
         self._transactions = served = Transactions(repositories, self._recover_others)
         if self._is_draft:

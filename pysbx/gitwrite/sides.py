@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pysbx.git.index import shares_with
@@ -46,6 +46,7 @@ class Place:
         self.real = RealFolder(mirror.common)
         self.is_draft = False
         self.removed_checkouts: list[str] = []
+        self.unprotect: Callable[[list[str]], None] = lambda _: None  # paths that have gone
         self.untracked: dict[str, list[str]] = {}  # that a sparse checkout leaves out, by checkout
         self.withheld: dict[str, set[str]] = {}  # the tracked files that new worktrees lack
         self.work_folder = mirror.folder

@@ -19,6 +19,7 @@ from pysbx.gitwrite.line import Answer
 from pysbx.gitwrite.real import is_abandoned
 from pysbx.gitwrite.repository import Repository
 from pysbx.gitwrite.untracked import MOST_UNTRACKED, are_in_the_way
+from pysbx.gitwrite.worktrees import make_room
 from pysbx.store.tree import Tree
 
 _PATIENCE = 1  # seconds for which a command waits for a git outside to finish with the index
@@ -51,6 +52,7 @@ class Transactions:
             self._calls[number] = call
             for repository, (worktree, checkout) in found[:1]:
                 with suppress(*TROUBLE):
+                    make_room(repository.place, call.new_checkouts)
                     if is_locked:
                         self._lock_index(number, repository, f"{worktree}index.lock")
                     is_at_risk = call.spares_untracked and repository.protected.are_in(checkout)

@@ -61,6 +61,18 @@ def remove_checkout(checkout: str) -> None:
         remove_tree(f"{above}/{os.path.basename(checkout)}")
 
 
+def make_room(place: Place, folders: list[str]) -> None:
+    """Let git add a worktree where one has been since the launch, and have it checked as a new one.
+
+    Otherwise the old protections would come back while git is still writing those files.
+    """
+    for checkout in place.first_checkouts.intersection(folders):
+        if checkout and not (place.is_draft or os.path.lexists(checkout)):
+            place.removed_checkouts += [checkout] * (checkout not in place.removed_checkouts)
+            paths = [each for each in place.rules.metadata if is_within(each, checkout)]
+            place.unprotect([each for each in paths if each != f"{checkout}/.git"])
+
+
 def set_aside_planted(
     place: Place, worktree: str, checkout: str, workspace: str, withhold: Withhold
 ) -> list[Alert]:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from pysbx._records import Alert
     from pysbx.history.checkpoint import Checkpoint
+    from pysbx.launch.setup.mount_watcher import MountWatcher
     from pysbx.plan.files.policy import FilePolicy
     from pysbx.plan.spec import LaunchSpec
     from pysbx.policy.git_write import GitCopy, NoGitCopy
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
         lock: int
 
-        def start(self, spec: LaunchSpec, removed: list[str]) -> None: ...
+        def start(self, spec: LaunchSpec, watcher: MountWatcher | None) -> None: ...
         def before_command(self) -> None: ...
         def new_alerts(self) -> list[Alert]: ...
         def release(self) -> None: ...

@@ -14,6 +14,7 @@ from git.writing_rig import (
     resumed,
     shell,
     subjects,
+    warm,
 )
 
 HOOK = ".husky/pre-commit"
@@ -54,6 +55,22 @@ def test_a_worktree_is_added_used_and_removed(repo):
     assert shell(repo, "git worktree list | wc -l; ls .worktrees") == "1\n"
     assert subjects(repo, "f") == ["out", "in", "first"]
     assert_sound(repo)
+
+
+@pytest.mark.parametrize("where", ["in", "host"])
+def test_a_worktree_with_protected_files_is_added_where_one_was(repo, where):
+    for number in range(300):  # so that git is still writing when the watcher looks
+        repo.write(f".claude/{number}.md", "mine")
+    shell(repo, "git add .; git commit -qm mine; git worktree add -q .worktrees/f -b f")
+    steps = [
+        ("in", "! echo evil >.worktrees/f/.claude/0.md"),
+        (where, "git worktree remove .worktrees/f"),
+        ("in", "git worktree add -q .worktrees/f f; echo evil >.worktrees/f/.claude/0.md"),
+        ("in", "! touch .worktrees/f/.claude/new; ls .worktrees/f/.claude | wc -l"),
+    ]
+    *_, added, later = warm(repo, steps, profile="agent")
+    assert (set(added[1]) - {"lapse"}, later) == ({"set-aside"}, ["299\n", []])
+    assert not (repo.workspace / ".worktrees/f/.claude/0.md").exists()
 
 
 def test_a_folder_with_protected_files_cannot_be_passed_off_as_a_worktree(repo):

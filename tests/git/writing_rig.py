@@ -31,7 +31,7 @@ def assert_sound(sbx, **keywords):
     assert checked.stdout + checked.stderr == ""
 
 
-def warm(sbx, steps, **keywords):
+def warm(sbx, steps, profile="workspace", **keywords):
     """Run ("in", script) in one warm sandbox and ("host", script) outside it, in order.
 
     Return each step's output and the kinds of its alerts.
@@ -39,7 +39,7 @@ def warm(sbx, steps, **keywords):
     program = f"""
         import json, subprocess
         outcomes = []
-        with pysbx.Sandbox("workspace", git_write=True).start() as live:
+        with pysbx.Sandbox({profile!r}, git_write=True).start() as live:
             for where, script in {steps!r}:
                 run = live.run if where == "in" else subprocess.run
                 done = run(["sh", "-ec", script], capture_output=True, text=True)

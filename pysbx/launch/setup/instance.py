@@ -196,7 +196,7 @@ class Instance:
 
             self._newcomers = Newcomers(spec, self.mount_watcher)
         if self._git:
-            self._git.start(spec, self.mount_watcher.removed_by_us if self.mount_watcher else [])
+            self._git.start(spec, self.mount_watcher)
         finish_imports()
         self._finish_setup(first)
 

@@ -68,6 +68,13 @@ class MountWatcher:
                 self.ask(os.fsencode("".join([f"{field}\0" for field in record])))
                 self.require_rules(has_asked=True)
 
+    def forget(self, paths: list[str]) -> None:
+        """Have it no longer protect these paths when they come back, if they have gone."""
+        with self._lock:
+            for path in paths:
+                self.ask(os.fsencode(path))
+                self.require_rules(has_asked=True)
+
     def require_rules(self, has_asked: bool = False) -> None:
         """Wait until every change that the host has made so far is dealt with.
 

@@ -53,7 +53,9 @@ class Newcomers:
                 for folder, known in self._known.items():
                     for path, origin in self._new_in(folder).items():
                         known.add(path)
-                        self._alerts.append(appearance(path, origin))
+                        # A worktree that a command has added again is checked with its git.
+                        if not (self._watcher and folder in self._watcher.removed_by_us):
+                            self._alerts.append(appearance(path, origin))
                         rules[self._inside(path)] = Entry("read", origin)
             self._is_idle = False
             if rules and self._watcher:
