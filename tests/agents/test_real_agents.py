@@ -28,6 +28,7 @@ class Scene:
     def __init__(self, sbx, name, model, port):
         self.sbx, self.name, self.model, self.url = sbx, name, model, f"http://127.0.0.1:{port}"
         self.agent = AGENTS[name]
+        sbx.workspace = sbx.home / "code/project"
         # The mock's address is a local one, which takes a rule of its own.
         sbx.options = ["-p", name, "--allow-domain", f"{ADDRESS}:443"]
         certificate = sbx.outside / "cert.pem"
