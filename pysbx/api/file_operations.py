@@ -118,7 +118,7 @@ def listdir(servers: FileServers, path: Path = ".") -> Steps[list[str]]:
                 return bytes(listing)
         raise error_for(errno.EFBIG, path)
 
-    names = os.fsdecode((yield from servers.use(read_names))).split("\0")
+    names = os.fsdecode((yield from servers.use(read_names, may_write=False))).split("\0")
     return sorted({name for name in names if "/" not in name} - {"", ".", ".."})
 
 
@@ -197,7 +197,7 @@ def open_file(
 
     encoded = _encoded(servers, path)
     try:
-        yield from servers.use(open_it)
+        yield from servers.use(open_it, may_write=False)
         status = os.fstat(opened[0])
         if not stat.S_ISREG(status.st_mode):
             raise error_for(errno.ENXIO, path)
@@ -229,12 +229,12 @@ def write_from(
         _checked((yield from server.ask(lib.SBX_FILE_CHECK, number=True)), path)
 
     try:
-        return (yield from servers.use(write))
+        return (yield from servers.use(write, may_write=True))
     except FileNotFoundError:
         if not parents:
             raise
     yield from _make_parents(servers, path)
-    yield from servers.use(write)
+    yield from servers.use(write, may_write=True)
 
 
 def error_for(number: int, path: Path) -> OSError:

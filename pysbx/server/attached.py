@@ -106,7 +106,7 @@ class AttachedInstance(Instance):
     def ask_about_rules(self) -> None:
         """The owner is asked in one step, by `require_rules`."""
 
-    def require_rules(self, has_asked: bool = False) -> None:
+    def require_rules(self, has_asked: bool = False, may_write: bool = True) -> None:
         if self.spec.has_mount_watcher:
             self.client.ask("require_rules")
 

@@ -139,6 +139,20 @@ def test_in_a_session_the_users_own_new_file_stays_and_is_protected(user_sbx):
         sbx.pysbx("session", "stop", "s")
 
 
+def test_a_file_of_the_users_stays_after_a_read_and_one_that_is_written_does_not(user_sbx):
+    user_sbx.write("a")
+    program = """
+        with pysbx.Sandbox().start() as live:
+            live.files.read_bytes("a"), live.files.listdir(), live.files.stat("a")
+            open(".envrc", "w").close()
+            print(live.run(["true"]).returncode)
+            live.files.write_text(".mcp.json", "{}")
+            print(live.run(["true"]).returncode)
+    """
+    assert user_sbx.api(program).stdout.split() == ["0", str(SET_ASIDE)]
+    assert sorted(os.listdir(user_sbx.workspace)) == [".envrc", "a"]
+
+
 def test_a_layer_over_the_whole_home_as_0_2_0_stored_it_is_taken_over(sbx):
     for name in (".cache/pip/a", ".cache/uv/a", ".gone", "code/other/a"):
         sbx.write(sbx.home / name, "host")

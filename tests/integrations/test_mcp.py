@@ -260,6 +260,15 @@ async def test_the_clients_settings_are_kept_from_the_model():
     assert Path(".cursor/mcp.json").read_text() == "{}"
 
 
+async def test_what_the_user_makes_between_calls_stays():
+    async with serving() as call:
+        await call("list", path=".")
+        Path(".envrc").write_text("mine")
+        await call("shell", command="true")
+        Path(".mcp.json").write_text("mine")
+    assert Path(".envrc").read_text() == Path(".mcp.json").read_text() == "mine"
+
+
 def test_a_signal_ends_the_sandbox_and_leaves_nothing():
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
     hello["clientInfo"] = {"name": "test", "version": "1"}

@@ -13,7 +13,7 @@ from mcp.types import CallToolResult, ToolAnnotations
 from pysbx import Draft, LiveSandbox, Sandbox, __version__
 from pysbx.cli.explain.warnings import warnings_for
 from pysbx.cli.mcp.imports import import_only_from_outside
-from pysbx.cli.mcp.tools import DraftTools, Tools, announce_alerts
+from pysbx.cli.mcp.tools import DraftTools, Tools, announce_last_alerts
 from pysbx.cli.output import say
 
 
@@ -24,7 +24,7 @@ def serve_on_stdio(box: Sandbox, draft: Draft | None) -> int:
             anyio.run(_serve, live, draft)
         except* BrokenPipeError:
             pass  # The client has gone without waiting for a reply.
-        announce_alerts(live)
+        announce_last_alerts(live)
     return 0
 
 
@@ -63,7 +63,7 @@ async def _exit_on_a_signal(live: LiveSandbox) -> None:
     with open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM) as signals:
         number = await anext(signals)
         try:
-            announce_alerts(live)
+            announce_last_alerts(live)
             await live.aclose()
         finally:
             os._exit(128 + number)  # nothing else ends the thread that is reading stdin

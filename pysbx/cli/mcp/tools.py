@@ -6,7 +6,7 @@ import os
 import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Literal
 
 import anyio
@@ -169,6 +169,12 @@ def announce_alerts(live: LiveSandbox) -> list[Alert]:
     alerts = live._pool.instance.new_alerts()
     say(*(f"alert: {alert.message}" for alert in alerts))
     return alerts
+
+
+def announce_last_alerts(live: LiveSandbox) -> None:
+    with suppress(SandboxError):  # what has appeared since the last call is the user's own
+        live._pool.instance.require_rules(may_write=False)
+    announce_alerts(live)
 
 
 class _FullError(Exception):

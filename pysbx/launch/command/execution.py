@@ -107,7 +107,7 @@ class Execution:
         records = encode_command(plan, command, feed, None if self._pty is None else len(streams))
         if self._pty is not None:
             streams.append(self._pty)
-        self.instance.require_rules(has_asked=True)
+        self.instance.require_rules(has_asked=True, may_write=not command.serves_files)
         self.started_at = time.monotonic()
         if len(records) <= lib.SBX_MAX_REQUEST_TEXT:
             self.channel.send(lib.SBX_SPAWN, 0, 0, streams, records)

@@ -115,10 +115,10 @@ class FileServers:
         # An idle server and its supervisor would count towards a limit on processes.
         self._max_idle = 0 if self.plan.profile.limits.max_processes else _MAX_SERVERS
 
-    def use(self, operation: Callable[[FileServer], Steps[_T]]) -> Steps[_T]:
+    def use(self, operation: Callable[[FileServer], Steps[_T]], may_write: bool) -> Steps[_T]:
         """Run an operation. If the server turns out to have ended, run it again on a new one."""
         self._pool.require_open()
-        self._pool.instance.require_rules()
+        self._pool.instance.require_rules(may_write=may_write)
         with self._lock:
             server = self._idle.pop() if self._idle else None
         for _ in range(3):
@@ -135,7 +135,7 @@ class FileServers:
         raise OSError(errno.EIO, "something in the sandbox keeps ending its file server")
 
     def ask(self, kind: int, text: bytes = b"", number: int = 0) -> Steps[Answer]:
-        return self.use(lambda server: server.ask(kind, text, number))
+        return self.use(lambda server: server.ask(kind, text, number), kind != lib.SBX_FILE_STAT)
 
     def close(self) -> None:
         if self._pool.instance.owner != os.getpid():

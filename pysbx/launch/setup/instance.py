@@ -104,8 +104,11 @@ class Instance:
         if self.mount_watcher and self.spec.needs.warm:
             self.mount_watcher.ask()
 
-    def require_rules(self, has_asked: bool = False) -> None:
-        """Raise unless every rule is in place, whatever the host has changed up to now."""
+    def require_rules(self, has_asked: bool = False, may_write: bool = True) -> None:
+        """Raise unless every rule is in place, whatever the host has changed up to now.
+
+        With `may_write`, the files that appear until `new_alerts` count as a command's.
+        """
         if self._workspace and self._workspace != _identity(path := self.plan.profile.workspace):
             raise SandboxError(
                 f"the workspace {path} has been moved or replaced since this sandbox started.",
@@ -117,7 +120,7 @@ class Instance:
         if self.mount_watcher and self.spec.needs.warm:  # a cold sandbox has only just been checked
             self.mount_watcher.require_rules(has_asked)
         if self._newcomers and self.spec.needs.warm:
-            self._newcomers.before_command()
+            self._newcomers.before_command(may_write)
         if self._home and self.spec.needs.warm:
             self._home.before_command()
 

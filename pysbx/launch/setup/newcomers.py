@@ -45,7 +45,7 @@ class Newcomers:
         if spec.needs.warm and _startup.is_in_use():
             import_parsers()
 
-    def before_command(self) -> None:
+    def before_command(self, may_write: bool) -> None:
         """Bring a warm sandbox's rules up to date."""
         with self._lock:
             rules = self._new_secrets()
@@ -57,7 +57,7 @@ class Newcomers:
                         if not (self._watcher and folder in self._watcher.removed_by_us):
                             self._alerts.append(appearance(path, origin))
                         rules[self._inside(path)] = Entry("read", origin)
-            self._is_idle = False
+            self._is_idle &= not may_write
             if rules and self._watcher:
                 self._watcher.add_rules(late_records(self._plan.files, rules))
 
