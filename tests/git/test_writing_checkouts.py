@@ -73,6 +73,15 @@ def test_a_worktree_with_protected_files_is_added_where_one_was(repo, where):
     assert not (repo.workspace / ".worktrees/f/.claude/0.md").exists()
 
 
+def test_a_worktree_that_the_host_adds_again_is_protected_and_no_plant(repo):
+    repo.write(".claude/x.md", "mine")
+    shell(repo, "git add .; git commit -qm mine; git worktree add -q .worktrees/f -b f")
+    steps = [("host", "git worktree remove .worktrees/f"), ("in", "true")]
+    steps += [("host", "git worktree add -q .worktrees/f f")]
+    *_, (_, alerts) = warm(repo, [*steps, ("in", "! touch .worktrees/f/.claude/y")], "agent")
+    assert set(alerts) == {"lapse"}
+
+
 def test_a_folder_with_protected_files_cannot_be_passed_off_as_a_worktree(repo):
     shell(
         repo, "mkdir -p tools/hooks; echo : >tools/hooks/x; git config core.hooksPath tools/hooks"

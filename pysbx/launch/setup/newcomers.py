@@ -53,8 +53,7 @@ class Newcomers:
                 for folder, known in self._known.items():
                     for path, origin in self._new_in(folder).items():
                         known.add(path)
-                        # A worktree that a command has added again is checked with its git.
-                        if not (self._watcher and folder in self._watcher.removed_by_us):
+                        if not self._has_come_back(folder, path):
                             self._alerts.append(appearance(path, origin))
                         rules[self._inside(path)] = Entry("read", origin)
             self._is_idle &= not may_write
@@ -69,6 +68,14 @@ class Newcomers:
                 for path, origin in self._new_in(folder).items():
                     alerts += self._set_aside(path, origin)
             return alerts
+
+    def _has_come_back(self, folder: str, path: str) -> bool:
+        """Say whether a path was protected in a nested checkout, which has been made again.
+
+        The mount watcher tells of that, unless git's own check has seen to it.
+        """
+        is_nested = folder not in (self._plan.profile.workspace, self._home)
+        return is_nested and bool(self._watcher) and self._plan.files.host.access(path) == "read"
 
     def _new_in(self, folder: str) -> dict[str, str]:
         found, known = obeyed_in(folder, self._home), self._known[folder]
