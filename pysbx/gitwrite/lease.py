@@ -19,7 +19,6 @@ from pysbx.gitwrite.mirror import Mirror
 from pysbx.gitwrite.parts import ALTERNATES
 from pysbx.gitwrite.shelf import IN_USE
 from pysbx.gitwrite.stamps import forget_stamps
-from pysbx.launch.setup.mount_watcher import MountWatcher
 from pysbx.plan.files.repositories.writing import find_repository, submodules_of
 from pysbx.plan.spec import LaunchSpec
 from pysbx.policy.git_write import GitCopy, NoGitCopy
@@ -30,6 +29,7 @@ from pysbx.store.layout import Run, Store, new_name, unlock
 
 if TYPE_CHECKING:
     from pysbx.gitwrite.transactions import Transactions
+    from pysbx.launch.leasing import Watcher
 
 _LASTING = ("copy", "base", "stamps", "rules", "about", "line", "submodules", "untold", IN_USE)
 
@@ -61,7 +61,7 @@ class GitLease:
             self._owned.close()
             raise
 
-    def start(self, spec: LaunchSpec, watcher: MountWatcher | None) -> None:
+    def start(self, spec: LaunchSpec, watcher: "Watcher | None") -> None:
         """Begin to serve the sandbox's git. Its command has not started, so imports still work."""
         if not isinstance(git := spec.plan.git, GitCopy):
             return

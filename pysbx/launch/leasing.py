@@ -12,18 +12,24 @@ if TYPE_CHECKING:
 
     from pysbx._records import Alert
     from pysbx.history.checkpoint import Checkpoint
-    from pysbx.launch.setup.mount_watcher import MountWatcher
     from pysbx.plan.files.policy import FilePolicy
     from pysbx.plan.spec import LaunchSpec
     from pysbx.policy.git_write import GitCopy, NoGitCopy
     from pysbx.store.leases import Leases
+
+    class Watcher(Protocol):
+        """What git's transactions need of the mount watcher, to remove and add worktrees."""
+
+        removed_by_us: list[str]
+
+        def forget(self, paths: list[str]) -> None: ...
 
     class GitLease(Protocol):
         """A copy of the git folder. pysbx.gitwrite lends it, and starts sandboxes of its own."""
 
         lock: int
 
-        def start(self, spec: LaunchSpec, watcher: MountWatcher | None) -> None: ...
+        def start(self, spec: LaunchSpec, watcher: Watcher | None) -> None: ...
         def before_command(self) -> None: ...
         def new_alerts(self) -> list[Alert]: ...
         def release(self) -> None: ...
