@@ -73,3 +73,15 @@ def test_a_file_that_the_command_could_not_see_is_replaced_only_by_force(user_sb
     if hosts == "notes":
         user_sbx.pysbx("draft", "apply", "--force", "set-aside-1", check=True)
         assert real.read_text() == "new\n"
+
+
+def test_a_writer_that_keeps_its_startup_file_open_cannot_read_the_users_lines(folders):
+    workspace, home, private = folders
+    (home / ".bashrc").write_text("secret\n")
+    (private / ".bashrc").write_text("new\n")
+    with open(private / ".bashrc") as kept:
+        places = (str(workspace), str(home), str(private))
+        set_aside(*places, [".bashrc"], "is private", hides_root=True, appends=[".bashrc"])
+        assert kept.read() == "new\n"
+    assert Draft("set-aside-1", workspace=workspace).apply() == []
+    assert (home / ".bashrc").read_text() == "secret\nnew\n"
