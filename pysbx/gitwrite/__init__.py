@@ -16,4 +16,5 @@ changed any of them, a change to any is refused. The real index's lock is held t
     checks, objects, index, confined  have git check it, and look for hazards
     publish, real, keeping            make the change by compare-and-swap, or set it aside
     protected, worktrees, remotes     do what git inside cannot, because of a read-only path
+    untracked, spares                 keep untracked files safe while the copy is a sparse checkout
 """

@@ -22,8 +22,8 @@ from pysbx.gitwrite.real import RealFolder
 from pysbx.gitwrite.refs import LogEntry, Refs, is_object, target_of
 from pysbx.gitwrite.settings import Formats
 from pysbx.gitwrite.sides import TABLE_STUBS
+from pysbx.gitwrite.untracked import folders_of
 from pysbx.store.fields import remove_file, write_fields
-from pysbx.store.tree import parent
 
 JOURNAL = "publishing"  # in a mirror's folder: the files that a transaction under way has locked
 
@@ -202,13 +202,13 @@ class Publication:
         acting = next(filter(change.touches, change.worktrees), sides.own)
         lines: dict[str, list[str]] = {acting: self._keep_former(due, real)}
         first: list[str] = []  # git cannot replace the ref `a` by `a/b` in one step
-        folders = {above for name in moves if moves[name].new for above in _folders_of(name)}
+        folders = set(folders_of(name for name in moves if moves[name].new))
         for name, (old, new) in moves.items():
             worktree, short = (acting, name) if is_shared(name) else split(name)
             is_compared = name in detached or (is_shared(name) and not target_of(old))
             expected = f" {old or sides.formats.zero}" if is_compared else ""
             line = f"update {short} {new}{expected}" if new else f"delete {short}{expected}"
-            is_replaced = any(moves[up].new for up in _folders_of(name) if up in moves)
+            is_replaced = any(moves[up].new for up in folders_of([name]) if up in moves)
             is_in_the_way = not new and (name in folders or is_replaced)
             (first if is_in_the_way else lines.setdefault(worktree, [])).append(line)
         if first:
@@ -317,13 +317,6 @@ class Publication:
 def _index_time(mtime: int | None) -> int:
     """git trusts the time of a working file only if that is before the index's own."""
     return max(min(mtime or 0, time.time_ns()), 10**9)
-
-
-def _folders_of(name: str) -> list[str]:
-    folders = []
-    while name := parent(name):
-        folders.append(name)
-    return folders
 
 
 def _short(name: str) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pysbx._records import Alert
 from pysbx.gitwrite import copy_files
 from pysbx.gitwrite.sides import Place
-from pysbx.gitwrite.untracked import folders_of
+from pysbx.gitwrite.untracked import colliding
 from pysbx.gitwrite.working_files import held_folder
 from pysbx.store.copying import copy_entry
 from pysbx.store.fields import is_inside
@@ -59,10 +59,7 @@ class Spares:
 
     def note_entries(self, paths: set[str]) -> set[str]:
         """Note new entries in the place of untracked files. Return those that git has written."""
-        folders = set(folders_of(paths))
-        self._in_the_way.update(
-            x for x in self._nodes if x in folders or not paths.isdisjoint([x, *folders_of([x])])
-        )
+        self._in_the_way |= colliding(self._nodes, paths)
         return self._replaced() & paths
 
     def settle(self, workspace: str) -> list[Alert]:

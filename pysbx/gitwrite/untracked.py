@@ -27,12 +27,16 @@ def folders_of(paths: Iterable[str]) -> list[str]:
     return sorted(folders)
 
 
+def colliding(paths: Iterable[str], others: set[str]) -> set[str]:
+    """Return those paths that are, hold or lie below one of the others."""
+    folders = set(folders_of(others))
+    return {x for x in paths if x in folders or not others.isdisjoint([x, *folders_of([x])])}
+
+
 def blocked(place: Place, checkout: str, paths: Iterable[str]) -> set[str]:
     """Return those paths that git has left out, because an untracked file is in their way."""
-    if not (untracked := set(place.untracked.get(checkout, ()))):
-        return set()
-    folders = set(folders_of(untracked))
-    return {x for x in paths if x in folders or not untracked.isdisjoint([x, *folders_of([x])])}
+    untracked = set(place.untracked.get(checkout, ()))
+    return colliding(paths, untracked) if untracked else set()
 
 
 def are_in_the_way(place: Place, worktree: str, call: Call, paths: list[str]) -> bool:

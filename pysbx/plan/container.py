@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from pysbx._errors import HostError, ProfileError
+from pysbx.git.layout import folders_above
 from pysbx.paths.resolve import is_within, parent_of
 from pysbx.plan import landlock
 from pysbx.plan.files.policy import DEVICES, Entry, FilePolicy
@@ -54,7 +55,7 @@ def container_ruleset(
             raise _cannot_take_back(path, entry)
         elif around == "read":
             holes.add(path)
-    ways = {folder for hole in holes for folder in _folders_above(hole)}
+    ways = {folder for hole in holes for folder in folders_above(hole)}
     for path in readable:
         grants += _read_grants(path, ways, holes)
     if sockets is not None and abi < landlock.SCOPES_ABI:
@@ -87,11 +88,6 @@ def _read_grants(path: str, ways: set[str], holes: set[str]) -> Iterator[tuple[s
     for entry in entries:
         if entry not in holes:
             yield from _read_grants(entry, ways, holes)
-
-
-def _folders_above(path: str) -> Iterator[str]:
-    while path != "/":
-        yield (path := parent_of(path))
 
 
 def _cannot_take_back(path: str, entry: Entry) -> ProfileError:

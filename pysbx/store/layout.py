@@ -4,7 +4,7 @@
     checked                      the device number of the file system that was found fit
     runs/ID, runs/ID.lock        one run's work folders, which any call removes once it is unlocked
     git/KEY/ID/                  one sandbox's copy of a git folder, in copy/, with notes on it.
-                                 `memory` and `watch` are in Python's marshal format
+                                 0.2 kept those in Python's marshal format, as `memory` and `watch`
     trash/                       folders that are being removed
     workspaces/KEY/drafts/NAME/  a draft
         files/, image/           the upper layers over the workspace, and over the image in `rootfs`

@@ -7,16 +7,9 @@ import pytest
 from hosts.probes import probes_for
 from hosts.simulated import KERNEL_ABI, abis, inject_abi
 from kernels.test_every_wall import call
+from support.driver import ATTEMPT
 
-_ATTEMPTS = """
-import errno, fcntl, os, signal, struct, subprocess, sys, time
-for statement in sys.argv[1:]:
-    try:
-        exec(statement)
-        print("ok")
-    except OSError as error:
-        print(errno.errorcode[error.errno])
-"""
+_ATTEMPTS = f"import signal, struct, subprocess, time{ATTEMPT}"
 CHANGES = (
     "os.chmod({0}, 0o600)",
     "os.chmod(os.open({0}, os.O_RDONLY), 0o640)",

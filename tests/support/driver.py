@@ -15,7 +15,7 @@ ORDINARY_USER = "daemon"
 SYSTEM_PYTHON = "/usr/bin/python3"
 
 # Prints "ok", or the name of the errno, for each Python statement among its arguments.
-_ATTEMPT = """
+ATTEMPT = """
 import errno, fcntl, os, socket, sys
 for statement in sys.argv[1:]:
     try:
@@ -119,7 +119,7 @@ class Driver:
     def attempt(self, statements, *options, **keywords):
         """Run Python statements inside. Each gives "ok" or an errno's name, in a list or alone."""
         listed = [statements] if isinstance(statements, str) else statements
-        words = ("--", SYSTEM_PYTHON, "-ISc", _ATTEMPT, *listed)
+        words = ("--", SYSTEM_PYTHON, "-ISc", ATTEMPT, *listed)
         outcomes = self.run(*options, *words, check=True, **keywords).stdout.split()
         return outcomes[0] if isinstance(statements, str) else outcomes
 

@@ -63,16 +63,16 @@ class MountWatcher:
 
     def add_rules(self, records: list[Record]) -> None:
         """Have it enforce more rules, and wait until they are in place."""
-        with self._lock:
-            for record in records:
-                self.ask(os.fsencode("".join([f"{field}\0" for field in record])))
-                self.require_rules(has_asked=True)
+        self._tell(["".join([f"{field}\0" for field in record]) for record in records])
 
     def forget(self, paths: list[str]) -> None:
         """Have it no longer protect these paths when they come back, if they have gone."""
+        self._tell(paths)
+
+    def _tell(self, packets: list[str]) -> None:
         with self._lock:
-            for path in paths:
-                self.ask(os.fsencode(path))
+            for packet in packets:
+                self.ask(os.fsencode(packet))
                 self.require_rules(has_asked=True)
 
     def require_rules(self, has_asked: bool = False) -> None:
